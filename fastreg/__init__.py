@@ -1,0 +1,1 @@
+"""Fast linear and logistic regression."""
