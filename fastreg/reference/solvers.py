@@ -1,0 +1,114 @@
+"""Damped Newton steps, and the models with one linear predictor that they solve."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy import ndarray as Array
+
+from .families import FAMILIES, sigmoid
+from .rows import Rows
+
+MAX_ITER = 200
+TOL = 1e-10
+
+
+def newton(
+    objective: Callable[[Array], float],
+    step_at: Callable[[Array], Array],
+    start: Array,
+    max_iter: int = MAX_ITER,
+    tol: float = TOL,
+) -> tuple[Array, bool]:
+    """Minimise `objective`, halving each step until it is downhill. Return the point and if it converged."""
+    point = start
+    for _ in range(max_iter):
+        step = step_at(point)
+        if np.all(np.abs(step) <= tol * np.maximum(1, np.abs(point))):
+            return point + step, True
+        value = objective(point)
+        # Near the optimum the gain is below rounding error, hence the allowance. An overshoot may give NaN.
+        with np.errstate(all="ignore"):
+            while step.any() and not objective(point + step) <= value + 1e-13 * abs(value):
+                step = np.nan_to_num(step) / 2
+        point = point + step
+    return point, False
+
+
+def inverse_gram(X: Array, weights: Array) -> Array:
+    """Return (X'WX)^-1 from the QR factors of sqrt(W) X."""
+    root = np.linalg.inv(np.linalg.qr(np.sqrt(weights)[:, None] * X, mode="r"))
+    return root @ root.T
+
+
+def least_squares(rows: Rows) -> Array:
+    """Minimise sum w (y - offset - Xb)^2 by QR."""
+    root = np.sqrt(rows.weights)
+    Q, R = np.linalg.qr(root[:, None] * rows.X)
+    return np.linalg.solve(R, Q.T @ (root * (rows.y - rows.offset)))
+
+
+def total_loss(family: str, rows: Rows, coef: Array) -> float:
+    """Return the weighted sum of the rows' losses."""
+    return float(rows.weights @ FAMILIES[family].loss(rows.X @ coef + rows.offset, rows.y))
+
+
+def gradient(family: str, rows: Rows, coef: Array) -> Array:
+    """Return the gradient of `total_loss`, X'w(mean - y)."""
+    return rows.X.T @ (rows.weights * (FAMILIES[family].mean(rows.X @ coef + rows.offset) - rows.y))
+
+
+def curvature(family: str, rows: Rows, coef: Array) -> Array:
+    """Return the diagonal W for which the Hessian of `total_loss` is X'WX."""
+    return rows.weights * FAMILIES[family].variance(rows.X @ coef + rows.offset)
+
+
+def hessian(family: str, rows: Rows, coef: Array) -> Array:
+    """Return the Hessian of `total_loss`."""
+    return rows.X.T @ (curvature(family, rows, coef)[:, None] * rows.X)
+
+
+def maximum_likelihood(
+    family: str, rows: Rows, start: Array | None = None, max_iter: int = MAX_ITER, tol: float = TOL
+) -> tuple[Array, bool]:
+    """Minimise `total_loss`. Return the coefficients and whether they converged."""
+    if family == "ols":
+        return least_squares(rows), True
+    if start is None:
+        guess = np.log(rows.y + 0.5) if family == "poisson" else 2 * rows.y - 1
+        start = least_squares(rows._replace(y=guess))
+    return newton(
+        lambda coef: total_loss(family, rows, coef),
+        lambda coef: -inverse_gram(rows.X, curvature(family, rows, coef)) @ gradient(family, rows, coef),
+        start,
+        max_iter,
+        tol,
+    )
+
+
+def firth_loss(rows: Rows, coef: Array) -> float:
+    """Return the logistic loss minus log det(X'WX) / 2."""
+    return total_loss("logit", rows, coef) - np.linalg.slogdet(hessian("logit", rows, coef))[1] / 2
+
+
+def firth_estimate(rows: Rows, free: Array) -> tuple[Array, bool]:
+    """Minimise `firth_loss` over the coefficients marked `free`, holding the others at zero."""
+    X = rows.X
+
+    def step_at(coef: Array) -> Array:
+        p = sigmoid(X @ coef + rows.offset)
+        Q = np.linalg.qr(np.sqrt(curvature("logit", rows, coef))[:, None] * X).Q
+        leverage = np.sum(Q**2, axis=1)
+        slope = gradient("logit", rows, coef) - X.T @ (leverage * (0.5 - p))
+
+        information = hessian("logit", rows, coef)
+        third = np.einsum("ia,ib,ij->abj", Q, Q, (1 - 2 * p)[:, None] * X).reshape(-1, len(coef))
+        penalty = third.T @ third - X.T @ ((leverage * (1 - 6 * p * (1 - p)))[:, None] * X)
+        block = np.ix_(free, free)
+        exact = (information + penalty / 2)[block]
+        # The penalty is not convex: where the exact Hessian is indefinite, the information stands in.
+        matrix = exact if np.all(np.linalg.eigvalsh(exact) > 0) else information[block]
+        step = np.zeros(len(coef))
+        step[free] = -np.linalg.solve(matrix, slope[free])
+        return step
+
+    return newton(lambda coef: firth_loss(rows, coef), step_at, np.zeros(X.shape[1]))
