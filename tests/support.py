@@ -1,6 +1,7 @@
 """What the tests share: R's results, generated data, and oracles that owe nothing to fastreg."""
 
 import json
+import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -176,3 +177,25 @@ def separated_by_lp(family, Xs, ys):
         borders = np.cumsum([len(block) for block in blocks])[:-1]
         separated += [s.sum() > 0.5 for s in np.split(result.x[:m], borders)]
     return np.array(separated)
+
+
+def row_options(n, *names, seed=1):
+    """Values for the named per-row options: "weights" (some of them zero), "offset" and "cluster"."""
+    rng = np.random.default_rng(seed)
+    values = {
+        "weights": rng.integers(1, 5, n) * (rng.random(n) > 0.05) * 1.0,
+        "offset": rng.normal(0, 0.3, n),
+        "cluster": rng.integers(0, 12, n),
+    }
+    return {name: values[name] for name in names}
+
+
+def peak_memory(call):
+    """The most bytes that `call` holds at once, on a second run so that compiling does not count."""
+    call()
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
