@@ -76,7 +76,7 @@ FITS = [
     Case("ols by shuffled 50kx100x5", GROUPS["ols"], on(make.shuffled, ours.fit_frame("ols", "polars")),
          {"polars-ds": on(make.shuffled, library.polars_ds_groups("ols"))}, 4, 12),
     Case("logit by sorted 10kx200x8", GROUPS["logit"], ours.fit_frame("logit", "polars"),
-         POLARS_DS["logit"], 10, 25, tol=1e-2),
+         POLARS_DS["logit"], 10, 25, tol=1e-3),
     Case("ols 1000x10, 20k responses", (make.responses, 1000, 10, 20_000), OLS,
          {"NumPy": numpy.qr_once}, 1.3, 2.2),
     Case("rolling 1Mx5, window 250", (dense, "ols", 1_000_000, 5), fit("rolling", window=250),

@@ -1,4 +1,4 @@
-"""Seeded problems. Columns have correlation 1/3, unequal scales and non-zero means, and the
+"""Seeded problems. Dense columns have correlation 1/3, unequal scales and non-zero means, and the
 linear predictor has standard deviation 1.5."""
 
 from typing import Any, NamedTuple
@@ -39,8 +39,10 @@ def dense(family: str, *shape: int, true_terms: int | None = None) -> Data:
 
 
 def grouped(family: str, sizes: np.ndarray, p: int) -> Data:
-    """Groups of the given sizes, sorted by key."""
-    X, y, _ = dense(family, int(sizes.sum()), p)
+    """Groups of the given sizes, sorted by key. Independent standard columns suit polars-ds's L-BFGS best."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((sizes.sum(), p))
+    y = _response(rng, family, X @ rng.standard_normal(p))
     return Data(X, y, {"by": np.repeat(np.arange(len(sizes)), sizes)})
 
 

@@ -85,8 +85,8 @@ def size_of_x(data: Data) -> Job:
 
 
 def new_process(script: str) -> Contender:
-    """A whole Python process, which prints its answer."""
-    command = [sys.executable, "-c", script]
+    """A whole Python process, whose script sets `answer`."""
+    command = [sys.executable, "-c", f"{script}\nprint(*answer)"]
     return lambda data: Job(
         lambda: subprocess.run(command, capture_output=True, check=True).stdout,
         lambda output: [float(word) for word in output.split()],

@@ -160,8 +160,9 @@ def sklearn_class_metrics(data: Data) -> Job:
 
 
 def dask_glm(data: Data) -> Job:
-    from dask_glm.algorithms import newton
+    """L-BFGS, which is several times faster than its Newton solver."""
+    from dask_glm.algorithms import lbfgs
     from dask_glm.utils import add_intercept
 
     A = add_intercept(data.X).persist()
-    return Job(lambda: newton(A, data.y, tol=1e-3), lambda coef: np.roll(coef, 1), once=True)
+    return Job(lambda: lbfgs(A, data.y), lambda coef: np.roll(coef, 1), once=True)

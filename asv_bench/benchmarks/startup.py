@@ -9,17 +9,17 @@ y = 1.0 * (X[:, 0] > rng.logistic(size=100))
 
 FIRST_LOGIT = f"""{_DATA}
 import fastreg as fr
-print(*fr.logit(X, y).coef[1:])
+answer = fr.logit(X, y).coef[1:]
 """
 
 FIRST_SKLEARN_LOGIT = f"""{_DATA}
 from sklearn.linear_model import LogisticRegression
-print(*LogisticRegression(C=np.inf).fit(X, y).coef_[0])
+answer = LogisticRegression(C=np.inf).fit(X, y).coef_[0]
 """
 
 COLD_COMPILE = f"""{_DATA}
 import os, tempfile
 with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
     import fastreg as fr
-    print(*fr.ols(X, y).coef, *fr.logit(X, y).coef)
+    answer = [*fr.ols(X, y).coef, *fr.logit(X, y).coef]
 """

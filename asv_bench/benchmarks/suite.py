@@ -106,9 +106,9 @@ class Accuracy:
             return
         x = np.arange(21.0)[:, None]
         self.X = x ** np.arange(1, 6) if problem == "quintic" else x + 1.7e9
-        self.exact = np.ones(self.X.shape[1] + 1)
+        self.exact = np.ones(6) if problem == "quintic" else np.array([1e9, 1.0])
         # Sixth differences are orthogonal to every quintic, so these residuals leave the answer exact.
-        self.y = 1 + self.X.sum(axis=1) + 1e5 * np.tile([1, -6, 15, -20, 15, -6, 1], 3)
+        self.y = self.exact[0] + self.X.sum(axis=1) + 1e5 * np.tile([1, -6, 15, -20, 15, -6, 1], 3)
 
     def _read_nist(self, problem: str) -> None:
         if "FASTREG_TEST_DATA" not in os.environ:
