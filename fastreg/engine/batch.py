@@ -1,0 +1,48 @@
+"""The compiled loop over models."""
+
+from typing import Any
+
+import numpy as np
+
+from . import status
+from .jit import Family, entry_point
+from .memory import keep_alive
+from .records import COEF, STATUS
+from .source import select
+from .state import workspace
+from .views import Floats, Integers, span
+
+
+@entry_point
+def fit_models(
+    solver: Any,
+    family: Family,
+    settings: Integers,
+    source: Integers,
+    first: int,
+    start: Floats,
+    records: Floats,
+    details: Floats,
+) -> int:
+    """Fit the models from number `first` on, one for each row of `records`, and count those that need care.
+
+    If `details` has rows, only the models that need care are fitted, and each gets the next of those rows.
+    `start` holds starting coefficients, or nothing.
+    """
+    memory, rows, m, sums = workspace(span(settings, 0, len(settings)))
+    results, extras = span(records, 0, len(records)), span(details, 0, len(details))
+    fitted = pending = 0
+    begin = span(start, 0, len(start))
+    for number in range(len(records)):
+        record = results[number]
+        if len(details) and record[STATUS] != status.NEEDS_CARE:
+            continue
+        select(rows, np.int64(source.ctypes.data), first + number)
+        detail = extras[fitted] if len(details) else span(record, 0, 0)
+        solver.solve(family, rows, m, sums, begin, record, detail)
+        fitted += 1
+        pending += record[STATUS] == status.NEEDS_CARE
+        if m.chained:
+            begin = span(record, COEF, m.size if record[STATUS] == status.OK else 0)
+    keep_alive(memory)
+    return pending

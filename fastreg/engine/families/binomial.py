@@ -1,0 +1,61 @@
+"""Logistic regression: loss = w (log(1 + e^eta) - y eta), for a proportion y out of w trials."""
+
+import math
+
+from ..elementary import log1p_unit, logistic
+from ..jit import inline, inner, module_type
+from ..simd import LANES, any_lane, fma, splat, total, where
+from ..state import Model, Rows, Sums
+from ..tiles import WEIGHT
+from ..views import Floats, load, store
+from . import common
+
+_numba_type_ = module_type(__name__)
+
+LINEAR, Y_MIN, Y_MAX = False, 0.0, 1.0
+predictors, columns, is_free = common.one_predictor, common.all_columns, common.always_free
+curvature = common.curvature_from_terms
+
+
+@inline
+def survey(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
+    q, failures, successes = m.columns, splat(0.0), splat(0.0)
+    for i in range(0, n, LANES):
+        y, w = load(tile, (q, i)), load(tile, (q + WEIGHT, i))
+        failures, successes = fma(w, 1.0 - y, failures), fma(w, y, successes)
+        for r in range(i, i + LANES if any_lane(y * (1.0 - y) > 0.0) else i):
+            share, trials = tile[q, r], tile[q + WEIGHT, r]
+            if 0.0 < share < 1.0:
+                entropy = -trials * (share * math.log(share) + (1.0 - share) * math.log1p(-share))
+                orders = math.lgamma(trials * share + 1.0) + math.lgamma(trials * (1.0 - share) + 1.0)
+                sums.least_loss += entropy
+                sums.saturated += math.lgamma(trials + 1.0) - orders - entropy
+    sums.totals[0] += total(failures)
+    sums.totals[1] += total(successes)
+
+
+@inline
+def start(m: Model) -> int:
+    if m.intercept:
+        m.coef[0] = math.log(m.totals[1] / m.totals[0])
+    return common.start_classes(m)
+
+
+@inner
+def terms(rows: Rows, m: Model, tile: Floats, n: int) -> float:
+    q, loss = m.columns, splat(0.0)
+    etas, fitted, score, curvatures = rows.eta, rows.fitted, rows.score, rows.curvature
+    for i in range(0, n, LANES):
+        eta, y, w = load(etas, (0, i)), load(tile, (q, i)), load(tile, (q + WEIGHT, i))
+        success, failure, tail = logistic(eta)
+        # Written so that nothing cancels when a probability is near 1.
+        store(score, (0, i), w * fma(y, failure, (y - 1.0) * success))
+        store(curvatures, i, w * success * failure)
+        store(fitted, (0, i), success)
+        loss = fma(w, fma(where(eta > 0.0, 1.0 - y, -y), eta, log1p_unit(tail)), loss)
+    return total(loss)
+
+
+@inline
+def constraint(m: Model, y: float, number: int) -> common.Constraint:
+    return 0, 1.0 if y > 0.0 else -1.0, 0, 0.0, y == 0.0 or y == 1.0

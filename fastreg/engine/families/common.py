@@ -1,0 +1,71 @@
+"""Parts that several families share."""
+
+import math
+
+from .. import status
+from ..jit import inline, kernel
+from ..simd import LANES, splat, total, where
+from ..state import Model, Rows, Sums
+from ..tiles import WEIGHT
+from ..views import Floats, load
+
+CERTAIN = 1e4
+"""A linear predictor that stands for infinity: its exponential under- or overflows."""
+
+Constraint = tuple[int, float, int, float, bool]
+
+
+@kernel
+def one_predictor(classes: int) -> int:
+    return 1
+
+
+@kernel
+def predictor_per_class(classes: int) -> int:
+    return classes
+
+
+@kernel
+def all_columns(predictor: int, q: int) -> tuple[int, int]:
+    return 0, q
+
+
+@inline
+def always_free(m: Model, predictor: int) -> bool:
+    return True
+
+
+@inline
+def curvature_from_terms(rows: Rows, m: Model, tile: Floats, n: int, a: int, b: int) -> bool:
+    """With one predictor, `terms` has already left the curvature."""
+    return True
+
+
+@inline
+def survey_classes(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
+    """Total the weights of each class."""
+    for label in range(m.classes):
+        weight = splat(0.0)
+        for i in range(0, n, LANES):
+            weight += where(load(tile, (m.columns, i)) == label, load(tile, (m.columns + WEIGHT, i)), 0.0)
+        sums.totals[label] += total(weight)
+
+
+@inline
+def start_classes(m: Model) -> int:
+    """Set the starting loss to the entropy of the class totals, and return what absent classes mean."""
+    present, m.start_loss = 0, 0.0
+    for label in range(m.classes):
+        if m.totals[label] > 0.0:
+            present += 1
+            m.start_loss -= m.totals[label] * math.log(m.totals[label] / m.weight)
+    return status.ONE_CLASS if present < 2 else status.ABSENT_CLASS if present < m.classes else status.OK
+
+
+@inline
+def nearest_present(m: Model, label: int, step: int) -> int:
+    """The next class above (step 1) or below (step -1) `label` that the model has, or -1."""
+    label += step
+    while 0 <= label < m.classes and not m.totals[label] > 0.0:
+        label += step
+    return label if label < m.classes else -1

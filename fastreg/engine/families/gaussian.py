@@ -1,0 +1,46 @@
+"""Least squares: loss = w (y - eta)^2 / 2."""
+
+import math
+
+from ..elementary import log
+from ..jit import inline, inner, module_type
+from ..simd import LANES, fma, splat, total, where
+from ..state import Model, Rows, Sums
+from ..tiles import WEIGHT
+from ..views import Floats, load, store
+from . import common
+
+_numba_type_ = module_type(__name__)
+
+LINEAR, Y_MIN, Y_MAX = True, -math.inf, math.inf
+predictors, columns, is_free = common.one_predictor, common.all_columns, common.always_free
+curvature = common.curvature_from_terms
+
+
+@inline
+def survey(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
+    """Precision weights add log(w) / 2 to the log-likelihood."""
+    if m.weighted:
+        logs = splat(0.0)
+        for i in range(0, n, LANES):
+            w = load(tile, (m.columns + WEIGHT, i))
+            logs += log(where(w > 0.0, w, 1.0))
+        sums.saturated += 0.5 * total(logs)
+
+
+@inner
+def terms(rows: Rows, m: Model, tile: Floats, n: int) -> float:
+    q, loss = m.columns, splat(0.0)
+    for i in range(0, n, LANES):
+        eta, w = load(rows.eta, (0, i)), load(tile, (q + WEIGHT, i))
+        residual = load(tile, (q, i)) - eta
+        store(rows.fitted, (0, i), eta)
+        store(rows.score, (0, i), w * residual)
+        store(rows.curvature, i, w)
+        loss = fma(w * residual, residual, loss)
+    return 0.5 * total(loss)
+
+
+@inline
+def constraint(m: Model, y: float, number: int) -> common.Constraint:
+    return 0, 1.0, 0, 0.0, False

@@ -1,0 +1,67 @@
+"""Multinomial regression: loss = w (log sum_k e^eta_k - eta_y). The first class present has eta = 0."""
+
+import math
+
+from ..elementary import exp, log
+from ..jit import inline, inner, module_type
+from ..simd import LANES, fma, larger, splat, total, where
+from ..state import Model, Rows
+from ..tiles import WEIGHT
+from ..views import Floats, load, store
+from . import common
+
+_numba_type_ = module_type(__name__)
+
+LINEAR, Y_MIN, Y_MAX = False, 0.0, math.inf
+predictors, columns, survey = common.predictor_per_class, common.all_columns, common.survey_classes
+
+
+@inline
+def is_free(m: Model, predictor: int) -> bool:
+    return m.totals[predictor] > 0.0 and common.nearest_present(m, predictor, -1) >= 0
+
+
+@inline
+def start(m: Model) -> int:
+    baseline = common.nearest_present(m, -1, 1)
+    for label in range(m.classes):
+        if m.intercept and m.width[label]:
+            m.coef[m.first_parameter[label]] = math.log(m.totals[label] / m.totals[baseline])
+    return common.start_classes(m)
+
+
+@inner
+def terms(rows: Rows, m: Model, tile: Floats, n: int) -> float:
+    q, loss, fitted = m.columns, splat(0.0), rows.fitted
+    for i in range(0, n, LANES):
+        y, w = load(tile, (q, i)), load(tile, (q + WEIGHT, i))
+        top, own, normaliser = splat(-math.inf), splat(0.0), splat(0.0)
+        for label in range(m.classes):
+            if m.totals[label] > 0.0:
+                eta = load(rows.eta, (label, i))
+                top, own = larger(eta, top), where(y == label, eta, own)
+        for label in range(m.classes):
+            odds = exp(load(rows.eta, (label, i)) - top) if m.totals[label] > 0.0 else splat(0.0)
+            store(fitted, (label, i), odds)
+            normaliser += odds
+        share = 1.0 / normaliser
+        for label in range(m.classes):
+            probability = load(fitted, (label, i)) * share
+            store(fitted, (label, i), probability)
+            store(rows.score, (label, i), w * (where(y == label, 1.0, 0.0) - probability))
+        loss = fma(w, log(normaliser) + (top - own), loss)
+    return total(loss)
+
+
+@inline
+def curvature(rows: Rows, m: Model, tile: Floats, n: int, a: int, b: int) -> bool:
+    for i in range(0, n, LANES):
+        weighted = load(tile, (m.columns + WEIGHT, i)) * load(rows.fitted, (a, i))
+        store(rows.curvature, i, weighted * ((1.0 if a == b else 0.0) - load(rows.fitted, (b, i))))
+    return True
+
+
+@inline
+def constraint(m: Model, y: float, number: int) -> common.Constraint:
+    rival = 1.0 if number != y and m.totals[number] > 0.0 else 0.0
+    return number, -rival, int(y), rival, True

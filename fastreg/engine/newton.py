@@ -1,0 +1,188 @@
+"""Newton's method with step control (IRLS), and the quick solver that needs nothing else."""
+
+import math
+
+from . import status
+from .cholesky import TRUSTED, factor
+from .cholesky import solve as solve_factored
+from .jit import Family, kernel, module_type, portable
+from .model import is_nearly_constant, null_start, reset, take_counts
+from .passes import add_derivatives, survey
+from .products import add_multiple, copy, dot
+from .records import STATUS, publish, take_root
+from .simd import LANES
+from .state import TILE, Model, Rows, Sums
+from .views import Floats, load, store
+
+_numba_type_ = module_type(__name__)
+
+CONVERGED, UNFINISHED, ILL_CONDITIONED = range(3)
+
+PATIENCE = 12
+"""Steps after which separation is likelier than convergence."""
+
+SAFE_REACH = 0.5
+"""A Newton step that moves no linear predictor this far lowers the loss, and shows that it has a minimum."""
+
+_THINNING = 16
+
+
+@kernel
+def take_step(m: Model) -> None:
+    """Add `m.step` to the parameters, and measure it."""
+    m.decrement = dot(m.gradient, m.step, m.parameters)
+    add_multiple(m.coef, 1.0, m.step, m.parameters)
+    m.reach = reach(m, m.step)
+
+
+@kernel
+def reach(m: Model, vector: Floats) -> float:
+    """A bound on how far a change of the parameters moves any linear predictor."""
+    bound = 0.0
+    for predictor in range(m.predictors):
+        moved = 0.0
+        for j in range(m.width[predictor]):
+            moved += abs(vector[m.first_parameter[predictor] + j]) * m.extent[m.first_column[predictor] + j]
+        if not moved <= bound:
+            bound = moved
+    return bound
+
+
+@kernel
+def retreat(m: Model) -> None:
+    """Take back half of the last step, or more of a wild one."""
+    kept = min(0.5, 2.0 / math.sqrt(m.reach))
+    add_multiple(m.coef, kept - 1.0, m.step, m.parameters)
+    for j in range(0, m.parameters, LANES):
+        store(m.step, j, load(m.step, j) * kept)
+    m.reach *= kept
+
+
+@kernel
+def has_converged(m: Model) -> bool:
+    """Whether the Hessian before the last step serves for the optimum.
+
+    Moving the linear predictors by d changes a standard error by at most d / 2 of itself. A far outlier inflates
+    the bound on d, so a decrement at rounding level, which ignores the columns' scales, also counts.
+    """
+    if m.constrained:  # Only the loss is wanted, and it converges even where the parameters do not.
+        return m.decrement <= 1e-12 * m.weight / m.used
+    return m.reach <= 2.0 * m.tol or (m.reach < SAFE_REACH and m.decrement <= 1e-22 * m.weight / m.used)
+
+
+@kernel
+def advance(m: Model, sums: Sums, limit: float) -> int:
+    """Take one step from the sums at `m.coef`, and choose whether the next pass needs a Hessian."""
+    fresh, previous = m.with_hessian, m.reach
+    m.with_hessian = True
+    if not sums.loss <= m.loss and m.loss < math.inf and not (previous < SAFE_REACH and sums.loss < math.inf):
+        retreat(m)
+        return UNFINISHED
+    if fresh:
+        factor(m, sums.hessian, m.parameters, math.inf)
+        if not m.amplification <= limit:
+            return ILL_CONDITIONED
+    m.loss = sums.loss
+    m.iterations += 1
+    copy(m.gradient, sums.gradient, m.order)
+    solve_factored(m, m.gradient, m.step)
+    take_step(m)
+    if fresh and has_converged(m):
+        m.loss -= 0.5 * m.decrement
+        return CONVERGED
+    # Near the optimum the old Hessian does as well as a new one. The last pass needs one for the errors.
+    rate = m.reach / previous
+    rate *= rate if fresh else 1.0
+    worthwhile = min(0.2, 2e-5 * m.parameters * m.parameters)
+    m.with_hessian = not (0.0 < rate < worthwhile and 2.0 * m.tol < m.reach * rate and m.reach < 10.0)
+    return UNFINISHED
+
+
+@kernel
+def restart(m: Model) -> None:
+    """Forget the last step, after the parameters or the objective have been changed from outside."""
+    m.loss, m.reach, m.with_hessian = math.inf, math.inf, True
+
+
+@portable
+def iterate(family: Family, rows: Rows, m: Model, sums: Sums, steps: int, limit: float) -> int:
+    """Take up to `steps` more steps, while the Hessian's amplification stays within `limit`."""
+    outcome, stop = UNFINISHED, min(m.iterations + steps, m.max_iter)
+    for _ in range(steps + 60):  # Retreats are not steps.
+        if outcome != UNFINISHED or m.iterations >= stop:
+            break
+        add_derivatives(family, rows, m, sums)
+        outcome = advance(m, sums, limit)
+    return outcome
+
+
+@kernel
+def _start_from(m: Model, start: Floats) -> None:
+    """Set the parameters of a model with one predictor from coefficients of the caller's columns."""
+    for j in range(m.columns):
+        m.coef[j] = start[j]
+        m.coef[0] += start[j] * m.shift[j]
+
+
+@kernel
+def _extend_sample(m: Model) -> None:
+    """Let a sample's Hessian stand for that of all the rows."""
+    for j in range(m.parameters):
+        m.precision[j] /= _THINNING
+    m.with_hessian = False
+
+
+@portable
+def prepare(family: Family, rows: Rows, m: Model, sums: Sums) -> None:
+    """Survey the rows, set the status that follows, and fit the null model."""
+    survey(family, rows, m, sums)
+    take_counts(family, m, sums)
+    if not m.status:
+        m.status = null_start(family, m, m.intercept)
+    m.null_loss = m.start_loss
+    if not m.status & status.NO_ESTIMATE and (m.has_offset or not m.intercept):
+        max_iter, m.max_iter = m.max_iter, 50
+        restart(m)
+        iterate(family, rows, m, sums, m.max_iter, math.inf)
+        m.null_loss, m.iterations, m.max_iter = m.loss, 0, max_iter
+
+
+@portable
+def descend(family: Family, rows: Rows, m: Model, sums: Sums, start: Floats) -> int:
+    """Iterate in float64 from the best start at hand, and from the null model if that disappoints."""
+    null_start(family, m, m.columns)
+    restart(m)
+    warm = len(start) > 0
+    if warm:
+        _start_from(m, start)
+    elif m.used >= _THINNING * max(4 * TILE, 20 * m.parameters) and m.max_iter >= PATIENCE:
+        tol, m.tol, m.thinning = m.tol, 0.05 * math.sqrt(m.parameters), _THINNING
+        warm = iterate(family, rows, m, sums, 8, TRUSTED) == CONVERGED
+        m.tol, m.thinning, m.iterations = tol, 1, 0
+        restart(m)
+        _extend_sample(m)
+    if warm:
+        outcome = iterate(family, rows, m, sums, 1, TRUSTED)
+        if outcome == CONVERGED:
+            return outcome
+        warm = outcome == UNFINISHED and m.loss <= m.null_loss + 10.0 * m.parameters * m.weight / m.used
+    if not warm:
+        null_start(family, m, m.columns)
+        restart(m)
+        m.iterations = 0
+    return iterate(family, rows, m, sums, PATIENCE, TRUSTED)
+
+
+@portable
+def solve(
+    family: Family, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats
+) -> None:
+    """Fit one model and write its record, or leave it to the careful solver."""
+    reset(m)
+    prepare(family, rows, m, sums)
+    if not m.status & status.NO_ESTIMATE:
+        if is_nearly_constant(m) or descend(family, rows, m, sums, start) != CONVERGED:
+            record[STATUS] = status.NEEDS_CARE
+            return
+        take_root(m, 1.0)
+    publish(m, record)

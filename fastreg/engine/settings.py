@@ -1,0 +1,40 @@
+"""From a call's options to the sizes of the engine's arrays and the layout of its records."""
+
+from .jit import Family, portable
+from .records import COEF
+from .simd import LANES
+from .state import TILE, Settings
+
+DEFAULT_MAX_ITER = 100
+DEFAULT_TOL = 1e-8
+
+_RESIDENT_WORDS = 1 << 17
+"""A model of up to 1 MB stays packed between passes."""
+
+
+@portable
+def derive(family: Family, s: Settings, longest: int, careful: bool) -> None:
+    """Complete settings that have their options, `columns` and `classes`.
+
+    `longest` is the most rows that any model has, and `careful` makes room for the careful solvers.
+    """
+    s.linear, s.y_min, s.y_max = family.LINEAR, family.Y_MIN, family.Y_MAX
+    s.predictors = family.predictors(s.classes)
+    s.size = 0
+    for predictor in range(s.predictors):
+        s.size += family.columns(predictor, s.columns)[1]
+
+    s.tile_length = min(TILE, (longest + LANES) & -LANES)
+    s.tile_rows = s.columns + 4
+    tiles = (longest + TILE - 1) // TILE
+    s.slots = 1 if family.LINEAR else max(1, min(tiles, _RESIDENT_WORDS // (TILE * s.tile_rows)))
+    s.order = max(s.size, s.columns) + 4
+    s.careful_order = s.order if careful else 0
+    s.score_rows = s.size if careful and (s.robust or s.firth) else 0
+
+    s.stderr_at = COEF + s.size
+    s.root_at = s.stderr_at + s.size
+    s.ratios_at = s.root_at + (s.size * s.size if s.keep_root else 0)
+    s.means_at = s.ratios_at + (s.size if s.likelihood_ratios else 0)
+    s.totals_at = s.means_at + (s.columns if s.impute else 0)
+    s.record_length = s.totals_at + s.classes

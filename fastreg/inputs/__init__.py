@@ -1,0 +1,1 @@
+"""From what users hold (arrays, frames, formulas, keys) to one checked `Problem`."""

@@ -1,0 +1,151 @@
+"""Reading arrays, series and tables of any library as NumPy arrays, without a copy where possible."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..engine.memory import DTYPES
+
+Array = NDArray[Any]
+
+CODES = {dtype: code for code, dtype in enumerate(DTYPES)} | {np.dtype(bool): DTYPES.index(np.dtype("u1"))}
+"""The engine's code for each dtype that it reads in place."""
+
+_FRAME_LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals")
+
+
+def library_of(value: Any) -> str:
+    """The top-level package that defines the type of `value`, or a frame type that it extends."""
+    packages = [kind.__module__.partition(".")[0] for kind in type(value).__mro__]
+    return next((package for package in packages if package in _FRAME_LIBRARIES), packages[0])
+
+
+def is_sparse(value: Any) -> bool:
+    """Whether `value` is a SciPy sparse matrix or array."""
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
+
+
+def is_dask(value: Any) -> bool:
+    """Whether `value` is a Dask collection."""
+    return hasattr(type(value), "__dask_graph__")
+
+
+def wrap(value: Any) -> Any:
+    """A table or series as a narwhals object, and anything else as it is."""
+    if type(value) is np.ndarray or (library := library_of(value)) not in _FRAME_LIBRARIES:
+        return value
+    import narwhals as nw
+
+    if library == "pyarrow" and isinstance(value, sys.modules["pyarrow"].Array):
+        value = sys.modules["pyarrow"].chunked_array([value])
+    elif library == "pyarrow" and isinstance(value, sys.modules["pyarrow"].RecordBatch):
+        value = sys.modules["pyarrow"].Table.from_batches([value])
+    elif library == "pandas" and not hasattr(value, "iloc"):  # An Index, Categorical or extension array.
+        value = sys.modules["pandas"].Series(value)
+        value.attrs["unlabelled"] = True
+    wrapped = nw.from_native(value, allow_series=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        raise TypeError("a lazy frame has no rows yet: collect() it first")
+    return wrapped
+
+
+def is_table(wrapped: Any) -> bool:
+    """Whether a result of `wrap` is a table."""
+    return type(wrapped) is not np.ndarray and hasattr(wrapped, "to_native") and hasattr(wrapped, "columns")
+
+
+def is_series(wrapped: Any) -> bool:
+    """Whether a result of `wrap` is a series."""
+    return (
+        type(wrapped) is not np.ndarray and hasattr(wrapped, "to_native") and not hasattr(wrapped, "columns")
+    )
+
+
+def as_table(data: Any) -> Any:
+    """The ``data=`` argument as a narwhals table."""
+    table = wrap(data)
+    if not is_table(table):
+        raise TypeError(f"data must be a pandas, Polars or PyArrow table, not {type(data).__name__}")
+    return table
+
+
+def column(table: Any, name: Any) -> Any:
+    """A table's column, or an error that lists its columns."""
+    if name not in table.columns:
+        shown = ", ".join(map(repr, table.columns[:20])) + (", ..." if len(table.columns) > 20 else "")
+        raise ValueError(f"the data has no column {name!r}; its columns are {shown}")
+    return table.get_column(name)
+
+
+def check_indexes(**arguments: Any) -> None:
+    """Refuse pandas objects that pandas would align differently from their positions."""
+    first = None
+    for name, wrapped in arguments.items():
+        native = wrapped.to_native() if hasattr(wrapped, "to_native") else None
+        if hasattr(native, "iloc") and not native.attrs.get("unlabelled"):  # type: ignore[union-attr]
+            first = first or (name, native.index)  # type: ignore[union-attr]
+            if len(native.index) == len(first[1]) and not native.index.equals(first[1]):  # type: ignore[union-attr]
+                raise ValueError(
+                    f"the pandas indexes of {first[0]} and {name} differ, so it is unclear which rows go together; "
+                    "align them, or pass .to_numpy() to match rows by position"
+                )
+
+
+def is_null(value: Any) -> bool:
+    """Whether a Python object stands for a missing value."""
+    same = value == value  # pandas.NA answers with itself.
+    return value is None or not (same is True or same is np.True_)
+
+
+def as_array(wrapped: Any, name: str) -> Array:
+    """Any array-like as an array of the dtype that comes naturally, with NaN, NaT or None where masked."""
+    if is_series(wrapped):
+        array = wrapped.to_numpy()
+        if array.dtype == object and wrapped.dtype.is_numeric():
+            import narwhals as nw
+
+            return np.asarray(wrapped.cast(nw.Float64).to_numpy())
+        return np.asarray(array)
+    if isinstance(wrapped, np.ma.MaskedArray) and np.ma.is_masked(wrapped):
+        if wrapped.dtype.kind in "fmM":
+            return np.asarray(
+                wrapped.filled(np.nan if wrapped.dtype.kind == "f" else wrapped.dtype.type("NaT"))
+            )
+        return np.where(wrapped.mask, None if wrapped.dtype.kind not in "iu" else np.nan, wrapped.data)  # type: ignore[arg-type]
+    try:
+        array = np.asarray(wrapped)
+    except ValueError as error:
+        raise ValueError(f"{name} is ragged: its rows must have one length") from error
+    # NumPy turns a list of text and NaN into text.
+    return (
+        np.array(wrapped, object) if array.dtype.kind == "U" and isinstance(wrapped, list | tuple) else array
+    )
+
+
+def as_numbers(wrapped: Any, name: str) -> Array:
+    """Any array-like as an array that the engine can read, with NaN for what is missing."""
+    array = wrapped if type(wrapped) is np.ndarray else as_array(wrapped, name)
+    if array.dtype in CODES:
+        return array
+    if array.dtype.kind in "fiu":
+        native = array.dtype.newbyteorder("=")
+        return array.astype(native if native in CODES else np.float32 if array.itemsize == 2 else np.float64)
+    if array.dtype == object:
+        values = array.ravel().tolist()
+        text = next((value for value in values if isinstance(value, str | bytes)), None)
+        if text is not None:
+            raise TypeError(f"{name} must hold numbers, but has the text {text!r}")
+        try:
+            return np.array([np.nan if is_null(value) else float(value) for value in values]).reshape(
+                array.shape
+            )
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"{name} must hold numbers: {error}") from error
+    if array.dtype.kind in "mM":
+        raise TypeError(
+            f"{name} holds dates or durations ({array.dtype}): convert it to numbers in a unit you choose"
+        )
+    kind = "text" if array.dtype.kind in "UST" else "values"
+    raise TypeError(f"{name} must hold real numbers, not {kind} of dtype {array.dtype}")

@@ -1,0 +1,194 @@
+"""Keys: which rows belong to which model, and what each model is called."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine.jit import kernel
+from ..engine.views import Integers
+from .columns import Array, as_array, is_null, is_series, is_table, wrap
+from .levels import Coded, code, locate
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The labels of a batch's models, in one or more columns.
+
+    Model i's label in column c is ``levels[c][codes[c, i]]``, and is null where that code is ``len(levels[c])``.
+    `series` holds the same labels as narwhals series, where they came from a frame, to keep their exact dtypes.
+    """
+
+    names: tuple[str, ...]
+    levels: tuple[Array, ...]
+    codes: Integers
+    series: tuple[Any, ...] | None = None
+
+    @classmethod
+    def of(cls, name: str, labels: Array) -> "Keys":
+        """Keys in one column, with no nulls."""
+        return cls((name,), (labels,), np.arange(len(labels))[None])
+
+    def take(self, models: Integers) -> "Keys":
+        """The keys of some of the models."""
+        series = self.series and tuple(values[models] for values in self.series)
+        return Keys(self.names, self.levels, self.codes[:, models], series)
+
+    def column(self, number: int) -> Array:
+        """One column of labels. A null is NaN, NaT or None."""
+        levels, codes = self.levels[number], self.codes[number]
+        if (codes < len(levels)).all():
+            return levels[codes]
+        if levels.dtype.kind in "fmM":
+            return np.append(levels, levels.dtype.type("nan" if levels.dtype.kind == "f" else "NaT"))[codes]
+        return np.append(levels.astype(object), [None])[codes]  # type: ignore[arg-type]
+
+    def labels(self) -> Array:
+        """A label for each model: a value, or a tuple if there are several columns."""
+        columns = [self.column(number) for number in range(len(self.names))]
+        if len(columns) == 1:
+            return columns[0]
+        values = (list(column) if column.dtype.kind in "mM" else column.tolist() for column in columns)
+        return np.fromiter(zip(*values, strict=True), object, self.codes.shape[1])
+
+    def find(self, columns: list[Any]) -> Integers:
+        """The model of each row of key columns, or -1."""
+        if len(columns) != len(self.names):
+            raise ValueError(
+                f"the models have {len(self.names)} key columns {self.names}, not {len(columns)}"
+            )
+        count, joined = self.codes.shape[1], []
+        for values, name, levels, own in zip(columns, self.names, self.levels, self.codes, strict=True):
+            coded = code(values, name)
+            known = np.append(locate(coded.levels, levels), len(levels))
+            known[known < 0] = len(levels) + 1
+            if len(columns) == 1:
+                models = np.full(len(levels) + 2, -1)
+                models[own] = np.arange(count)
+                return models[known][coded.codes]
+            joined.append((np.concatenate([own, known[coded.codes]]), len(levels) + 2))
+        codes, size = _combine(joined)
+        models = np.full(size, -1)
+        models[codes[:count]] = np.arange(count)
+        return models[codes[count:]]
+
+    def index(self, key: Any) -> int:
+        """The model with a key."""
+        parts = key if isinstance(key, tuple) and len(self.names) > 1 else (key,)
+        columns = [np.array([None if is_null(part) else part]) for part in parts]
+        model = int(self.find(columns)[0])
+        if model < 0:
+            raise KeyError(key)
+        return model
+
+
+class Groups(NamedTuple):
+    """Model g has the rows ``order[starts[g]:stops[g]]``, in their given order. No `order` means 0, 1, 2, ..."""
+
+    keys: Keys
+    order: Integers | None
+    starts: Integers
+    stops: Integers
+
+
+def key_columns(by: Any) -> tuple[list[Any], tuple[str, ...]]:
+    """The columns of a ``by=`` or ``cluster=`` value, and their names."""
+    by = wrap(by)
+    if is_table(by):
+        columns = list(by.iter_columns())
+    elif isinstance(by, list | tuple) and by and np.ndim(by[0]) == 1 and not isinstance(by[0], tuple):
+        columns = [wrap(values) for values in by]
+    elif isinstance(by, list | tuple) and by and isinstance(by[0], tuple):
+        columns = [list(values) for values in zip(*by, strict=True)]
+    elif isinstance(by, np.ndarray) and by.ndim == 2:
+        columns = list(by.T)
+    else:
+        columns = [by]
+    columns = [values if is_series(values) else _as_keys(values) for values in columns]
+    defaults = ["key"] if len(columns) == 1 else [f"key{number}" for number in range(len(columns))]
+    names = [
+        getattr(values, "name", None) or default for values, default in zip(columns, defaults, strict=True)
+    ]
+    return columns, tuple(map(str, names))
+
+
+def _as_keys(values: Any) -> Array:
+    array = as_array(values, "by")
+    if array.ndim != 1:
+        raise ValueError(f"by must hold one key a row, or name columns of data=; got {values!r:.80}")
+    return array
+
+
+def _combine(columns: list[tuple[Array, int]]) -> tuple[Array, int]:
+    """From (codes, how many there can be) for each column, to those of their combinations in sorted order."""
+    codes, size = columns[0]
+    for more, more_size in columns[1:]:
+        coded = code(codes.astype(np.int64) * more_size + more, "by")
+        codes, size = coded.codes, len(coded.levels)
+    return codes, size
+
+
+def code_rows(columns: list[Any], names: tuple[str, ...]) -> tuple[list[Coded], Array, int]:
+    """Code each column with nulls last, and each row's combination. Also return the number of combinations."""
+    coded, sizes = [], []
+    for values, name in zip(columns, names, strict=True):
+        codes, levels = code(values, name)
+        has_nulls = bool(len(codes)) and codes.min() < 0
+        coded.append(Coded(np.where(codes < 0, np.int32(len(levels)), codes) if has_nulls else codes, levels))
+        sizes.append(len(levels) + int(has_nulls))
+    return coded, *_combine([(column.codes, size) for column, size in zip(coded, sizes, strict=True)])
+
+
+@kernel
+def _place_rows(codes: Array, ends: Integers, order: Integers) -> None:
+    """A counting sort, which moves each group's start in `ends` to its end."""
+    for row in range(len(codes)):
+        order[ends[codes[row]]] = row
+        ends[codes[row]] += 1
+
+
+def sort_codes(codes: Array, count: int) -> tuple[Integers, Integers, Integers]:
+    """The rows in order of their codes, and where each code's rows start and stop."""
+    sizes = np.bincount(codes, minlength=count)
+    starts, order = np.cumsum(sizes) - sizes, np.empty(len(codes), np.int64)
+    stops = starts.copy()
+    _place_rows(codes.astype(np.int32, copy=False), stops, order)
+    return order, starts, stops
+
+
+def _run_starts(columns: list[Any]) -> Integers | None:
+    """The rows at which the keys change, if these are few."""
+    changes = np.zeros(len(columns[0]), bool)
+    for values in columns:
+        if is_series(values) and (not values.dtype.is_numeric() or values.null_count()):
+            if values.null_count() or str(values.dtype) == "Object":
+                return None
+            changes |= np.asarray((values != values.shift(1)).fill_null(True).to_numpy(), bool)
+        else:
+            array = as_array(values, "by")
+            if array.dtype == object:
+                return None
+            changes[1:] |= array[1:] != array[:-1]
+    changes[:1] = True
+    return np.flatnonzero(changes) if 2 * np.count_nonzero(changes) <= len(changes) else None
+
+
+def group(columns: list[Any], names: tuple[str, ...]) -> Groups:
+    """Group rows by their keys."""
+    heads = _run_starts(columns)
+    if heads is not None:  # Coding one row a run is enough, and if no key recurs the rows can stay in place.
+        heads_only = [values[heads] for values in columns]
+        coded, codes, count = code_rows(heads_only, names)
+        if count == len(heads):
+            runs = np.argsort(codes)
+            stops = np.append(heads[1:], len(columns[0]))
+            return Groups(_keys(heads_only, names, coded, runs), None, heads[runs], stops[runs])
+    coded, codes, count = code_rows(columns, names)
+    order, starts, stops = sort_codes(codes, count)
+    return Groups(_keys(columns, names, coded, order[starts]), order, starts, stops)
+
+
+def _keys(columns: list[Any], names: tuple[str, ...], coded: list[Coded], rows: Integers) -> Keys:
+    series = tuple(values[rows] for values in columns) if all(map(is_series, columns)) else None
+    codes = np.array([column.codes[rows] for column in coded], np.int64)
+    return Keys(names, tuple(column.levels for column in coded), codes, series)

@@ -1,0 +1,185 @@
+"""Turning labels of any type into integer codes, without sorting the rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine.jit import kernel
+from ..engine.views import Integers
+from .columns import Array, as_array, is_null, is_series
+
+_FEW_ROWS = 4096
+"""Up to here a sort is as quick as a hash table, and needs no compiling."""
+
+
+class Coded(NamedTuple):
+    """Labels as ``levels[codes]``. The levels are those that occur, in order, and a null has the code -1."""
+
+    codes: Array
+    levels: Array
+
+
+@kernel
+def _number_words(words: Integers, codes: Array, table: Integers, firsts: Integers) -> int:
+    """Number the distinct words by first appearance, and count them; or return -1 if `firsts` is too short.
+
+    `table` (a power of two, 2) is an empty hash table of (word, number + 1).
+    """
+    count, mask = 0, len(table) - 1
+    for i in range(len(words)):
+        word = words[i]
+        slot = (((word ^ (word >> 32)) * -7046029254386353131) >> 32) & mask
+        while table[slot, 1] and table[slot, 0] != word:
+            slot = (slot + 1) & mask
+        if not table[slot, 1]:
+            if count == len(firsts):
+                return -1
+            firsts[count] = i
+            count += 1
+            table[slot, 0], table[slot, 1] = word, count
+        codes[i] = table[slot, 1] - 1
+    return count
+
+
+def _number(values: Array) -> tuple[Array, Array]:
+    """Give equal numbers or dates equal codes, and return the codes and the value of each."""
+    if len(values) <= _FEW_ROWS:
+        return np.unique(values, return_inverse=True)[::-1]
+    if values.dtype.kind == "f":
+        words = (values.astype(np.float64) + 0.0).view(np.int64)  # Adding 0 turns -0 into 0.
+    else:
+        words = np.ascontiguousarray(values.view(np.int64) if values.itemsize == 8 else values, np.int64)
+    words = words.view()
+    words.flags.writeable = False  # One signature serves both kinds.
+    codes, room, count = np.empty(len(words), np.int32), 1 << 12, -1
+    while count < 0:
+        room *= 16
+        room = min(room, 1 << len(words).bit_length())
+        firsts = np.empty(room, np.int64)
+        count = _number_words(words, codes, np.zeros((2 * room, 2), np.int64), firsts)
+    return codes, values[firsts[:count]]
+
+
+def _code_array(values: Array, name: str) -> Coded:
+    if values.dtype.kind in "OUST":
+        labels = values.tolist()
+        try:
+            numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
+        except TypeError as error:
+            raise TypeError(f"{name} must hold labels such as numbers, text or dates: {error}") from error
+        codes = np.fromiter(map(numbers.__getitem__, labels), np.int32, len(labels))
+        distinct = np.fromiter(numbers, object, len(numbers))
+        known = np.flatnonzero([not is_null(label) for label in numbers])
+    else:
+        codes, distinct = _number(values)
+        known = np.flatnonzero(distinct == distinct)
+    try:
+        known = known[np.argsort(distinct[known], kind="stable")]
+    except TypeError as error:
+        raise TypeError(f"{name} mixes labels of types that have no order: {error}") from error
+    rank = np.full(len(distinct), -1, np.int32)
+    rank[known] = np.arange(len(known))
+    levels = distinct[known]
+    if values.dtype.kind in "US":
+        levels = levels.astype(values.dtype)
+    elif values.dtype == object and all(
+        isinstance(label, int | float | np.number | np.bool_) for label in levels
+    ):
+        levels = np.array(levels.tolist())
+    return Coded(rank[codes], levels)
+
+
+def declared_levels(wrapped: Any) -> Array | None:
+    """The levels of a pandas categorical, a Polars ``Enum`` or an ordered Arrow dictionary, in their order."""
+    if not is_series(wrapped):
+        return None
+    import narwhals as nw
+
+    if wrapped.dtype not in (nw.Categorical, nw.Enum):
+        return None
+    if wrapped.implementation.is_pandas() and wrapped.to_native().dtype == "category":
+        return np.asarray(wrapped.to_native().cat.categories)
+    if wrapped.dtype == nw.Enum or (wrapped.implementation.is_pyarrow() and wrapped.to_native().type.ordered):
+        return np.asarray(wrapped.cat.get_categories().to_numpy())
+    return None
+
+
+def is_ordered(wrapped: Any) -> bool:
+    """Whether a series declares that its levels have an order."""
+    if declared_levels(wrapped) is None:
+        return False
+    return bool(wrapped.to_native().cat.ordered) if wrapped.implementation.is_pandas() else True
+
+
+def is_text(wrapped: Any) -> bool:
+    """Whether a series holds text or categories."""
+    import narwhals as nw
+
+    if wrapped.dtype == nw.Object:
+        return any(isinstance(value, str) for value in wrapped.to_list())
+    return wrapped.dtype in (nw.String, nw.Categorical, nw.Enum)
+
+
+def _code_series(series: Any, name: str) -> Coded:
+    import narwhals as nw
+
+    if series.implementation.is_pandas():  # Its own hash tables are several times as quick as a join.
+        codes, distinct = series.to_native().factorize()
+        inner = _code_array(as_array(np.asarray(distinct.to_numpy()), name), name)
+    else:
+        series = series.cast(nw.String) if series.dtype in (nw.Categorical, nw.Enum) else series
+        distinct = series.drop_nulls().unique()
+        codes = series.replace_strict(
+            distinct.to_list(), range(len(distinct)), default=-1, return_dtype=nw.Int32
+        )
+        codes, inner = codes.to_numpy(), _code_array(as_array(distinct, name), name)
+    return Coded(np.append(inner.codes, np.int32(-1))[codes], inner.levels)
+
+
+def code(wrapped: Any, name: str, declared_order: bool = True) -> Coded:
+    """Code an array or series. Levels are sorted, unless the series declares their order."""
+    if not is_series(wrapped):
+        values = as_array(wrapped, name)
+        codes, levels = _code_array(values.ravel(), name)
+        return Coded(codes.reshape(values.shape), levels)
+    import narwhals as nw
+
+    # Through floats, integers with nulls would lose their type and their last digits.
+    nullable = (wrapped.dtype.is_integer() or wrapped.dtype == nw.Boolean) and wrapped.null_count()
+    if nullable:
+        known = ~np.asarray(wrapped.is_null().to_numpy(), bool)
+        inner, codes = (
+            _code_array(as_array(wrapped.drop_nulls(), name), name),
+            np.full(len(known), -1, np.int32),
+        )
+        codes[known] = inner.codes
+        return Coded(codes, inner.levels)
+    if wrapped.dtype not in (nw.String, nw.Categorical, nw.Enum):
+        return _code_array(as_array(wrapped, name), name)
+    coded = _code_series(wrapped, name)
+    declared = declared_levels(wrapped) if declared_order else None
+    if declared is None:
+        return coded
+    levels = coded.levels[np.argsort(locate(coded.levels, declared))]
+    return Coded(recode(coded, levels), levels)
+
+
+def locate(labels: Array, levels: Array) -> Integers:
+    """The position of each label among `levels`, or -1."""
+    kinds = {labels.dtype.kind, levels.dtype.kind}
+    if not len(levels) or "O" in kinds or not (len(kinds) == 1 or kinds <= set("biuf")):
+        if "M" in kinds and len(kinds) > 1:  # Dates as objects or text.
+            try:
+                return locate(labels.astype("M8[us]"), levels.astype("M8[us]"))
+            except (TypeError, ValueError):
+                return np.full(len(labels), -1)
+        positions = dict(zip(levels.tolist(), range(len(levels)), strict=True))
+        return np.array([positions.get(label, -1) for label in labels.tolist()], np.int64)
+    order = np.argsort(levels)
+    nearest = order[np.minimum(np.searchsorted(levels[order], labels), len(levels) - 1)]
+    return np.where(levels[nearest] == labels, nearest, -1)
+
+
+def recode(coded: Coded, levels: Array) -> Array:
+    """Codes in terms of other levels. Nulls and labels that are not among them become -1."""
+    return np.append(locate(coded.levels, levels), -1).astype(np.int32)[coded.codes]

@@ -1,0 +1,230 @@
+"""A call's data, checked once and arranged for the engine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..engine.source import NO_CODE
+from ..engine.tiles import CLUSTER, OFFSET, WEIGHT
+from ..engine.views import Integers
+from ..options import Options
+from .blocks import Block, place, source_table
+from .columns import Array, as_numbers, as_table, check_indexes, column, is_table, wrap
+from .design import Design, describe
+from .groups import Keys, code_rows, group, key_columns
+from .levels import code, locate
+from .response import Response, encode_response
+
+
+@dataclass(slots=True)
+class Problem:
+    """The data of one or many models.
+
+    `layout` is "single", "stack", "responses" or "groups", or what a function built on those makes it. Model b
+    reads ``order[starts[b]:stops[b]]`` of the `length` rows; without those arrays, it reads them all in order.
+    """
+
+    family: str
+    design: Design
+    predictors: list[Block]
+    response: Block
+    length: int
+    classes: Array | None = None
+    layout: str = "single"
+    count: int = 1
+    keys: Keys | None = None
+    weights: Block | None = None
+    offset: Block | None = None
+    cluster: Block | None = None
+    clusters: int = 0
+    order: Integers | None = None
+    starts: Integers | None = None
+    stops: Integers | None = None
+    backend: str | None = None  # The frame library of the caller's predictors.
+    names: Mapping[str, Any] | None = None  # The columns of `data` that "y", "by", "weights", ... named.
+
+    @property
+    def columns(self) -> int:
+        """The number of the design's columns, with the intercept."""
+        return self.design.width + self.design.intercept
+
+    def source(self) -> Integers:
+        """The engine's table of this data. It is valid for as long as the problem lives unchanged."""
+        q = self.columns
+        placed = [*place(self.predictors, self.design.intercept), (q, self.response)]
+        for row, block in ((WEIGHT, self.weights), (OFFSET, self.offset), (CLUSTER, self.cluster)):
+            if block is not None:
+                placed.append((q + row, block))
+        return source_table(placed, self.length, self.order, self.starts, self.stops)
+
+    def rows_of(self, model: int) -> Integers:
+        """The numbers of the rows that a model reads."""
+        if self.starts is None or self.stops is None:
+            return np.arange(self.length) if self.order is None else self.order
+        start, stop = self.starts[model], self.stops[model]
+        return np.arange(start, stop) if self.order is None else self.order[start:stop]
+
+
+def _is_names(value: Any, table: Any) -> bool:
+    """Whether an argument names columns of `table`, as opposed to holding a value for each row."""
+    if not isinstance(value, list | tuple) or not value:
+        return isinstance(value, str | int)
+    if not all(isinstance(name, str) for name in value):
+        return False
+    return len(value) != len(table) or all(name in table.columns for name in value)
+
+
+def _select(table: Any, names: Any) -> Any:
+    if not isinstance(names, list | tuple):
+        return column(table, names)
+    for name in names:
+        column(table, name)
+    if len(set(names)) < len(names):
+        raise ValueError(f"a column is named twice in {names!r}")
+    return table[:, [table.columns.index(name) for name in names]]
+
+
+def look_up(arguments: dict[str, Any], table: Any) -> dict[str, Any]:
+    """Replace column names among the arguments by the columns of `table`, and return those names."""
+    names = {}
+    for role, value in arguments.items():
+        if table is not None and _is_names(value, table):
+            names[role], arguments[role] = value, _select(table, value)
+        elif isinstance(value, str):
+            raise TypeError(f"{role}={value!r} is a column name, which needs data=")
+        else:
+            arguments[role] = wrap(value)
+    return names
+
+
+def _per_row(problem: Problem, values: Array, name: str, missing: int = NO_CODE) -> Block:
+    """A value for each row, shared by the models or one for each."""
+    n, count = problem.length, problem.count
+    if values.shape == (n,):
+        return Block(values[None, :, None], None, missing)
+    shapes = {"stack": (count, n), "responses": (n, count)}
+    if values.shape != shapes.get(problem.layout):
+        other = f" or {shapes[problem.layout]}" if problem.layout in shapes else ""
+        raise ValueError(f"X has {n} rows, so {name} must have the shape {(n,)}{other}, not {values.shape}")
+    return Block((values if problem.layout == "stack" else values.T)[:, :, None], None, missing)
+
+
+def _arrange(family: str, design: Design, blocks: list[Block], response: Response, stacked: bool) -> Problem:
+    """Tell from the shapes of the predictors and the response how many models there are."""
+    y = response.values
+    length = blocks[0].values.shape[-2] if blocks else len(y)
+    problem = Problem(family, design, blocks, None, length, response.classes)  # type: ignore[arg-type]
+    if stacked:
+        problem.layout, problem.count = "stack", len(blocks[0].values)
+    elif y.ndim == 2:
+        problem.layout, problem.count = "responses", y.shape[1]
+    problem.response = _per_row(problem, y, "y", response.missing)
+    if not problem.columns:
+        raise ValueError("the model has no terms: X has no columns, and intercept=False")
+    return problem
+
+
+def _class_weights(problem: Problem, mapping: Mapping[Any, float]) -> Block:
+    """The rows' weights times those of their classes. A class that is not mentioned has weight 1."""
+    assert problem.classes is not None
+    positions = locate(np.fromiter(mapping, object, len(mapping)), problem.classes)
+    for (label, weight), position in zip(mapping.items(), positions, strict=True):
+        if position < 0:
+            raise ValueError(f"class_weight names {label!r}, which is not one of {problem.classes.tolist()}")
+        if not 0 <= weight < np.inf:
+            raise ValueError(f"class_weight of {label!r} must be finite and at least 0, not {weight!r}")
+    weights = np.ones(len(problem.classes) + 1)
+    weights[positions] = list(mapping.values())
+    y = problem.response.values
+    by_row = weights[np.where((y >= 0) & (y < len(problem.classes)), y, -1).astype(np.intp)]
+    return Block(by_row if problem.weights is None else by_row * problem.weights.values)
+
+
+def _add_clusters(problem: Problem, cluster: Any) -> None:
+    if problem.layout in ("stack", "responses") and not is_table(cluster):
+        codes, levels = code(cluster, "cluster")
+        problem.clusters = len(levels)
+    else:
+        coded, codes, problem.clusters = code_rows(*key_columns(cluster))
+        for part in coded:
+            codes = np.where(part.codes == len(part.levels), -1, codes)
+    problem.cluster, problem.clusters = _per_row(problem, codes, "cluster", -1), max(problem.clusters, 1)
+
+
+def _add_groups(problem: Problem, by: Any) -> None:
+    if problem.layout != "single":
+        raise ValueError("by= takes one X (n, p) and one y (n,), not a stack or several responses")
+    columns, names = key_columns(by)
+    for values in columns:
+        if len(values) != problem.length:
+            raise ValueError(f"X has {problem.length} rows, but by has {len(values)}")
+    problem.keys, problem.order, problem.starts, problem.stops = group(columns, names)
+    problem.layout, problem.count = "groups", len(problem.starts)
+
+
+def _describe_predictors(
+    X: Any, arguments: dict[str, Any], table: Any, intercept: bool
+) -> tuple[Design, list[Block]]:
+    """The design of `X`, which may be a formula. A formula also supplies the response."""
+    if isinstance(X, str) and "~" in X:
+        if table is None:
+            raise TypeError("a formula needs data=")
+        if arguments["y"] is not None:
+            raise TypeError("the formula names the response, so leave out y")
+        from .formula import describe_formula
+
+        design, blocks, arguments["y"] = describe_formula(X, table, intercept)
+        return design, blocks
+    if arguments["y"] is None:
+        raise TypeError("y is missing: pass it, or pass a formula such as 'y ~ x' with data=")
+    if table is not None:
+        if not isinstance(X, str | list | tuple):
+            raise TypeError("with data=, X must be a formula or a list of column names")
+        X = _select(table, [X] if isinstance(X, str) else X)
+    elif isinstance(X, str) or (isinstance(X, list | tuple) and X and isinstance(X[0], str)):
+        raise TypeError("X holds text; if these are column names, pass the table as data=")
+    return describe(X, intercept)
+
+
+def build(family: str, X: Any, y: Any, options: Options) -> Problem:
+    """Check a call's data and arrange it."""
+    X, table = wrap(X), None if options.data is None else as_table(options.data)
+    given = {
+        "by": options.by,
+        "weights": options.weights,
+        "offset": options.offset,
+        "cluster": options.cluster,
+    }
+    arguments = {"y": y} | {role: value for role, value in given.items() if value is not None}
+    names = look_up(arguments, table)
+    design, blocks = _describe_predictors(X, arguments, table, bool(options.intercept))
+    check_indexes(data=table, X=X, **arguments)
+
+    y = arguments["y"]
+    label = getattr(y, "name", None) or "y"
+    response = encode_response(y, "y" if label == "y" else f"the response {label!r}", family, options)
+    stacked = design.names is None and design.formula is None and np.ndim(X) == 3
+    problem = _arrange(family, design, blocks, response, stacked)
+    frame = next((value for value in (table, X) if hasattr(value, "implementation")), None)
+    problem.backend, problem.names = (
+        frame if frame is None else frame.implementation.value,
+        {"y": label} | names,
+    )
+    if is_table(y):
+        problem.keys = Keys.of("response", np.array(y.columns, object))
+    for role in ("weights", "offset"):
+        if role in arguments:
+            setattr(problem, role, _per_row(problem, as_numbers(arguments[role], role), role))
+    if options.class_weight is not None:
+        values = response.values
+        if family == "logit" and ((values > 0) & (values < 1)).any():
+            raise ValueError("class_weight needs a response of two classes, not proportions")
+        if isinstance(options.class_weight, Mapping):
+            problem.weights = _class_weights(problem, options.class_weight)
+    if "cluster" in arguments:
+        _add_clusters(problem, arguments["cluster"])
+    if "by" in arguments:
+        _add_groups(problem, arguments["by"])
+    return problem

@@ -1,0 +1,117 @@
+"""The response as numbers: values, proportions, or codes of classes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine.source import NO_CODE
+from ..options import Options
+from .columns import Array, as_array, as_numbers, is_series, is_table
+from .levels import Coded, code, is_ordered, is_text, locate, recode
+
+MAX_CLASSES = 1_000
+
+
+class Response(NamedTuple):
+    """The response in the caller's shape, the code that marks a null in it, and the labels of its classes."""
+
+    values: Array
+    missing: int = NO_CODE
+    classes: Array | None = None
+
+
+def _shown(levels: Array) -> str:
+    return ", ".join(map(repr, levels[:5].tolist())) + (", ..." if len(levels) > 5 else "")
+
+
+def _labels(y: Any, name: str) -> Response:
+    codes, classes = code(y, name, declared_order=is_ordered(y))
+    return Response(codes, -1, classes)
+
+
+def _binary(y: Any, name: str, positive: Any) -> Response:
+    """Numbers within [0, 1] are proportions. Otherwise two values are labels, and more are left to be flagged."""
+    values = None if is_series(y) and is_text(y) else as_array(y, name)
+    if values is not None and values.dtype.kind in "biuf":
+        values = as_numbers(values, name)
+        if values.dtype.kind == "b":
+            response = Response(values, classes=np.array([False, True]))
+        else:
+            low, high = (
+                (np.fmin.reduce(values, None), np.fmax.reduce(values, None)) if values.size else (0, 1)
+            )
+            response = Response(values, classes=np.array([0, 1], values.dtype))
+            if (low < 0 or high > 1) and np.isfinite([low, high]).all():
+                upper, lower = values == high, values == low
+                if (upper | lower | (values != values)).all():
+                    codes = np.where(upper, np.int8(low < high), np.where(lower, np.int8(0), np.int8(-1)))
+                    response = Response(codes, -1, np.array([low, high], values.dtype))
+    else:
+        response = _labels(y, name)
+        assert response.classes is not None
+        if response.classes.dtype.kind in "biuf" and not (is_series(y) and is_text(y)):
+            numbers = np.append(response.classes, np.nan)[response.values]
+            kept = response.classes.dtype if response.classes.dtype.kind == "b" else None
+            response = _binary(numbers, name, None)
+            response = response._replace(classes=np.asarray(response.classes, kept))
+        elif len(response.classes) > 2:
+            raise ValueError(
+                f"{name} has {len(response.classes)} classes ({_shown(response.classes)}), and logit takes two: "
+                "use multinomial or ordinal"
+            )
+    assert response.classes is not None
+    if positive is None:
+        return response
+    position = locate(np.array([positive]), response.classes)[0]
+    if position < 0:
+        raise ValueError(
+            f"positive={positive!r} is not one of the classes of {name}: {_shown(response.classes)}"
+        )
+    if position == len(response.classes) - 1:
+        return response
+    flipped = np.where(response.values == response.missing, np.nan, 1.0 - response.values)
+    return Response(flipped, classes=response.classes[::-1])
+
+
+def _classes(y: Any, name: str, family: str, declared: Any) -> Response:
+    response = _labels(y, name)
+    levels = response.classes
+    assert levels is not None
+    if declared is not None:
+        classes = as_array(list(declared), "classes")
+        if classes.ndim != 1 or len(set(classes.tolist())) < len(classes):
+            raise ValueError("classes must list each class once")
+        if len(unlisted := levels[locate(levels, classes) < 0]):
+            raise ValueError(f"{name} has the label {unlisted.tolist()[0]!r}, which classes= does not list")
+        response, levels = Response(recode(Coded(response.values, levels), classes), -1, classes), classes
+    elif family == "ordinal" and levels.dtype.kind in "OUS" and not is_ordered(y):
+        raise ValueError(
+            f"the labels of {name} ({_shown(levels)}) have no order: list them from low to high in classes=, "
+            "or make it an ordered categorical"
+        )
+    elif family == "multinomial" and levels.dtype.kind == "f" and len(levels) > 20 and (levels % 1).any():
+        raise ValueError(
+            f"{name} looks continuous ({_shown(levels)}), and multinomial needs classes: use ols"
+        )
+    if len(levels) > MAX_CLASSES:
+        raise ValueError(
+            f"{name} has {len(levels):,} distinct values, and the limit is {MAX_CLASSES:,} classes: "
+            "if it is continuous, use ols"
+        )
+    if levels.dtype.kind == "f" and np.isinf(levels).any():  # The engine flags what is not a class's code.
+        finite = np.isfinite(levels)
+        values = np.append(np.where(finite, np.cumsum(finite) - 1, np.inf), np.nan)[response.values]
+        return Response(values, classes=levels[finite])
+    return response
+
+
+def encode_response(y: Any, name: str, family: str, options: Options) -> Response:
+    """Encode an array, series or table of responses that has been through `wrap`."""
+    if is_table(y):
+        columns = [as_array(values, name) for values in y.iter_columns()]
+        y = np.array(columns, object if any(values.dtype == object for values in columns) else None).T
+    if family == "logit":
+        return _binary(y, name, options.positive)
+    if family in ("multinomial", "ordinal"):
+        return _classes(y, name, family, options.classes)
+    return Response(as_numbers(y, name))

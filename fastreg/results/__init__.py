@@ -1,0 +1,1 @@
+"""`Fit`, and everything that is derived from one on demand."""

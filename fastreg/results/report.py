@@ -1,0 +1,170 @@
+"""Telling the caller, by an error or a warning, about models that have no full estimate."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ..engine import records
+from ..engine.views import Floats
+from ..inputs.blocks import Block
+from ..inputs.problem import Problem
+from ..status import FitWarning, Status
+from .fit import Fit
+
+_RANGES = {"logit": (0.0, 1.0), "poisson": (0.0, np.inf)}
+_ROWS_AT_ONCE = 1 << 14
+
+
+def warn(message: str) -> None:
+    """Give a `FitWarning` that points at the first line outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastreg."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FitWarning, stacklevel=level)
+
+
+def _named_blocks(problem: Problem) -> Iterator[tuple[list[str], Block]]:
+    names = [f"column {name!r}" for name, terms in problem.design.variables for _ in terms]
+    at = 0
+    for block in problem.predictors:
+        yield names[at : at + block.width], block
+        at += block.width
+    label = (problem.names or {}).get("y", "y")
+    yield ["y" if label == "y" else f"the response {label!r}"], problem.response
+    for role in ("weights", "offset", "cluster"):
+        if (other := getattr(problem, role)) is not None:
+            yield [role], other
+
+
+def _first_cell(
+    problem: Problem, model: int, is_wrong: Callable[[Floats], np.ndarray]
+) -> tuple[str, int, float]:
+    """The column, row and value of the first cell that `is_wrong` marks, in rows whose weight is not 0."""
+    names = [name for block_names, _ in _named_blocks(problem) for name in block_names]
+    all_rows = problem.rows_of(model)
+    for start in range(0, len(all_rows), _ROWS_AT_ONCE):
+        rows = all_rows[start : start + _ROWS_AT_ONCE]
+        table = np.hstack([block.dense(model, rows) for _, block in _named_blocks(problem)])
+        wrong = is_wrong(table)
+        if problem.weights is not None:
+            wrong &= problem.weights.dense(model, rows) != 0
+        if wrong.any():
+            row, column = np.argwhere(wrong)[0]
+            return names[column], int(rows[row]), float(table[row, column])
+    return "", -1, np.nan
+
+
+def _bad_value(problem: Problem, imputed: bool) -> str:
+    p = problem.design.width
+    low, high = _RANGES.get(problem.family, (-np.inf, np.inf))
+
+    def is_bad(table: Floats) -> np.ndarray:
+        wrong = np.isinf(table)
+        wrong[:, p] |= (table[:, p] < low) | (table[:, p] > high)
+        if problem.weights is not None:
+            wrong[:, p + 1] |= table[:, p + 1] < 0
+        return np.asarray(wrong & ~np.isnan(table[:, p * imputed :]).any(axis=1, keepdims=True))
+
+    name, row, value = _first_cell(problem, 0, is_bad)
+    if not name:
+        return "a column, the response or the weights lie beyond 1e-125 to 1e125 in magnitude: rescale them"
+    if np.isinf(value):
+        return f"{name} is infinite in row {row}"
+    if name == "weights":
+        return f"weights must not be negative, but row {row} has {value:g}"
+    wanted = "have two classes or lie within [0, 1]" if problem.family == "logit" else "not be negative"
+    return f"{name} must {wanted} for {problem.family}, but row {row} has {value:g}"
+
+
+def dependencies(fit: Fit) -> list[list[str]]:
+    """For each aliased column of a single fit, the terms that it depends on and then its own."""
+    if not len(fit._solution.flagged):
+        return []
+    terms = fit._spec.design.terms
+    matrix = fit._solution.details[0, 2 * fit._solution.layout.size :].reshape(len(terms), len(terms))
+    return [[terms[k] for k in np.flatnonzero(row)] for row in matrix if row.any()]
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+
+
+def explain(fit: Fit) -> list[str]:
+    """A sentence or two on each flag of a single fit that has estimates: the terms and the remedy."""
+    notes, found = [], dependencies(fit)
+    for *others, term in found[:5]:
+        if others == ["Intercept"]:
+            cause = "is constant, like the Intercept (if it is your own column of ones, pass intercept=False)"
+        else:
+            cause = f"is a linear combination of {_listed(others)}" if others else "is all zeros"
+        notes.append(
+            f"ALIASED: {term} {cause}, so its coefficient is NaN. Drop it, or a term that it depends on."
+        )
+    if len(found) > 5:
+        notes.append(f"Also aliased: {_listed([terms[-1] for terms in found[5:]])}.")
+    if fit.status & Status.SEPARATED:
+        infinite = np.isinf(fit.coef).reshape(-1, len(fit.terms)).any(axis=0) if fit.terms else []
+        terms = _listed([fit.terms[j] for j in np.flatnonzero(infinite)]) or "the thresholds"
+        remedy = (
+            "Use firth=True or alpha="
+            if fit.family == "logit"
+            else "Merge or drop those terms, or use alpha="
+        )
+        notes.append(
+            f"SEPARATED: some rows are predicted perfectly by {terms}, so those coefficients are infinite. "
+            f"{'Merge or drop those terms' if fit.family == 'ordinal' else remedy} for finite estimates."
+        )
+    if fit.status & Status.ABSENT_CLASS:
+        absent = _listed([repr(label) for label in fit.classes[~fit._estimates.present[0]].tolist()])
+        notes.append(f"ABSENT_CLASS: no usable row has the class {absent}, so its coefficients are NaN.")
+    if fit.status & Status.NOT_CONVERGED:
+        history = fit.loss_history
+        if history is not None and not history[-1] <= history[0]:
+            notes.append("NOT_CONVERGED: gradient descent diverged. Lower learning_rate, or leave it out.")
+        else:
+            notes.append(
+                f"NOT_CONVERGED after {fit.n_iter} iterations, so there is no inference. Raise max_iter."
+            )
+    return notes
+
+
+def count_flags(flags: np.ndarray) -> str:
+    """Such as "3 ALIASED, 1 SEPARATED"."""
+    counts = ((np.count_nonzero(flags & flag), flag.name) for flag in Status)
+    return ", ".join(f"{count:,} {name}" for count, name in counts if count)
+
+
+def report(fit: Fit, problem: Problem, missing: str, expected: np.ndarray | None = None) -> None:
+    """Raise or warn about a new fit. `expected` marks models whose lack of rows is no news."""
+    table = fit._solution.records
+    if missing == "raise" and (dropped := np.flatnonzero(table[:, records.N_DROPPED])).size:
+        name, row, _ = _first_cell(problem, int(dropped[0]), np.isnan)
+        where = f"row {row}" + (f" of model {dropped[0]}" if problem.layout in ("stack", "responses") else "")
+        raise ValueError(f"{name} has a missing value in {where}, and missing='raise'")
+    if not fit._single:
+        flags = fit.status if expected is None else fit.status[~expected]
+        if flags.any():
+            warn(
+                f"{np.count_nonzero(flags):,} of {len(table):,} models are not OK: {count_flags(flags)}. "
+                "See .status, or select the others with fits[fits.ok]."
+            )
+    elif table[0, records.STATUS]:
+        if fit.status & Status.BAD_VALUE:
+            raise ValueError(_bad_value(problem, missing == "mean"))
+        if fit.status & Status.TOO_FEW_ROWS:
+            cause = ""
+            if fit.n_dropped:
+                name, row, _ = _first_cell(problem, 0, np.isnan)
+                cause = f" ({fit.n_dropped:,} have missing values, first {name} in row {row})"
+            raise ValueError(
+                f"too few rows: {fit.nobs} are usable{cause}, and the model has {problem.columns} terms"
+            )
+        if fit.status & Status.ONE_CLASS:
+            label = fit.classes[np.argmax(fit._estimates.present[0])]
+            name = (problem.names or {}).get("y", "y")
+            raise ValueError(
+                f"the response {name!r} has only one class, {label}, in its {fit.nobs:,} usable rows"
+            )
+        warn(" ".join(explain(fit)))

@@ -1,0 +1,58 @@
+"""What a fit remembers of its call."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..inputs.columns import Array
+from ..inputs.design import Design
+from ..inputs.groups import Keys
+from ..inputs.problem import Problem
+from ..options import Options
+
+
+class Spec(NamedTuple):
+    """Everything about a fit but its numbers. It holds no rows of data.
+
+    `layout` is "single", "stack", "responses", "groups", "rolling", "scan" or "draws". `names` maps "y", "by",
+    "weights", "offset" and "cluster" to the columns that they named. `cov` may also be "cluster".
+    """
+
+    family: str
+    design: Design
+    layout: str = "single"
+    classes: Array | None = None
+    keys: Keys | None = None
+    backend: str | None = None
+    names: Mapping[str, Any] = {}
+    weighted: bool = False
+    has_offset: bool = False
+    cov: str = "classical"
+    test: str = "wald"
+    alpha: float = 0.0
+    l1_ratio: float = 0.0
+    reweighted: bool = False
+    method: str = "softmax"
+
+
+def spec_for(problem: Problem, options: Options) -> Spec:
+    """The spec of a call."""
+    reweighted = options.class_weight is not None
+    cov = (
+        "cluster" if problem.clusters else "HC0" if reweighted and options.cov == "classical" else options.cov
+    )
+    return Spec(
+        problem.family,
+        problem.design,
+        problem.layout,
+        problem.classes,
+        problem.keys,
+        problem.backend,
+        problem.names or {},
+        options.weights is not None,
+        problem.offset is not None,
+        cov,
+        options.test,
+        options.alpha,
+        options.l1_ratio,
+        reweighted,
+    )

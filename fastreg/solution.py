@@ -1,0 +1,60 @@
+"""What solvers hand to results: a record for each model, and details for those that are aliased or separated."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .engine import status
+from .engine.records import STATUS
+from .engine.views import Floats, Integers
+
+
+class Layout(NamedTuple):
+    """Where the parts of a record start. A part that is absent ends where it starts."""
+
+    size: int
+    stderr_at: int
+    root_at: int
+    ratios_at: int
+    means_at: int
+    totals_at: int
+    record_length: int
+
+
+NO_MODELS, NO_DETAILS = np.empty(0, np.int64), np.empty((0, 0))
+
+
+class Solution(NamedTuple):
+    """Records as in `fastreg.engine.records`, and details as in `fastreg.engine.careful`.
+
+    Row i of `details` belongs to model ``flagged[i]``, in rising order.
+    """
+
+    layout: Layout
+    records: Floats
+    flagged: Integers = NO_MODELS
+    details: Floats = NO_DETAILS
+    loss_history: Floats | None = None  # Of gradient descent: (models, steps), padded with NaN.
+
+    def take(self, models: Integers) -> "Solution":
+        """The solution of some of the models."""
+        kept = np.flatnonzero(np.isin(models, self.flagged))
+        details = self.details[np.searchsorted(self.flagged, models[kept])]
+        history = None if self.loss_history is None else self.loss_history[models]
+        return Solution(self.layout, self.records[models], kept, details, history)
+
+
+def worth_keeping(records: Floats, models: Integers, details: Floats) -> tuple[Integers, Floats]:
+    """Those of some models, and of their details, that are aliased or separated."""
+    flagged = records[models, STATUS].astype(np.int64) & (status.ALIASED | status.SEPARATED) > 0
+    return models[flagged], details[flagged]
+
+
+def assemble(layout: Layout, records: Floats, parts: list[tuple[Integers, Floats]]) -> Solution:
+    """A solution from (models, details) pairs in any order."""
+    parts = [part for part in parts if len(part[0])]
+    if not parts:
+        return Solution(layout, records)
+    flagged, details = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    order = np.argsort(flagged)
+    return Solution(layout, records, flagged[order], details[order])

@@ -1,0 +1,200 @@
+"""From a problem to its solution: choosing solvers, and sharing the models out among threads."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .engine import careful_least_squares, careful_newton, least_squares, newton, state, status
+from .engine.batch import fit_models
+from .engine.families import binomial, cumulative, gaussian, poisson, softmax
+from .engine.jit import Family
+from .engine.records import STATUS
+from .engine.settings import DEFAULT_MAX_ITER, derive
+from .engine.state import TILE, Settings
+from .engine.views import Floats, Integers
+from .inputs.problem import Problem
+from .options import COVARIANCES, Options
+from .parallel import SMALLEST_CHUNK, Progress, borders_by_work, even_borders, row_work, run_chunks
+from .solution import NO_DETAILS, Layout, Solution, assemble, worth_keeping
+from .tall import ChunkedRows, solve_tall
+
+FAMILIES: dict[str, Family] = {
+    "ols": gaussian,
+    "logit": binomial,
+    "poisson": poisson,
+    "multinomial": softmax,
+    "ordinal": cumulative,
+}
+
+MAX_COEFFICIENTS = 10_000
+"""A model with inference needs several square matrices of this order."""
+
+NO_START = np.empty(0)
+
+_TOTALS = {"ols": 0, "logit": 2, "poisson": 3}
+
+# A pass over more work than this is cut into chunks. A batch has other models to keep the threads busy.
+_TALL_ALONE, _TALL_IN_BATCH = 5 * SMALLEST_CHUNK, 50 * SMALLEST_CHUNK
+
+
+class Request(NamedTuple):
+    """The fields of `Settings` that a call chooses."""
+
+    columns: int
+    classes: int
+    intercept: bool
+    weighted: bool
+    has_offset: bool
+    clusters: int
+    impute: bool
+    balanced: bool
+    firth: int
+    robust: int
+    likelihood_ratios: bool
+    max_iter: int
+    tol: float
+    keep_root: bool = True
+    chained: bool = False
+    first_tested: int = 0
+
+
+class Plan(NamedTuple):
+    """How a call's models are fitted. `quick` is None if every model needs the careful solver."""
+
+    family: Family
+    quick: Any
+    careful: Any
+    quick_settings: Settings
+    careful_settings: Settings
+    layout: Layout
+    passes: int  # A guess, for sharing out the work.
+
+
+def request_for(problem: Problem, options: Options) -> Request:
+    """What the options ask of the engine."""
+    reweighted = options.class_weight is not None
+    return Request(
+        problem.columns,
+        _TOTALS[problem.family] if problem.family in _TOTALS else max(len(problem.classes), 2),  # type: ignore[arg-type]
+        problem.design.intercept,
+        problem.weights is not None,
+        problem.offset is not None,
+        problem.clusters,
+        options.missing == "mean",
+        reweighted and options.class_weight == "balanced",
+        (False, True, "fallback").index(options.firth),
+        COVARIANCES.index(options.cov) or (state.HC0 if reweighted or problem.clusters else state.CLASSICAL),
+        options.test == "lr" and problem.family != "ols",
+        options.max_iter or DEFAULT_MAX_ITER,
+        options.tol,
+    )
+
+
+def settings_for(family: Family, request: Request, longest: int, careful: bool) -> Settings:
+    """The engine's settings for models of at most `longest` rows."""
+    settings = Settings(np.zeros(Settings.layout[-1, 0], np.int64))
+    for name, value in request._asdict().items():
+        setattr(settings, name, value)
+    derive(family, settings, longest, careful)
+    return settings
+
+
+def layout_of(settings: Settings) -> Layout:
+    """The layout of the records that these settings give."""
+    return Layout(*(int(getattr(settings, name)) for name in Layout._fields))
+
+
+@functools.lru_cache(maxsize=256)
+def plan_for(name: str, request: Request, longest: int) -> Plan:
+    """The solvers and settings for a family's models of at most `longest` rows."""
+    family = FAMILIES[name]
+    quick, careful = (least_squares, careful_least_squares) if family.LINEAR else (newton, careful_newton)
+    settings = settings_for(family, request, longest, careful=True)
+    if settings.size > MAX_COEFFICIENTS:
+        raise ValueError(
+            f"the model has {settings.size:,} coefficients, and the limit without a penalty is "
+            f"{MAX_COEFFICIENTS:,}: use fewer columns, or set alpha="
+        )
+    special = request.impute or request.balanced or request.robust or request.likelihood_ratios
+    passes = (1 if family.LINEAR else 8) * (3 if request.firth else 1) + 2 * bool(special)
+    passes *= 1 + request.likelihood_ratios * (int(settings.size) - request.first_tested)
+    quick_settings = settings_for(family, request, longest, careful=False)
+    only_careful = special or request.firth == state.FIRTH_ALWAYS
+    return Plan(
+        family,
+        None if only_careful else quick,
+        careful,
+        quick_settings,
+        settings,
+        layout_of(settings),
+        passes,
+    )
+
+
+def fit_range(plan: Plan, source: Integers, first: int, records: Floats, start: Floats) -> list[Any]:
+    """Fit the models from `first` on, one for each record, and return (models, details) pairs for `assemble`."""
+    if plan.quick is None:
+        records[:, STATUS] = status.NEEDS_CARE
+    elif not fit_models(
+        plan.quick, plan.family, plan.quick_settings.words, source, first, start, records, NO_DETAILS
+    ):
+        return []
+    return take_care(plan, source, first, records, start)
+
+
+def take_care(plan: Plan, source: Integers, first: int, records: Floats, start: Floats) -> list[Any]:
+    """Like `fit_range`, for only those models whose records ask for the careful solver."""
+    pending, settings = np.flatnonzero(records[:, STATUS] == status.NEEDS_CARE), plan.careful_settings
+    if not len(pending):
+        return []
+    details = np.zeros((len(pending), 2 * settings.size + settings.columns**2))
+    fit_models(plan.careful, plan.family, settings.words, source, first, start, records, details)
+    flagged, details = worth_keeping(records, pending, details)
+    return [(flagged + first, details)]
+
+
+def solve(
+    problem: Problem, options: Options, request: Request | None = None, start: Floats = NO_START
+) -> Solution:
+    """Fit every model of a problem without a penalty. `start` holds starting coefficients for all of them."""
+    request = request or request_for(problem, options)
+    count, starts, stops = problem.count, problem.starts, problem.stops
+    sizes = None if starts is None or stops is None else stops - starts
+    longest = problem.length if sizes is None else int(sizes.max(initial=0))
+    plan = plan_for(problem.family, request, longest | 7 if longest < TILE else longest | TILE - 1)
+    source, records = problem.source(), np.empty((count, plan.layout.record_length))
+    work = row_work(plan.layout.size)
+    tall = (_TALL_ALONE if count == 1 else _TALL_IN_BATCH) / work
+    if count == 1 and longest + plan.layout.size < tall:
+        return assemble(plan.layout, records, fit_range(plan, source, 0, records, start))
+
+    overhead = 40 + plan.layout.size  # Factoring and the record cost as much as this many rows.
+    if sizes is None or not count:
+        large = set(range(count) if longest + plan.layout.size >= tall else ())
+        borders = even_borders(count, (longest + overhead) * work * plan.passes)
+    else:
+        is_large = sizes + plan.layout.size >= tall
+        large = set(np.flatnonzero(is_large).tolist())
+        borders = borders_by_work(np.where(is_large, 0.0, sizes + overhead) * (work * plan.passes))
+    parts: list[Any] = []
+
+    def fit_chunk(first: int, last: int) -> None:
+        if first not in large:
+            parts.extend(fit_range(plan, source, first, records[first:last], start))
+
+    with Progress(options.progress, *((count, "models") if count > 1 else (None, "passes"))) as progress:
+        borders = sorted({*borders, *large, *(model + 1 for model in large)})
+        run_chunks(fit_chunk, borders, options.threads, progress if len(large) < count else None)
+        for done, model in enumerate(sorted(large), count - len(large) + 1):
+            bounds = (
+                (0, longest) if starts is None or stops is None else (int(starts[model]), int(stops[model]))
+            )
+            settings = settings_for(plan.family, request, TILE, careful=True)
+            rows = ChunkedRows(settings, source, model, *bounds, options.threads)
+            rows.progress = progress if count == 1 else None
+            detail = solve_tall(plan.careful, plan.family, settings, rows, start, records[model])
+            parts.append(worth_keeping(records, np.array([model]), detail[None]))
+            if count > 1:
+                progress.reach(done)
+    return assemble(plan.layout, records, parts)
