@@ -112,6 +112,7 @@ def merge(sums: Sums, part: Sums) -> None:
     sums.bad += part.bad
     sums.weight += part.weight
     sums.fingerprint += part.fingerprint
+    sums.drift += part.drift
     sums.saturated += part.saturated
     sums.least_loss += part.least_loss
     sums.loss += part.loss

@@ -177,6 +177,7 @@ class Sums(Settings):
     bad: float
     weight: float
     fingerprint: float
+    drift: float  # What the fingerprint gains for each row that precedes these.
     saturated: float
     least_loss: float
     loss: float

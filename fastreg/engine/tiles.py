@@ -26,7 +26,7 @@ def tile_numbers(rows: Rows, m: Model) -> range:
 
 @inline
 def begin_pass(sums: Sums) -> None:
-    sums.used = sums.dropped = sums.bad = sums.weight = sums.fingerprint = 0.0
+    sums.used = sums.dropped = sums.bad = sums.weight = sums.fingerprint = sums.drift = 0.0
     sums.saturated = sums.least_loss = sums.loss = sums.released = sums.violated = 0.0
 
 
@@ -53,7 +53,7 @@ def _screen(m: Model, sums: Sums, tile: Floats, start: int, n: int) -> None:
     q, first, shift = m.columns, m.intercept, m.shift
     weighted, has_offset, linear, clustered = m.weighted, m.has_offset, m.linear, m.clusters > 0
     y_min, y_max = m.y_min, m.y_max
-    zero = used = dropped = bad = weight = fingerprint = splat(0.0)
+    zero = used = dropped = bad = weight = fingerprint = drift = splat(0.0)
     position = lane_numbers() + (start + 1)
     for i in range(0, n, LANES):
         y = load(tile, (q, i))
@@ -88,12 +88,14 @@ def _screen(m: Model, sums: Sums, tile: Floats, start: int, n: int) -> None:
         used += one
         weight += w
         fingerprint = fma((y + math.pi) * w, position, fingerprint)
+        drift = fma(y + math.pi, w, drift)
         position += LANES
     sums.used += total(used)
     sums.dropped += total(dropped)
     sums.bad += total(bad)
     sums.weight += total(weight)
     sums.fingerprint += total(fingerprint)
+    sums.drift += total(drift)
 
 
 @inner
