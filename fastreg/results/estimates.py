@@ -6,6 +6,8 @@ import numpy as np
 
 from ..engine import records, status
 from ..engine.views import Floats, Integers
+from ..inputs.columns import Array
+from ..inputs.groups import Keys
 from ..solution import Solution
 from . import tails
 from .spec import Spec
@@ -22,6 +24,24 @@ class Estimates:
         self.spec, self.solution = spec, solution
         self.records, self.layout = solution.records, solution.layout
         self.linear = spec.family == "ols"
+        self.single, self.count = spec.layout == "single", len(solution.records)
+
+    @property
+    def keys(self) -> Keys:
+        return self.spec.keys or Keys.of("model", np.arange(self.count))
+
+    @property
+    def classes(self) -> Array:
+        """A label for each class of the records, which have room for two even if the data had fewer."""
+        labels = self.spec.classes
+        assert labels is not None
+        return labels if len(labels) > 1 else np.array([*labels, None, None][:2])
+
+    @property
+    def dependencies(self) -> Floats:
+        """(flagged models, terms, terms): row j holds the dependency of term j, or zeros."""
+        q = len(self.spec.design.terms)
+        return self.solution.details[:, 2 * self.layout.size :].reshape(len(self.solution.flagged), q, q)
 
     def _count(self, field: int) -> Integers:
         return self.records[:, field].astype(np.int64)

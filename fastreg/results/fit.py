@@ -1,17 +1,24 @@
 """The result of every fitting function."""
 
+import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ..engine.views import Floats
-from ..inputs.columns import Array
+from ..inputs.columns import Array, is_dask
 from ..inputs.groups import Keys
+from ..options import check_choice, check_count
 from ..solution import Solution
 from ..status import Status
+from . import tables
 from .estimates import Estimates
+from .new_rows import NewRows, read_rows
+from .page import Page
+from .predict import classify_cells, interval_cells, predict_cells
 from .spec import Spec
+from .summary import summarise
 
 
 class _Field:
@@ -181,9 +188,128 @@ class Fit:
         """Confidence intervals of `odds_ratio`, shaped like those of `conf_int`."""
         return self._exponentiate(self.conf_int(level))
 
+    def summary(self, level: float = 0.95) -> Page:
+        """A report to print, with intervals of coverage `level`. In a notebook it shows as HTML."""
+        return summarise(self._estimates, level)
+
+    def tidy(self, *, level: float = 0.95, exponentiate: bool = False) -> Any:
+        """A table with a row for each model and coefficient.
+
+        Parameters
+        ----------
+        level : float
+            The coverage of ``lower`` and ``upper``.
+        exponentiate : bool
+            Give ``coef``, ``lower`` and ``upper`` as odds or rate ratios.
+
+        Returns
+        -------
+        table of the library that the fit was given, or dict of arrays
+            Its ``status`` is the model's, except that ALIASED marks only the terms of a dependency.
+        """
+        return tables.tidy(self._estimates, level, exponentiate)
+
+    def glance(self) -> Any:
+        """A table with a row for each model: its key and its statistics."""
+        return tables.glance(self._estimates)
+
+    def term_tests(self) -> Any:
+        """A table with a joint Wald test of each variable's terms: F for `ols`, and otherwise chi-squared."""
+        return tables.term_tests(self._estimates)
+
+    def _rows(self, X: Any, offset: Any, by: Any) -> NewRows:
+        return read_rows(self._spec, len(self._solution.records), X, offset, by)
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        offset: Any = None,
+        by: Any = None,
+        kind: Literal["response", "link"] = "response",
+        threads: int | None = None,
+    ) -> Any:
+        """Predict means or probabilities.
+
+        Parameters
+        ----------
+        X : array, table, sparse matrix or Dask collection
+            New rows. A table's columns are matched by name.
+        offset, by : array or column name, optional
+            Needed if the fit had them, unless `X` has the columns that it named.
+        kind : {"response", "link"}, default "response"
+            "link" gives the linear predictor.
+        threads : int, optional
+            The default is every usable core.
+
+        Returns
+        -------
+        numpy.ndarray
+            ``(n,)``; ``(B, n)`` for a stack and ``(n, k)`` for k responses. Several classes add a last axis.
+            NaN where a value is missing, the key has no model, or the model cannot estimate the row.
+        """
+        check_choice("kind", kind, ("response", "link"))
+        check_count("threads", 1 if threads is None else threads)
+        if is_dask(X):
+            from ..distributed import predict_collection
+
+            return predict_collection(self, X, offset=offset, by=by, kind=kind)
+        rows = self._rows(X, offset, by)
+        return rows.present(predict_cells(self._estimates, rows, kind == "link", threads))
+
+    def classify(self, X: Any, threshold: float = 0.5, *, offset: Any = None, by: Any = None) -> Array:
+        """Predict labels, for arguments as in `predict`, as an array that is masked where that gives NaN.
+
+        `logit` gives the modelled class where its probability is at least `threshold`. The other families
+        give the most probable class.
+        """
+        rows = self._rows(X, offset, by)
+        return rows.present(classify_cells(self._estimates, rows, threshold))
+
+    def predict_interval(
+        self,
+        X: Any,
+        kind: Literal["confidence", "prediction"] = "confidence",
+        level: float = 0.95,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        by: Any = None,
+    ) -> Floats:
+        """Intervals round `predict`.
+
+        Parameters
+        ----------
+        X, offset, by
+            As for `predict`.
+        kind : {"confidence", "prediction"}, default "confidence"
+            Whether to cover the mean or probability, or (for `ols`) a new response.
+        level : float
+            The coverage.
+        weights : array or column name, optional
+            The new responses' weights, which prediction intervals of a weighted fit need.
+
+        Returns
+        -------
+        numpy.ndarray
+            The shape of `predict`, with the lower and upper ends as a last axis.
+        """
+        check_choice("kind", kind, ("confidence", "prediction"))
+        if kind == "prediction" and self.family != "ols":
+            raise ValueError(f"prediction intervals are for ols; {self.family} fits have kind='confidence'")
+        rows = self._rows(X, offset, by)
+        precision = rows.weights(weights, self._spec.weighted) if kind == "prediction" else None
+        return rows.present(interval_cells(self._estimates, rows, level, precision))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit to an ``.npz`` file, which `fastreg.load` reads."""
+        from ..storage import save
+
+        save(self, path)
+
     @property
     def _keys(self) -> Keys:
-        return self._spec.keys or Keys.of("model", np.arange(len(self)))
+        return self._estimates.keys
 
     @property
     def keys(self) -> Any:

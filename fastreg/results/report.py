@@ -12,6 +12,7 @@ from ..inputs.blocks import Block
 from ..inputs.problem import Problem
 from ..status import FitWarning, Status
 from .fit import Fit
+from .notes import count_flags, explain
 
 _RANGES = {"logit": (0.0, 1.0), "poisson": (0.0, np.inf)}
 _ROWS_AT_ONCE = 1 << 14
@@ -78,64 +79,6 @@ def _bad_value(problem: Problem, imputed: bool) -> str:
     return f"{name} must {wanted} for {problem.family}, but row {row} has {value:g}"
 
 
-def dependencies(fit: Fit) -> list[list[str]]:
-    """For each aliased column of a single fit, the terms that it depends on and then its own."""
-    if not len(fit._solution.flagged):
-        return []
-    terms = fit._spec.design.terms
-    matrix = fit._solution.details[0, 2 * fit._solution.layout.size :].reshape(len(terms), len(terms))
-    return [[terms[k] for k in np.flatnonzero(row)] for row in matrix if row.any()]
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
-
-
-def explain(fit: Fit) -> list[str]:
-    """A sentence or two on each flag of a single fit that has estimates: the terms and the remedy."""
-    notes, found = [], dependencies(fit)
-    for *others, term in found[:5]:
-        if others == ["Intercept"]:
-            cause = "is constant, like the Intercept (if it is your own column of ones, pass intercept=False)"
-        else:
-            cause = f"is a linear combination of {_listed(others)}" if others else "is all zeros"
-        notes.append(
-            f"ALIASED: {term} {cause}, so its coefficient is NaN. Drop it, or a term that it depends on."
-        )
-    if len(found) > 5:
-        notes.append(f"Also aliased: {_listed([terms[-1] for terms in found[5:]])}.")
-    if fit.status & Status.SEPARATED:
-        infinite = np.isinf(fit.coef).reshape(-1, len(fit.terms)).any(axis=0) if fit.terms else []
-        terms = _listed([fit.terms[j] for j in np.flatnonzero(infinite)]) or "the thresholds"
-        remedy = (
-            "Use firth=True or alpha="
-            if fit.family == "logit"
-            else "Merge or drop those terms, or use alpha="
-        )
-        notes.append(
-            f"SEPARATED: some rows are predicted perfectly by {terms}, so those coefficients are infinite. "
-            f"{'Merge or drop those terms' if fit.family == 'ordinal' else remedy} for finite estimates."
-        )
-    if fit.status & Status.ABSENT_CLASS:
-        absent = _listed([repr(label) for label in fit.classes[~fit._estimates.present[0]].tolist()])
-        notes.append(f"ABSENT_CLASS: no usable row has the class {absent}, so its coefficients are NaN.")
-    if fit.status & Status.NOT_CONVERGED:
-        history = fit.loss_history
-        if history is not None and not history[-1] <= history[0]:
-            notes.append("NOT_CONVERGED: gradient descent diverged. Lower learning_rate, or leave it out.")
-        else:
-            notes.append(
-                f"NOT_CONVERGED after {fit.n_iter} iterations, so there is no inference. Raise max_iter."
-            )
-    return notes
-
-
-def count_flags(flags: np.ndarray) -> str:
-    """Such as "3 ALIASED, 1 SEPARATED"."""
-    counts = ((np.count_nonzero(flags & flag), flag.name) for flag in Status)
-    return ", ".join(f"{count:,} {name}" for count, name in counts if count)
-
-
 def report(fit: Fit, problem: Problem, missing: str, expected: np.ndarray | None = None) -> None:
     """Raise or warn about a new fit. `expected` marks models whose lack of rows is no news."""
     table = fit._solution.records
@@ -167,4 +110,4 @@ def report(fit: Fit, problem: Problem, missing: str, expected: np.ndarray | None
             raise ValueError(
                 f"the response {name!r} has only one class, {label}, in its {fit.nobs:,} usable rows"
             )
-        warn(" ".join(explain(fit)))
+        warn(" ".join(explain(fit._estimates)))

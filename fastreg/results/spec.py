@@ -13,8 +13,8 @@ from ..options import Options
 class Spec(NamedTuple):
     """Everything about a fit but its numbers. It holds no rows of data.
 
-    `layout` is "single", "stack", "responses", "groups", "rolling", "scan" or "draws". `names` maps "y", "by",
-    "weights", "offset" and "cluster" to the columns that they named. `cov` may also be "cluster".
+    `layout` is "single", "stack", "responses", "groups", "rolling", "scan" or "draws". `names` maps "y",
+    "by", "weights", "offset" and "cluster" to the columns that they named. `cov` may be "cluster".
     """
 
     family: str

@@ -24,8 +24,8 @@ def log10_two_sided(statistic: Floats, df: Floats | None) -> Floats:
         logs = np.log(p)
     far = (p < 1e-290) & np.isfinite(statistic)
     t, a = abs(statistic[far]), np.broadcast_to(df, p.shape)[far] / 2
-    # p is the incomplete beta function I_x(a, 1/2) at x = df / (df + t^2). Its continued fraction settles in a few
-    # terms this far out.
+    # p is the incomplete beta function I_x(a, 1/2) at x = df / (df + t^2). Its continued fraction settles
+    # in a few terms this far out.
     ratio = 2 * (np.log(t) - np.log(2 * a) / 2)
     log_x = -np.logaddexp(0, ratio)
     x, fraction = np.exp(log_x), np.ones_like(t)

@@ -1,0 +1,188 @@
+"""The compiled pass that applies coefficients to rows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine.elementary import exp, logistic
+from ..engine.jit import inline, inner, kernel
+from ..engine.memory import read_float, read_index, read_int32
+from ..engine.simd import LANES, fma, larger, splat, sqrt
+from ..engine.source import gather
+from ..engine.state import TILE, Rows, Settings
+from ..engine.views import Floats, Integers, load, span, store
+from ..inputs.blocks import Block, place, source_table
+from ..parallel import even_borders, run_chunks
+from .new_rows import NewRows
+
+IDENTITY, LOGISTIC, EXP, SOFTMAX, NORM = range(5)
+"""What becomes of a row's linear predictors. `NORM` joins them into their Euclidean length."""
+
+_NONE, _NO_ROWS = np.empty(0, np.int64), np.empty((0, 0))
+
+
+class Rule(NamedTuple):
+    """Each model's linear predictors. The last axis has a constant, then a slope for each column."""
+
+    coef: Floats  # (models, predictors, 1 + width)
+    means: Floats = _NO_ROWS  # (models, 1 + width): stand-ins for missing values.
+    slots: Integers = _NONE  # (models,): the place of each in the arrays below, or -1.
+    directions: Floats = np.empty((0, 0, 0))  # (slots, predictors, 1 + width)
+    borders: Integers = _NONE  # (slots + 1,): which of the dependencies belong to each.
+    dependencies: Floats = _NO_ROWS  # (any, 1 + width)
+
+
+@inline
+def _dense_run(rows: Rows, coef: Floats, means: Floats, first: int, stop: int) -> None:
+    """eta[k, i] = coef[k] . (1, x_i) + offset_i, or NaN unless x_i is finite. Later rows get garbage."""
+    tile, eta = rows.tiles[0], rows.eta
+    for j in range(1, len(means)):
+        for i in range(first, stop):
+            if math.isnan(tile[j, i]):
+                tile[j, i] = means[j]
+    for k in range(len(coef)):
+        slopes = coef[k]
+        for i in range(first, stop, LANES):
+            value = load(tile, (0, i))
+            for j in range(1, len(slopes)):
+                value = fma(slopes[j], load(tile, (j, i)), value)
+            store(eta, (k, i), fma(value, 0.0, value + slopes[0]))
+
+
+@inner
+def _sparse_run(
+    rows: Rows, csr: tuple[int, int, int], coef: Floats, means: Floats, first: int, stop: int
+) -> None:
+    """`_dense_run` straight from the addresses of a CSR matrix's values, columns and row pointers."""
+    for k in range(len(coef)):
+        for i in range(first, stop):
+            value, row = rows.tiles[0, 0, i], rows.start + i
+            for at in range(read_index(csr[2], row), read_index(csr[2], row + 1)):
+                x, j = read_float(csr[0], at), read_int32(csr[1], at) + 1
+                value += coef[k, j] * (means[j] if len(means) and math.isnan(x) else x)
+            rows.eta[k, i] = value * 0.0 + value + coef[k, 0]
+
+
+@inline
+def _margin(vector: Floats, tile: Floats, i: int) -> tuple[float, float]:
+    """vector . (1, x_i), and the sum of its terms' magnitudes, which bounds its rounding error."""
+    value, size = vector[0], abs(vector[0])
+    for j in range(1, len(vector)):
+        term = vector[j] * tile[j, i]
+        value, size = value + term, size + abs(term)
+    return value, size
+
+
+@inner
+def _take_limit(rows: Rows, direction: Floats, dependencies: Floats, joint: bool, i: int) -> None:
+    """Move row i to infinity along a separating direction, or to NaN if it breaks a dependency.
+
+    If the predictors are `joint`, only those that the direction raises most stay above minus infinity.
+    """
+    tile, eta, top, top_size, broken = rows.tiles[0], rows.eta, -math.inf if joint else 0.0, 0.0, False
+    for number in range(len(dependencies)):
+        value, size = _margin(dependencies[number], tile, i)
+        broken |= abs(value) > 1e-12 * (1.0 + size)
+    for k in range(len(direction) if joint else 0):
+        value, size = _margin(direction[k], tile, i)
+        if value > top and eta[k, i] > -math.inf:
+            top, top_size = value, size
+    for k in range(len(direction)):
+        value, size = _margin(direction[k], tile, i)
+        if broken:
+            eta[k, i] = math.nan
+        elif abs(value - top) > 1e-10 + 1e-13 * (size + top_size) and math.isfinite(eta[k, i]):
+            eta[k, i] = math.inf * (value - top)
+
+
+@inline
+def _transform(eta: Floats, link: int, i: int) -> None:
+    """Apply a link to the vector of rows from i on."""
+    top, joined = splat(-math.inf), splat(0.0)
+    for k in range(len(eta) if link == SOFTMAX else 0):
+        top = larger(top, load(eta, (k, i)))
+    for k in range(len(eta)):
+        value = load(eta, (k, i))
+        if link == NORM:
+            joined = fma(value, value, joined)
+        elif link == LOGISTIC:
+            store(eta, (k, i), logistic(value)[0])
+        else:
+            value = exp(value - top if link == SOFTMAX else value)
+            store(eta, (k, i), value)
+            joined += value
+    for k in range(len(eta) if link == SOFTMAX else 0):
+        store(eta, (k, i), load(eta, (k, i)) / joined)
+    if link == NORM:
+        store(eta, (0, i), sqrt(joined))
+
+
+@kernel
+def _apply(
+    rows: Rows, csr: tuple[int, int, int], models: Integers, rule: Rule, link: int, first: int, out: Floats
+) -> None:
+    """Fill `out` (cells * outputs,) with the cells from `first` on. A tile's row 0 is the offset."""
+    coef, means = span(rule.coef, 0, len(rule.coef)), span(rule.means, 0, len(rule.means))
+    eta, outputs, done = rows.eta, 1 if link == NORM else len(rows.eta), 0
+    cells = len(out) // outputs
+    while done < cells:
+        rows.model, rows.start = (first + done) // rows.stop, (first + done) % rows.stop
+        n, i = min(rows.tile_length - LANES, rows.stop - rows.start, cells - done), 0
+        gather(rows, rows.tiles[0], rows.start, n)
+        while i < n:  # Take a run of rows that share a model.
+            model, stop = (models[rows.start + i], i + 1) if len(models) else (rows.model, n)
+            while stop < n and models[rows.start + stop] == model:
+                stop += 1
+            if model < 0:
+                for k in range(len(eta)):
+                    for r in range(i, stop):
+                        eta[k, r] = math.nan
+            elif csr[2]:
+                _sparse_run(rows, csr, coef[model], means[model], i, stop)
+            else:
+                _dense_run(rows, coef[model], means[model], i, stop)
+                slot = rule.slots[model] if len(rule.slots) else -1
+                for r in range(i, stop if slot >= 0 else i):
+                    own = span(
+                        rule.dependencies, rule.borders[slot], rule.borders[slot + 1] - rule.borders[slot]
+                    )
+                    _take_limit(rows, span(rule.directions, slot, 1)[0], own, link == SOFTMAX, r)
+            i = stop
+        for i in range(0, n if link != IDENTITY else 0, LANES):
+            _transform(eta, link, i)
+        whole = n & -LANES if outputs == 1 else 0
+        for i in range(0, whole, LANES):
+            store(out, done + i, load(eta, (0, i)))
+        for i in range(whole, n):
+            for k in range(outputs):
+                out[(done + i) * outputs + k] = eta[k, i]
+        done += n
+
+
+def apply_rule(
+    rule: Rule, rows: NewRows, link: int, offset: Floats | None, threads: int | None = None
+) -> Floats:
+    """The cells (copies, length, outputs) of link(coef . (1, x) + offset)."""
+    count, predictors, columns = rule.coef.shape
+    rule = rule if rule.means.size else rule._replace(means=np.empty((count, 0)))
+    blocks, csr, work = rows.blocks, (0, 0, 0), 10.0 * (columns + 8) * (predictors + 1)
+    if len(blocks) == 1 and not isinstance(matrix := blocks[0].values, np.ndarray) and not len(rule.slots):
+        csr = matrix.data.ctypes.data, matrix.indices.ctypes.data, matrix.indptr.ctypes.data
+        blocks, columns, work = [], 1, 40.0 * (matrix.nnz / max(rows.length, 1) + 2) * predictors
+    placed = place(blocks, 1) + ([] if offset is None else [(0, Block(offset[:, :, None]))])
+    source, models = source_table(placed, rows.length), _NONE if rows.models is None else rows.models
+
+    settings = Settings(np.zeros(Settings.layout[-1, 0], np.int64))
+    settings.slots, settings.tile_rows, settings.predictors = 1, columns + 1, predictors
+    # Wide rows get short tiles, which stay in the cache. Runs start anywhere, so they need a spare vector.
+    settings.tile_length = LANES + min(TILE, max(LANES, 3000 // (columns + predictors) & -LANES))
+    out = np.empty((rows.copies * rows.length, 1 if link == NORM else predictors))
+
+    def task(first: int, last: int) -> None:
+        scratch = Rows.new(settings)
+        scratch.source, scratch.stop = source.ctypes.data, rows.length
+        _apply(scratch, csr, models, rule, link, first, out[first:last].ravel())
+
+    run_chunks(task, even_borders(len(out), work / 4), threads)
+    return out.reshape(rows.copies, rows.length, out.shape[1])

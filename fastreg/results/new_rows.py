@@ -1,0 +1,140 @@
+"""Rows handed to a fit: encoded as its design was, and each matched with its models."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..engine.views import Floats, Integers
+from ..inputs.blocks import Block
+from ..inputs.columns import Array, as_numbers, check_indexes, is_dask, is_table, wrap
+from ..inputs.groups import key_columns
+from ..inputs.problem import look_up
+from .spec import Spec
+
+
+@dataclass
+class NewRows:
+    """A cell is one row under one model, and arrays of cells have the shape (copies, length, ...).
+
+    With `models`, there is one copy and row i goes to ``models[i]``, which is -1 if it has none. Otherwise
+    copy b goes to model b.
+    """
+
+    spec: Spec
+    X: Any
+    blocks: list[Block]
+    length: int
+    copies: int = 1
+    models: Integers | None = None
+    offset: Array | None = None
+
+    def argument(self, role: str, value: Any, required: bool = False) -> Any:
+        """The value of ``role=``, by default the column that the fit named. Names are those of X."""
+        table = self.X if is_table(self.X) else None
+        if value is None and table is not None and role in self.spec.names:
+            names = self.spec.names[role]
+            if all(name in table.columns for name in (names if isinstance(names, list | tuple) else [names])):
+                value = names
+        if value is None and required:
+            remedy = {"offset": ", or offset=0 to leave it out", "weights": ", or weights=1"}.get(role, "")
+            named = self.spec.names.get(role, role)
+            column = "" if named == role else f", or a table with the column {named!r}"
+            raise ValueError(f"the fit needs {role} for these rows: pass {role}={column}{remedy}")
+        if isinstance(value, int) and role in ("offset", "weights"):
+            return float(value)
+        if isinstance(value, str) and table is None:
+            raise TypeError(f"{role}={value!r} is a column name, so X must be a table")
+        arguments = {role: value}
+        look_up(arguments, table)
+        check_indexes(X=self.X, **arguments)
+        return arguments[role]
+
+    def cells(self, values: Array, name: str) -> Array:
+        """A number, a value a row or a value a cell in the caller's shape, as a view (copies, length)."""
+        shape = self.present(np.broadcast_to(0, (self.copies, self.length))).shape
+        if values.shape not in ((), (self.length,), shape):
+            raise ValueError(
+                f"X has {self.length} rows, so {name} must have the shape {shape}, not {values.shape}"
+            )
+        return np.broadcast_to(
+            values.T if self.spec.layout == "responses" else values, (self.copies, self.length)
+        )
+
+    def numbers(self, role: str, value: Any, required: bool) -> Array | None:
+        """The offset or weights, as cells."""
+        value = self.argument(role, value, required)
+        return None if value is None else self.cells(as_numbers(value, role), role)
+
+    def weights(self, value: Any, required: bool) -> Array:
+        """The weights as cells, which are ones if there are none."""
+        weights = self.numbers("weights", value, required)
+        if weights is None:
+            return self.cells(np.array(1.0), "weights")
+        if (wrong := (weights < 0) | np.isinf(weights)).any():
+            raise ValueError(
+                f"weights must be finite and not negative, unlike row {np.argwhere(wrong)[0, 1]}"
+            )
+        return weights
+
+    def of_model(self, values: Array) -> Floats:
+        """From a value a model to what broadcasts against cells, with NaN for rows that have no model."""
+        if self.models is None:
+            return values[:, None]
+        return np.concatenate([values, np.full((1, *values.shape[1:]), np.nan)])[self.models][None]
+
+    def present(self, cells: Array) -> Array:
+        """From cells to the shape that the caller expects."""
+        if self.spec.layout == "responses":
+            return cells.swapaxes(0, 1)
+        return cells if self.spec.layout in ("stack", "draws") else cells[0]
+
+
+def _route_groups(rows: NewRows, by: Any) -> Integers:
+    keys = rows.spec.keys
+    assert keys is not None
+    if by is None and is_table(rows.X) and set(keys.names) <= set(rows.X.columns):
+        by = list(keys.names)
+    columns, names = key_columns(rows.argument("by", by, required=True))
+    if sorted(names) == sorted(keys.names):
+        columns = [columns[names.index(name)] for name in keys.names] if len(set(names)) > 1 else columns
+    for values in columns:
+        if len(values) != rows.length:
+            raise ValueError(f"X has {rows.length} rows, but by has {len(values)}")
+    return keys.find(columns)
+
+
+def _route_windows(rows: NewRows, count: int) -> Integers:
+    """Model i takes row i. A selection of windows also finds its own rows among all of the original ones."""
+    if rows.length == count:
+        return np.arange(count)
+    keys = rows.spec.keys
+    if keys is None or keys.column(0).max(initial=-1) >= rows.length:
+        raise ValueError(
+            f"a rolling fit applies model i to row i, so X needs {count} rows, not {rows.length}"
+        )
+    return keys.find([np.arange(rows.length)])
+
+
+def read_rows(spec: Spec, count: int, X: Any, offset: Any = None, by: Any = None) -> NewRows:
+    """Check new rows for a fit of `count` models."""
+    if spec.layout == "scan":
+        raise TypeError("a scan keeps only each candidate's coefficient, so it cannot be applied to rows")
+    if is_dask(X):
+        raise TypeError("of a fit's methods only predict takes a Dask collection: compute() it first")
+    if by is not None and spec.layout != "groups":
+        raise ValueError("by= routes rows to groups, and this fit has none")
+    X = wrap(X)
+    blocks = spec.design.encode(X, strict=spec.layout == "single")
+    rows = NewRows(spec, X, blocks, blocks[0].values.shape[-2] if blocks else len(X))
+    if not is_table(X) and np.ndim(X) == 3 and (spec.layout != "stack" or len(X) != count):
+        wanted = f"(n, p) or ({count}, n, p)" if spec.layout == "stack" else "(n, p)"
+        raise ValueError(f"X must have the shape {wanted}, not {np.shape(X)}")
+    if spec.layout == "groups":
+        rows.models = _route_groups(rows, by)
+    elif spec.layout == "rolling":
+        rows.models = _route_windows(rows, count)
+    else:
+        rows.copies = count
+    rows.offset = rows.numbers("offset", offset, spec.has_offset)
+    return rows

@@ -1,0 +1,80 @@
+"""A model's status in plain words."""
+
+import numpy as np
+
+from ..status import Status
+from .estimates import Estimates
+
+_NO_ESTIMATE = {
+    Status.TOO_FEW_ROWS: "there are fewer usable rows than terms",
+    Status.ONE_CLASS: "the response has only one class",
+    Status.BAD_VALUE: "there is an infinity, a negative weight or a response out of range",
+}
+_REMEDIES = {"logit": "Use firth=True or alpha=", "ordinal": "Merge or drop those terms"}
+
+
+def listed(names: list[str]) -> str:
+    """The first few names, and a count of the rest."""
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+
+
+def count_flags(flags: np.ndarray) -> str:
+    """Such as "3 ALIASED, 1 SEPARATED"."""
+    counts = ((np.count_nonzero(flags & flag), flag.name) for flag in Status)
+    return ", ".join(f"{count:,} {name}" for count, name in counts if count)
+
+
+def _aliasing(e: Estimates) -> list[str]:
+    terms, notes = e.spec.design.terms, []
+    found = [
+        [terms[k] for k in np.flatnonzero(row)] for matrix in e.dependencies for row in matrix if row.any()
+    ]
+    for *others, term in found[:5]:
+        if others == ["Intercept"]:
+            cause = "is constant, like the Intercept (if it is your own column of ones, pass intercept=False)"
+        else:
+            cause = f"is a linear combination of {listed(others)}" if others else "is all zeros"
+        notes.append(
+            f"ALIASED: {term} {cause}, so its coefficient is NaN. Drop it, or a term that it depends on."
+        )
+    if len(found) > 5:
+        notes.append(f"Also aliased: {listed([names[-1] for names in found[5:]])}.")
+    return notes
+
+
+def _separation(e: Estimates) -> str:
+    family = e.spec.family
+    terms, infinite = e.spec.design.terms[family == "ordinal" :], np.flatnonzero(np.isinf(e.coef[0]))
+    own = infinite[infinite < len(terms)] if family == "ordinal" else np.unique(infinite % len(terms))
+    remedy = _REMEDIES.get(family, "Merge or drop those terms, or use alpha=")
+    named = listed([terms[j] for j in own]) or "the thresholds"
+    return (
+        f"SEPARATED: some rows are predicted perfectly by {named}, so those coefficients are infinite. "
+        f"{remedy} for finite estimates."
+    )
+
+
+def explain(e: Estimates) -> list[str]:
+    """A sentence or two on each flag of a single model: the terms and the remedy."""
+    flags = Status(int(e.status[0]))
+    if not e.estimated[0]:
+        return [
+            f"{flag.name}: {cause}, so nothing is estimated."
+            for flag, cause in _NO_ESTIMATE.items()
+            if flags & flag
+        ]
+    notes = _aliasing(e)
+    if flags & Status.SEPARATED:
+        notes.append(_separation(e))
+    if flags & Status.ABSENT_CLASS:
+        absent = listed([repr(label) for label in e.classes[~e.present[0]].tolist()])
+        notes.append(f"ABSENT_CLASS: no usable row has the class {absent}, so its coefficients are NaN.")
+    if flags & Status.NOT_CONVERGED:
+        history = e.solution.loss_history
+        if history is not None and not history[0, -1] <= history[0, 0]:
+            notes.append("NOT_CONVERGED: gradient descent diverged. Lower learning_rate, or leave it out.")
+        else:
+            notes.append(
+                f"NOT_CONVERGED after {e.n_iter[0]} iterations, so there is no inference. Raise max_iter."
+            )
+    return notes

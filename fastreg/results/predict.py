@@ -1,0 +1,169 @@
+"""Predictions, classes and intervals for new rows."""
+
+import numpy as np
+
+from ..engine import status
+from ..engine.records import COEF
+from ..engine.views import Floats
+from ..inputs.columns import Array
+from . import tails
+from .apply import EXP, IDENTITY, LOGISTIC, NORM, SOFTMAX, Rule, apply_rule
+from .estimates import Estimates
+from .new_rows import NewRows
+
+_LINKS = {"logit": LOGISTIC, "poisson": EXP}
+
+
+def _with_constant(e: Estimates, vectors: Floats) -> Floats:
+    """A copy whose last axis starts with a constant, even in a model without an intercept."""
+    lead = np.zeros((*vectors.shape[:-1], 1 - e.spec.design.intercept))
+    return np.concatenate([lead, vectors], axis=-1)
+
+
+def _by_predictor(e: Estimates, flat: Floats, present: Array, beyond: float, cumulative: bool) -> Floats:
+    """From (models, size) to the shape of `Rule.coef`. An absent class gets the constant -`beyond`.
+
+    An ordinal model has the predictor x'b, or if `cumulative` the log-odds of each y <= j.
+    """
+    q = len(e.spec.design.terms)
+    if e.spec.family != "ordinal":
+        vectors = _with_constant(e, flat.reshape(len(flat), flat.shape[1] // q, q))
+        if e.spec.family == "multinomial":
+            vectors[~present] = 0.0
+            vectors[~present, 0] = -beyond
+        return vectors
+    slopes, thresholds = flat[:, : q - 1], flat[:, q - 1 :]
+    if not cumulative:
+        return np.hstack([np.zeros((len(flat), 1)), slopes])[:, None]
+    # An absent class has no room between its thresholds.
+    below = np.maximum.accumulate(np.where(present, np.arange(present.shape[1]), -1), axis=1)
+    top, below = below[:, -1:], below[:, :-1]
+    cuts = np.where(
+        below < 0, -beyond, np.where(below == top, beyond, np.take_along_axis(thresholds, below, 1))
+    )
+    return np.concatenate([cuts[:, :, None], np.repeat(-slopes[:, None], cuts.shape[1], axis=1)], axis=2)
+
+
+def rule_of(e: Estimates, cumulative: bool = True) -> Rule:
+    """The finite part of each model's coefficients, with what limits their use."""
+    flagged, details, size = e.solution.flagged, e.solution.details, e.layout.size
+    flat, present = e.records[:, COEF : COEF + size], e.present
+    if len(flagged):
+        flat = flat.copy()
+        flat[flagged] = details[:, :size]
+    rule = Rule(np.ascontiguousarray(_by_predictor(e, flat, present, np.inf, cumulative)))
+    rule.coef[~e.estimated] = np.nan
+    if e.means is not None:
+        rule = rule._replace(means=np.ascontiguousarray(_with_constant(e, e.means)))
+    if not len(flagged):
+        return rule
+    slots = np.full(len(flat), -1)
+    slots[flagged] = np.arange(len(flagged))
+    directions = _by_predictor(e, details[:, size : 2 * size], present[flagged], 0.0, cumulative)
+    aliased = e.dependencies.any(axis=2)
+    return rule._replace(
+        slots=slots,
+        directions=np.ascontiguousarray(directions),
+        borders=np.append(0, np.cumsum(aliased.sum(axis=1))),
+        dependencies=np.ascontiguousarray(_with_constant(e, e.dependencies[aliased])),
+    )
+
+
+def _between(log_odds: Floats) -> Floats:
+    """Class probabilities from cumulative log-odds, as a product in which nothing cancels."""
+    from scipy.special import expit
+
+    end = np.full((*log_odds.shape[:-1], 1), np.inf)
+    below, above = np.concatenate([-end, log_odds], axis=-1), np.concatenate([log_odds, end], axis=-1)
+    return np.where(below >= above, 0.0, expit(above) * expit(-below) * -np.expm1(below - above))
+
+
+def _normalised(log_odds: Floats, present: Floats) -> Floats:
+    """One-vs-rest probabilities. Where separation rules out every class, those present share alike."""
+    logs = np.maximum(-np.logaddexp(0.0, -log_odds), -1e300)
+    shares = np.exp(logs - logs.max(axis=-1, keepdims=True)) * present
+    return np.asarray(shares / shares.sum(axis=-1, keepdims=True))
+
+
+@np.errstate(all="ignore")
+def predict_cells(e: Estimates, rows: NewRows, link: bool = False, threads: int | None = None) -> Floats:
+    """Means (copies, length) or probabilities (copies, length, classes), or linear predictors if `link`."""
+    family, rule = e.spec.family, rule_of(e, cumulative=not link)
+    if family == "ordinal" and not link:
+        offset = None if rows.offset is None else -rows.offset.astype(np.float64)
+        return _between(apply_rule(rule, rows, IDENTITY, offset, threads))
+    if family != "multinomial":
+        transform = IDENTITY if link else _LINKS.get(family, IDENTITY)
+        return apply_rule(rule, rows, transform, rows.offset, threads)[..., 0]
+    if rows.offset is not None:
+        raise ValueError("offset= does not apply to multinomial models")
+    if link or e.spec.method == "softmax":
+        return apply_rule(rule, rows, IDENTITY if link else SOFTMAX, None, threads)
+    return _normalised(apply_rule(rule, rows, IDENTITY, None, threads), rows.of_model(e.present))
+
+
+def check_threshold(threshold: float) -> None:
+    """Raise unless `threshold` is a probability."""
+    if not 0 <= threshold <= 1:
+        raise ValueError(f"threshold must be a probability from 0 to 1, not {threshold!r}")
+
+
+def classify_cells(e: Estimates, rows: NewRows, threshold: float) -> Array:
+    """The predicted label of each cell, masked where there is no prediction."""
+    if e.spec.classes is None:
+        raise TypeError(f"{e.spec.family} fits have no classes: use predict")
+    check_threshold(threshold)
+    if e.spec.family != "logit" and threshold != 0.5:
+        raise ValueError(f"threshold= is for logit; {e.spec.family} fits choose the most probable class")
+    p = predict_cells(e, rows)
+    codes, unknown = (p >= threshold, p) if e.spec.family == "logit" else (p.argmax(axis=-1), p[..., 0])
+    return np.ma.MaskedArray(e.spec.classes.take(codes, mode="clip"), np.isnan(unknown))
+
+
+def spread(e: Estimates, root: Floats, rows: NewRows) -> Floats:
+    """|R x| for each cell, where `root` holds R (models, any, terms)."""
+    rule = Rule(np.ascontiguousarray(_with_constant(e, root)), rule_of(e).means)
+    return apply_rule(rule, rows, NORM, None)[..., 0]
+
+
+def _class_spread(e: Estimates, root: Floats, rows: NewRows, p: Floats) -> Floats:
+    """The standard error of each class's log-odds by the delta method, a row of the root at a time."""
+    ordinal, means, variance = e.spec.family == "ordinal", rule_of(e).means, np.zeros_like(p)
+    lower, upper = np.cumsum(p, axis=-1)[..., :-1], np.cumsum(p[..., ::-1], axis=-1)[..., -2::-1]
+    for row in root.swapaxes(0, 1):
+        rule = Rule(np.ascontiguousarray(_by_predictor(e, row, e.present, 0.0, True)), means)
+        move = apply_rule(rule, rows, IDENTITY, None)
+        if ordinal:
+            variance += np.diff(lower * upper * move, prepend=0.0, append=0.0) ** 2
+        else:
+            move -= np.take_along_axis(
+                move, p.argmax(axis=-1)[..., None], -1
+            )  # So that p near 1 loses nothing.
+            variance += (p * (move - np.sum(p * move, axis=-1, keepdims=True))) ** 2
+    return np.asarray(np.sqrt(variance) / (p * (1 - p)))
+
+
+@np.errstate(all="ignore")
+def interval_cells(e: Estimates, rows: NewRows, level: float, weights: Array | None) -> Floats:
+    """Wald intervals on the link scale, transformed. With `weights`, they cover a new response."""
+    from scipy import special
+
+    family, width = e.spec.family, tails.critical_value(level, e.test_df)
+    if e.root is None and not e.spec.alpha:
+        kind = "one-vs-rest" if e.spec.method == "ovr" else e.spec.layout
+        raise ValueError(f"intervals need the coefficients' covariance, which {kind} fits do not keep")
+    several = family in ("multinomial", "ordinal")
+    centre = predict_cells(e, rows, link=not several)
+    if e.root is None:
+        return np.full((*centre.shape, 2), np.nan)
+    unreliable = (np.isnan(e.stderr) & np.isfinite(e.coef) & (e.coef != 0)).any(axis=1)
+    root = np.where((unreliable | (e.status & status.NOT_CONVERGED > 0))[:, None, None], np.nan, e.root)
+    if several:
+        centre, error = special.logit(centre), _class_spread(e, root, rows, centre)
+    else:
+        error = spread(e, root, rows)
+    if weights is not None:
+        error = np.hypot(error, rows.of_model(e.sigma) / np.sqrt(weights, dtype=np.float64))
+    error = np.where(np.isfinite(centre), error * (rows.of_model(width) if e.linear else width), np.nan)
+    ends = np.stack([centre - error, centre + error], axis=-1)
+    return ends if e.linear else np.exp(ends) if family == "poisson" else np.asarray(special.expit(ends))
