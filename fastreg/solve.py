@@ -57,6 +57,10 @@ class Request(NamedTuple):
     keep_root: bool = True
     chained: bool = False
     first_tested: int = 0
+    alpha: float = 0.0
+    l1_ratio: float = 0.0
+    standardize: bool = False
+    learning_rate: float = 0.0
 
 
 class Plan(NamedTuple):
@@ -106,9 +110,14 @@ def layout_of(settings: Settings) -> Layout:
 
 
 @functools.lru_cache(maxsize=256)
-def plan_for(name: str, request: Request, longest: int) -> Plan:
-    """The solvers and settings for a family's models of at most `longest` rows."""
+def plan_for(name: str, request: Request, longest: int, solver: Any = None) -> Plan:
+    """The solvers and settings for a family's models of at most `longest` rows, or the given `solver`."""
     family = FAMILIES[name]
+    if solver is not None:
+        settings = settings_for(family, request, longest, careful=False)
+        return Plan(
+            family, solver, solver, settings, settings, layout_of(settings), 2 if family.LINEAR else 8
+        )
     quick, careful = (least_squares, careful_least_squares) if family.LINEAR else (newton, careful_newton)
     settings = settings_for(family, request, longest, careful=True)
     if settings.size > MAX_COEFFICIENTS:
@@ -155,14 +164,18 @@ def take_care(plan: Plan, source: Integers, first: int, records: Floats, start: 
 
 
 def solve(
-    problem: Problem, options: Options, request: Request | None = None, start: Floats = NO_START
+    problem: Problem,
+    options: Options,
+    request: Request | None = None,
+    start: Floats = NO_START,
+    solver: Any = None,
 ) -> Solution:
-    """Fit every model of a problem without a penalty. `start` holds starting coefficients for all of them."""
+    """Fit every model of a problem, by default without a penalty. `start` holds coefficients for all."""
     request = request or request_for(problem, options)
     count, starts, stops = problem.count, problem.starts, problem.stops
     sizes = None if starts is None or stops is None else stops - starts
     longest = problem.length if sizes is None else int(sizes.max(initial=0))
-    plan = plan_for(problem.family, request, longest | 7 if longest < TILE else longest | TILE - 1)
+    plan = plan_for(problem.family, request, longest | 7 if longest < TILE else longest | TILE - 1, solver)
     source, records = problem.source(), np.empty((count, plan.layout.record_length))
     work = row_work(plan.layout.size)
     tall = (_TALL_ALONE if count == 1 else _TALL_IN_BATCH) / work
@@ -190,7 +203,7 @@ def solve(
             bounds = (
                 (0, longest) if starts is None or stops is None else (int(starts[model]), int(stops[model]))
             )
-            settings = settings_for(plan.family, request, TILE, careful=True)
+            settings = settings_for(plan.family, request, TILE, careful=solver is None)
             rows = ChunkedRows(settings, source, model, *bounds, options.threads)
             rows.progress = progress if count == 1 else None
             detail = solve_tall(plan.careful, plan.family, settings, rows, start, records[model])

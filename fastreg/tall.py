@@ -41,6 +41,7 @@ class ChunkedRows:
             rows = Rows.new(self.settings)
             rows.source, rows.model, rows.slots = self.source.ctypes.data, self.model, 0
         rows.start, rows.stop, rows.first_tile = self.start + first, self.start + last, first // TILE
+        rows.stamps[0] = 0  # A pass counts the rows only of tiles that it packs itself.
         kernel.compiled(family, rows, m, sums)
         self.idle_rows.append(rows)
 

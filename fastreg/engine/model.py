@@ -40,7 +40,8 @@ def take_counts(family: Family, m: Model, sums: Sums) -> None:
     copy(m.totals, sums.totals, m.classes)
     copy(m.extent, sums.extent, m.tile_rows)
     arrange(family, m, m.columns)
-    m.status = status.BAD_VALUE if sums.bad else status.TOO_FEW_ROWS if m.used < m.columns else status.OK
+    needed = 1 if m.alpha else m.columns
+    m.status = status.BAD_VALUE if sums.bad else status.TOO_FEW_ROWS if m.used < needed else status.OK
 
 
 @kernel

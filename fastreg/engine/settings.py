@@ -30,6 +30,7 @@ def derive(family: Family, s: Settings, longest: int, careful: bool) -> None:
     s.slots = 1 if family.LINEAR else max(1, min(tiles, _RESIDENT_WORDS // (TILE * s.tile_rows)))
     s.order = max(s.size, s.columns) + 4
     s.careful_order = s.order if careful else 0
+    s.penalised_order = s.order if s.alpha else 0
     s.score_rows = s.size if careful and (s.robust or s.firth) else 0
 
     s.stderr_at = COEF + s.size

@@ -36,6 +36,10 @@ class Settings(Struct):
     tol: float
     y_min: float
     y_max: float
+    alpha: float
+    l1_ratio: float
+    standardize: bool
+    learning_rate: float  # 0 leaves it to the data.
 
     columns: int  # Of the design, with the intercept.
     classes: int
@@ -49,6 +53,7 @@ class Settings(Struct):
     tile_rows: int
     order: int  # Of the largest matrix that is factored.
     careful_order: int
+    penalised_order: int
     score_rows: int
 
     # Where the parts of a record start.
@@ -167,6 +172,19 @@ class Model(Settings):
     root: Floats = floats("careful_order", "careful_order")
     class_scores: Floats = floats("classes", "careful_order")
     unreliable: Floats = floats("careful_order")  # Not 0 for coefficients whose robust error is 0 / 0.
+
+    # The penalty is sum(lasso |coef| + ridge coef^2 / 2), on the scale of the total loss.
+    lasso: Floats = floats("penalised_order")
+    ridge: Floats = floats("penalised_order")
+    centres: Floats = floats("tile_rows")  # Of the packed columns: their weighted means,
+    deviations: Floats = floats("tile_rows")  # and standard deviations.
+    hessian: Floats = floats("penalised_order", "penalised_order")  # Both triangles, with the ridge.
+    norms: Floats = floats("penalised_order")  # The roots of its diagonal, without the ridge.
+    signs: Floats = floats("penalised_order")
+    spare: Floats = floats(4, "penalised_order")
+    factored: bool
+    violation: float  # Of the optimality conditions, as a share of alpha.
+    contraction: float  # The share of the error that a step on an old Hessian leaves.
 
 
 class Sums(Settings):

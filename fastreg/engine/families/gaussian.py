@@ -2,6 +2,7 @@
 
 import math
 
+from .. import status
 from ..elementary import log
 from ..jit import inline, inner, module_type
 from ..simd import LANES, fma, splat, total, where
@@ -26,6 +27,12 @@ def survey(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
             w = load(tile, (m.columns + WEIGHT, i))
             logs += log(where(w > 0.0, w, 1.0))
         sums.saturated += 0.5 * total(logs)
+
+
+@inline
+def start(m: Model) -> int:
+    """Least squares takes its null model from the Gram matrix."""
+    return status.OK
 
 
 @inner

@@ -18,7 +18,8 @@ predictors, columns, survey = common.predictor_per_class, common.all_columns, co
 
 @inline
 def is_free(m: Model, predictor: int) -> bool:
-    return m.totals[predictor] > 0.0 and common.nearest_present(m, predictor, -1) >= 0
+    """A penalty treats all classes alike, so there is no baseline."""
+    return m.totals[predictor] > 0.0 and (m.alpha > 0.0 or common.nearest_present(m, predictor, -1) >= 0)
 
 
 @inline
