@@ -99,8 +99,10 @@ def declared_levels(wrapped: Any) -> Array | None:
         return None
     if wrapped.implementation.is_pandas() and wrapped.to_native().dtype == "category":
         return np.asarray(wrapped.to_native().cat.categories)
-    if wrapped.dtype == nw.Enum or (wrapped.implementation.is_pyarrow() and wrapped.to_native().type.ordered):
-        return np.asarray(wrapped.cat.get_categories().to_numpy())
+    if wrapped.dtype == nw.Enum:
+        return np.array(wrapped.dtype.categories, object)
+    if wrapped.implementation.is_pyarrow() and wrapped.to_native().type.ordered:
+        return np.asarray(wrapped.to_arrow().dictionary.to_numpy(zero_copy_only=False))
     return None
 
 
