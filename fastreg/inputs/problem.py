@@ -175,7 +175,12 @@ def _describe_predictors(
             raise TypeError("the formula names the response, so leave out y")
         from .formula import describe_formula
 
-        design, blocks, arguments["y"] = describe_formula(X, table, intercept)
+        reserved = [
+            name
+            for value in arguments.values()
+            for name in (value.columns if is_table(value) else [getattr(value, "name", None)])
+        ]
+        design, blocks, arguments["y"] = describe_formula(X, table, intercept, reserved)
         return design, blocks
     if arguments["y"] is None:
         raise TypeError("y is missing: pass it, or pass a formula such as 'y ~ x' with data=")
@@ -200,6 +205,10 @@ def build(family: str, X: Any, y: Any, options: Options) -> Problem:
     arguments = {"y": y} | {role: value for role, value in given.items() if value is not None}
     names = look_up(arguments, table)
     design, blocks = _describe_predictors(X, arguments, table, bool(options.intercept))
+    if family == "ordinal" and not design.intercept:
+        raise ValueError(
+            "an ordinal model's thresholds are its intercepts, so its formula cannot remove them"
+        )
     check_indexes(data=table, X=X, **arguments)
 
     y = arguments["y"]
