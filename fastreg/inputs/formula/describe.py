@@ -1,0 +1,135 @@
+"""From a formula's text and a table to a design."""
+
+import ast
+import functools
+import math
+import sys
+from collections import ChainMap
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import formulaic
+import pandas as pd
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+
+from ..blocks import Block
+from ..design import MAX_LEVELS, Design
+from .expression import Expression, column_node, parse
+from .factors import Factor, categorical_options, code_as_listed, describe_factor, learn, split_categorical
+from .terms import Formula, Product, Response, Term, join_responses, labels_of
+
+
+def _caller_scope() -> Mapping[str, Any]:
+    """The variables of the first frame outside this package."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastreg."):
+        frame = frame.f_back
+    return ChainMap(dict(frame.f_locals), frame.f_globals)
+
+
+@functools.lru_cache(maxsize=256)
+def _sides(text: str, available: tuple[str, ...]) -> tuple[list[Any], list[Any]]:
+    """formulaic's terms of the left and the right side. `available` is what a dot stands for."""
+    context = {"__formulaic_variables_available__": available}
+    try:
+        parsed: Any = formulaic.Formula(text, _parser=DefaultFormulaParser(), _context=context)
+    except (FormulaicError, SyntaxError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"cannot read the formula {text!r}: {reason}") from error
+    if not hasattr(parsed, "lhs") or not len(parsed.lhs):
+        raise ValueError(f"the formula {text!r} has no response: write it before the ~")
+    if not all(isinstance(side, formulaic.SimpleFormula) for side in (parsed.lhs, parsed.rhs)):
+        raise ValueError(f"the formula {text!r} has parts divided by |: for one model a group, pass by=")
+    return list(parsed.lhs), list(parsed.rhs)
+
+
+def _tree(factor: Any, table: Any) -> ast.expr:
+    if factor.eval_method.value == "literal":
+        raise ValueError(f"the formula has the constant {factor.expr} as a factor: put arithmetic inside I()")
+    if factor.eval_method.value == "python":
+        return parse(factor.expr)
+    return column_node(next((name for name in table.columns if str(name) == factor.expr), factor.expr))
+
+
+def _describe_response(term: Any, table: Any, scope: Mapping[str, Any]) -> tuple[Response, Any]:
+    if len(term.factors) > 1:
+        raise ValueError(f"the response {term} is an interaction: put arithmetic inside I()")
+    name = term.factors[0].expr
+    tree, call = split_categorical(_tree(term.factors[0], table))
+    expression = Expression.resolve(tree, table, scope)
+    value = learn(expression, table, name)
+    listed = None if call is None else categorical_options(call, table, scope, name).get("levels")
+    return Response(
+        name, expression, None if listed is None else code_as_listed(value, listed, name).levels
+    ), value
+
+
+@functools.lru_cache(maxsize=256)
+def _full_rank(
+    terms: tuple[tuple[int, ...], ...], spans_intercept: tuple[bool, ...], intercept: bool
+) -> list[tuple[Product, ...]]:
+    """Each term's products, with no column redundant. formulaic works them out on stand-ins."""
+    if not any(spans_intercept):
+        return [(tuple((number, False) for number in term),) for term in terms]
+    kinds = {True: pd.Categorical([0, 1]), False: [0.0, 1.0]}
+    stand_ins = pd.DataFrame({f"f{number}": kinds[spans] for number, spans in enumerate(spans_intercept)})
+    text = " + ".join([str(int(intercept)), *(":".join(f"f{number}" for number in term) for term in terms)])
+    matrix: Any = formulaic.Formula(text).get_model_matrix(stand_ins, output="numpy")
+    return [
+        tuple(
+            tuple((int(part.factor.expr[1:]), part.reduced) for part in product.factors)
+            for product in term.scoped_terms
+        )
+        for term in matrix.model_spec.structure[intercept:]
+    ]
+
+
+def _width(term: Term, factors: list[Factor]) -> int:
+    width = sum(
+        math.prod(len(labels_of(factors[number], reduced)) for number, reduced in product)
+        for product in term.products
+    )
+    if width > MAX_LEVELS:
+        raise ValueError(
+            f"the term {term.name} has {width:,} columns, and the limit is {MAX_LEVELS:,}: "
+            "merge levels, or use one of its factors as by="
+        )
+    return width
+
+
+def describe_formula(
+    text: str, table: Any, intercept: bool, reserved: Collection[Any] = ()
+) -> tuple[Design, list[Block], Any]:
+    """The design of a formula on a narwhals table, its columns as blocks, and the response.
+
+    Every row stays in place, with NaN where a value is missing. A dot in the formula stands for the
+    columns that are neither `reserved` nor part of the response.
+    """
+    scope, names = _caller_scope(), tuple(str(name) for name in table.columns if name not in reserved)
+    responses, y = zip(
+        *(_describe_response(term, table, scope) for term in _sides(text, names)[0]), strict=True
+    )
+    used = {str(name) for response in responses for name in response.expression.columns}
+    right = _sides(text, tuple(name for name in names if name not in used) if "." in text else names)[1]
+    written = [term for term in right if term.degree or str(term) != "1"]
+    intercept = intercept and len(written) < len(right)
+
+    distinct = list(dict.fromkeys(factor for term in written for factor in term.factors))
+    described = [describe_factor(factor.expr, _tree(factor, table), table, scope) for factor in distinct]
+    factors = [factor for factor, _ in described]
+    numbers = {factor: number for number, factor in enumerate(distinct)}
+    products = _full_rank(
+        tuple(tuple(numbers[factor] for factor in term.factors) for term in written),
+        tuple(factor.reduced is not None for factor in factors),
+        intercept,
+    )
+    terms = tuple(
+        Term(":".join(factor.expr for factor in term.factors), own)
+        for term, own in zip(written, products, strict=True)
+        if own
+    )
+    formula = Formula(responses, tuple(factors), terms)
+    design = Design(sum(_width(term, factors) for term in terms), intercept, formula=formula)
+    blocks = formula.blocks([values for _, values in described], len(table))
+    return design, blocks, join_responses(responses, list(y))
