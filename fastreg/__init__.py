@@ -1,9 +1,28 @@
 """Linear and logistic regression on Numba kernels, for one model or a million."""
 
+from . import kernels
 from .models import logit, multinomial, ols, ordinal, poisson
+from .related.bootstrap import Bootstrap, bootstrap
+from .related.rolling import rolling
+from .related.scan import Scan, scan
 from .results.fit import Fit
 from .status import FitWarning, Status
 
 __version__ = "0.1.0"
 
-__all__ = ["Fit", "FitWarning", "Status", "logit", "multinomial", "ols", "ordinal", "poisson"]
+__all__ = [
+    "Bootstrap",
+    "Fit",
+    "FitWarning",
+    "Scan",
+    "Status",
+    "bootstrap",
+    "kernels",
+    "logit",
+    "multinomial",
+    "ols",
+    "ordinal",
+    "poisson",
+    "rolling",
+    "scan",
+]

@@ -9,6 +9,7 @@ from .options import Keywords, Options, check_choice, parse
 from .results.fit import Fit
 from .results.report import report
 from .results.spec import spec_for
+from .shared_design import shares_design, solve_columns
 from .solution import Solution
 from .solve import solve
 
@@ -19,6 +20,8 @@ def solve_problem(problem: Problem, options: Options) -> Solution:
         from .penalised import solve_penalised
 
         return solve_penalised(problem, options)
+    if problem.layout in ("responses", "scan") and shares_design(problem, options):
+        return solve_columns(problem, options)
     return solve(problem, options)
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .engine import careful_least_squares, careful_newton, least_squares, newton, state, status
-from .engine.batch import fit_models
+from .engine import careful_least_squares, careful_newton, least_squares, lockstep, newton, state, status
+from .engine.batch import fit_in_lockstep, fit_models
 from .engine.families import binomial, cumulative, gaussian, poisson, softmax
 from .engine.jit import Family
 from .engine.records import STATUS
@@ -32,10 +32,12 @@ MAX_COEFFICIENTS = 10_000
 
 NO_START = np.empty(0)
 
+_MOST_IN_LOCKSTEP = 24
+
 _TOTALS = {"ols": 0, "logit": 2, "poisson": 3}
 
 # A pass over more work than this is cut into chunks. A batch has other models to keep the threads busy.
-_TALL_ALONE, _TALL_IN_BATCH = 5 * SMALLEST_CHUNK, 50 * SMALLEST_CHUNK
+TALL_ALONE, _TALL_IN_BATCH = 5 * SMALLEST_CHUNK, 50 * SMALLEST_CHUNK
 
 
 class Request(NamedTuple):
@@ -51,9 +53,10 @@ class Request(NamedTuple):
     balanced: bool
     firth: int
     robust: int
-    likelihood_ratios: bool
+    likelihood_ratios: int
     max_iter: int
     tol: float
+    min_rows: int = 0
     keep_root: bool = True
     chained: bool = False
     first_tested: int = 0
@@ -89,9 +92,13 @@ def request_for(problem: Problem, options: Options) -> Request:
         reweighted and options.class_weight == "balanced",
         (False, True, "fallback").index(options.firth),
         COVARIANCES.index(options.cov) or (state.HC0 if reweighted or problem.clusters else state.CLASSICAL),
-        options.test == "lr" and problem.family != "ols",
+        0 if problem.family == "ols" else ("wald", "lr", "firth").index(options.test),
         options.max_iter or DEFAULT_MAX_ITER,
         options.tol,
+        problem.min_rows,
+        keep_root=problem.layout not in ("rolling", "scan"),
+        chained=problem.layout == "rolling",
+        first_tested=problem.columns - 1 if problem.layout == "scan" else 0,
     )
 
 
@@ -125,10 +132,19 @@ def plan_for(name: str, request: Request, longest: int, solver: Any = None) -> P
             f"the model has {settings.size:,} coefficients, and the limit without a penalty is "
             f"{MAX_COEFFICIENTS:,}: use fewer columns, or set alpha="
         )
-    special = request.impute or request.balanced or request.robust or request.likelihood_ratios
+    if not settings.size:
+        raise ValueError("the model has no terms: X has no columns, and intercept=False")
+    special = (
+        request.impute
+        or request.balanced
+        or request.robust
+        or request.likelihood_ratios == state.RATIOS_ALWAYS
+    )
     passes = (1 if family.LINEAR else 8) * (3 if request.firth else 1) + 2 * bool(special)
-    passes *= 1 + request.likelihood_ratios * (int(settings.size) - request.first_tested)
+    passes *= 1 + bool(request.likelihood_ratios) * (int(settings.size) - request.first_tested)
     quick_settings = settings_for(family, request, longest, careful=False)
+    if family.LINEAR and request.columns <= _MOST_IN_LOCKSTEP:
+        quick, quick_settings.lockstep_order = lockstep, request.columns + 1
     only_careful = special or request.firth == state.FIRTH_ALWAYS
     return Plan(
         family,
@@ -143,13 +159,14 @@ def plan_for(name: str, request: Request, longest: int, solver: Any = None) -> P
 
 def fit_range(plan: Plan, source: Integers, first: int, records: Floats, start: Floats) -> list[Any]:
     """Fit the models from `first` on, one for each record, and return (models, details) pairs for `assemble`."""
-    if plan.quick is None:
-        records[:, STATUS] = status.NEEDS_CARE
-    elif not fit_models(
-        plan.quick, plan.family, plan.quick_settings.words, source, first, start, records, NO_DETAILS
-    ):
-        return []
-    return take_care(plan, source, first, records, start)
+    family, settings = plan.family, plan.quick_settings.words
+    if plan.quick is lockstep:
+        pending = fit_in_lockstep(family, settings, source, first, records)
+    elif plan.quick is None:
+        pending, records[:, STATUS] = len(records), status.NEEDS_CARE
+    else:
+        pending = fit_models(plan.quick, family, settings, source, first, start, records, NO_DETAILS)
+    return take_care(plan, source, first, records, start) if pending else []
 
 
 def take_care(plan: Plan, source: Integers, first: int, records: Floats, start: Floats) -> list[Any]:
@@ -163,22 +180,16 @@ def take_care(plan: Plan, source: Integers, first: int, records: Floats, start: 
     return [(flagged + first, details)]
 
 
-def solve(
-    problem: Problem,
-    options: Options,
-    request: Request | None = None,
-    start: Floats = NO_START,
-    solver: Any = None,
-) -> Solution:
-    """Fit every model of a problem, by default without a penalty. `start` holds coefficients for all."""
-    request = request or request_for(problem, options)
+def solve(problem: Problem, options: Options, request: Request | None = None, solver: Any = None) -> Solution:
+    """Fit every model of a problem, by default without a penalty."""
+    request, start = request or request_for(problem, options), NO_START if problem.start is None else problem.start
     count, starts, stops = problem.count, problem.starts, problem.stops
     sizes = None if starts is None or stops is None else stops - starts
     longest = problem.length if sizes is None else int(sizes.max(initial=0))
     plan = plan_for(problem.family, request, longest | 7 if longest < TILE else longest | TILE - 1, solver)
     source, records = problem.source(), np.empty((count, plan.layout.record_length))
     work = row_work(plan.layout.size)
-    tall = (_TALL_ALONE if count == 1 else _TALL_IN_BATCH) / work
+    tall = (TALL_ALONE if count == 1 else _TALL_IN_BATCH) / work
     if count == 1 and longest + plan.layout.size < tall:
         return assemble(plan.layout, records, fit_range(plan, source, 0, records, start))
 

@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from . import status
+from . import lockstep, status
 from .jit import Family, entry_point
 from .memory import keep_alive
+from .model import reset
+from .passes import add_gram
 from .records import COEF, STATUS
+from .simd import LANES
 from .source import select
 from .state import workspace
 from .views import Floats, Integers, span
@@ -44,5 +47,21 @@ def fit_models(
         pending += record[STATUS] == status.NEEDS_CARE
         if m.chained:
             begin = span(record, COEF, m.size if record[STATUS] == status.OK else 0)
+    keep_alive(memory)
+    return pending
+
+
+@entry_point
+def fit_in_lockstep(family: Family, settings: Integers, source: Integers, first: int, records: Floats) -> int:
+    """Like `fit_models` with the quick least squares solver, for models of few columns."""
+    memory, rows, m, sums = workspace(span(settings, 0, len(settings)))
+    results, pending = span(records, 0, len(records)), 0
+    for number in range(len(records)):
+        select(rows, np.int64(source.ctypes.data), first + number)
+        reset(m)
+        add_gram(family, rows, m, sums)
+        lockstep.enter(m, sums, m.shift, results, number)
+        if m.lanes_taken == LANES or number == len(records) - 1:
+            pending += lockstep.solve(m, results)
     keep_alive(memory)
     return pending

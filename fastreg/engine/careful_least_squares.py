@@ -51,6 +51,15 @@ def solve(
     keep_origin(m)
     if exact:
         orthogonalise(family, rows, m, sums)
+    conclude(family, rows, m, sums, exact, record, detail)
+
+
+@portable
+def conclude(
+    family: Family, rows: Rows, m: Model, sums: Sums, exact: bool, record: Floats, detail: Floats
+) -> None:
+    """Write the results of a model that has been factored in float64, or in double-double if `exact`."""
+    if exact:
         _read_exact_factor(m, sums)
     spare = m.used - count_rank(m)
     finish(family, rows, m, sums, 2.0 * m.loss / spare if spare > 0 else math.nan, record, detail)

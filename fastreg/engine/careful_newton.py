@@ -12,7 +12,7 @@ from .products import fill
 from .rebase import freeze_aliased, keep_origin, measure, orthogonalise, straighten
 from .records import COEF, to_original
 from .separation import separate
-from .state import FIRTH_ALWAYS, Model, Rows, Sums
+from .state import FIRTH_ALWAYS, RATIOS_ALWAYS, Model, Rows, Sums
 from .views import Floats
 
 _numba_type_ = module_type(__name__)
@@ -140,5 +140,6 @@ def solve(
         if outcome != CONVERGED or not m.amplification <= _TOLERABLE:
             m.status |= status.NOT_CONVERGED
     finish(family, rows, m, sums, 1.0, record, detail)
-    if m.likelihood_ratios and not m.status & status.NO_ESTIMATE:
+    tested = m.likelihood_ratios == RATIOS_ALWAYS or (m.likelihood_ratios and m.used_firth)
+    if tested and not m.status & status.NO_ESTIMATE:
         _test_terms(family, rows, m, sums, record)

@@ -24,7 +24,7 @@ def two_sum(a: Lanes, b: Lanes) -> Pair:
 
 
 @inline
-def _add_product(sums: Pair, a: Pair, b: Lanes) -> Pair:
+def add_product(sums: Pair, a: Pair, b: Lanes) -> Pair:
     """sums + a * b, leaving the low word to grow."""
     product = a[0] * b
     high, error = two_sum(sums[0], product)
@@ -33,7 +33,7 @@ def _add_product(sums: Pair, a: Pair, b: Lanes) -> Pair:
 
 @inline
 def _multiply_add(sums: Pair, a: Pair, b: Pair) -> Pair:
-    high, low = _add_product(sums, a, b[0])
+    high, low = add_product(sums, a, b[0])
     return two_sum(high, fma(a[0], b[1], low))
 
 
@@ -49,7 +49,7 @@ def add_exact_gram(sums: Sums, tile: Floats, weights: Floats, n: int, panel: Flo
         for j in range(i, len(tile)):
             lanes = zero, zero
             for r in range(0, n, LANES):
-                lanes = _add_product(lanes, (load(panel, (0, r)), load(panel, (1, r))), load(tile, (j, r)))
+                lanes = add_product(lanes, (load(panel, (0, r)), load(panel, (1, r))), load(tile, (j, r)))
             store(panel, (2, 0), lanes[0])
             store(panel, (3, 0), lanes[1])
             high, low = sums.hessian[i, j], sums.low[i, j]
@@ -112,5 +112,5 @@ def change_basis(m: Model, tile: Floats, n: int) -> None:
         for r in range(0, n, LANES):
             sums = zero, zero
             for j in range(0 if m.aliased[i] else i + 1):
-                sums = _add_product(sums, (load(tile, (j, r)) * m.scale[j], zero), splat(m.basis[i, j]))
+                sums = add_product(sums, (load(tile, (j, r)) * m.scale[j], zero), splat(m.basis[i, j]))
             store(tile, (i, r), sums[0] + sums[1])

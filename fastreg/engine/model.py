@@ -32,6 +32,14 @@ def arrange(family: Family, m: Model, columns: int) -> None:
         slot += width
 
 
+@inline
+def count_status(m: Model, used: float, bad: float) -> int:
+    """The status that follows from a model's numbers of usable and of bad rows."""
+    return (
+        status.BAD_VALUE if bad else status.TOO_FEW_ROWS if used < max(1 if m.alpha else m.columns, m.min_rows) else status.OK
+    )
+
+
 @kernel
 def take_counts(family: Family, m: Model, sums: Sums) -> None:
     """Keep what a model's first pass counted, and set the status that the counts imply."""
@@ -40,8 +48,8 @@ def take_counts(family: Family, m: Model, sums: Sums) -> None:
     copy(m.totals, sums.totals, m.classes)
     copy(m.extent, sums.extent, m.tile_rows)
     arrange(family, m, m.columns)
-    needed = 1 if m.alpha else m.columns
-    m.status = status.BAD_VALUE if sums.bad else status.TOO_FEW_ROWS if m.used < needed else status.OK
+    m.status = count_status(m, sums.used, sums.bad)
+
 
 
 @kernel

@@ -37,7 +37,7 @@ def keep_origin(m: Model) -> None:
 
 
 @kernel
-def _unshift(m: Model) -> None:
+def unshift(m: Model) -> None:
     """Pack the values as given, since the shift rounds them, and scale them by powers of two to about 1."""
     for j in range(m.columns):
         magnitude = m.spread[j] + abs(m.origin[j])
@@ -65,7 +65,8 @@ def freeze_aliased(m: Model) -> None:
 
 
 @kernel
-def _adopt_basis(m: Model) -> None:
+def adopt_basis(m: Model) -> None:
+    """Pack in the basis that `factor_exactly` found."""
     for j in range(m.columns):
         if m.aliased[j]:
             m.status |= status.ALIASED
@@ -77,11 +78,11 @@ def _adopt_basis(m: Model) -> None:
 @portable
 def orthogonalise(family: Family, rows: Rows, m: Model, sums: Sums) -> None:
     """Make the packed columns orthogonal, by a double-double factorisation of their Gram matrix."""
-    _unshift(m)
+    unshift(m)
     if not m.status & status.NO_ESTIMATE:
         add_exact_sums(family, rows, m, sums)
         factor_exactly(m, sums, m.columns + m.linear)
-        _adopt_basis(m)
+        adopt_basis(m)
 
 
 @kernel

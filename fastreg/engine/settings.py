@@ -25,7 +25,7 @@ def derive(family: Family, s: Settings, longest: int, careful: bool) -> None:
         s.size += family.columns(predictor, s.columns)[1]
 
     s.tile_length = min(TILE, (longest + LANES) & -LANES)
-    s.tile_rows = s.columns + 4
+    s.tile_rows = s.columns + 5
     tiles = (longest + TILE - 1) // TILE
     s.slots = 1 if family.LINEAR else max(1, min(tiles, _RESIDENT_WORDS // (TILE * s.tile_rows)))
     s.order = max(s.size, s.columns) + 4

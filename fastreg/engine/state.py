@@ -4,6 +4,7 @@ import numpy as np
 
 from .jit import allocating_inner
 from .products import PANEL
+from .simd import LANES
 from .structs import Struct, floats, integers, lay_out, viewer
 from .views import Floats, Integers, span
 
@@ -14,6 +15,7 @@ HISTORY = 6
 """Steps that Firth's quasi-Newton method remembers."""
 
 FIRTH_NEVER, FIRTH_ALWAYS, FIRTH_FALLBACK = range(3)
+RATIOS_NEVER, RATIOS_ALWAYS, RATIOS_IF_FIRTH = range(3)
 CLASSICAL, HC0, HC1, HC2, HC3 = range(5)
 
 
@@ -28,10 +30,11 @@ class Settings(Struct):
     balanced: bool
     firth: int
     robust: int
-    likelihood_ratios: bool
+    likelihood_ratios: int
     first_tested: int  # Earlier coefficients get no likelihood-ratio test.
     keep_root: bool
     chained: bool  # Each model starts from the estimate of the one before.
+    min_rows: int
     max_iter: int
     tol: float
     y_min: float
@@ -55,6 +58,7 @@ class Settings(Struct):
     careful_order: int
     penalised_order: int
     score_rows: int
+    lockstep_order: int
 
     # Where the parts of a record start.
     stderr_at: int
@@ -155,6 +159,16 @@ class Model(Settings):
     multipliers: Floats = floats(48, "order")
     amplification: float
     scratch: Floats = floats(4, "order")
+
+    # Least squares models in lockstep, one in each lane.
+    lane_gram: Floats = floats("lockstep_order", "lockstep_order", LANES)
+    lane_upper: Floats = floats("lockstep_order", "lockstep_order", LANES)
+    lane_inverse: Floats = floats("lockstep_order", "lockstep_order", LANES)
+    lane_vectors: Floats = floats(6, "lockstep_order", LANES)
+    lane_records: Integers = integers(LANES)
+    lanes_taken: int
+    lane_is_shared: Integers = integers(LANES)  # Whether it holds the sums that a call's models share.
+    lane_rows_kept: int  # Leading rows of the factorisation that the next models reuse.
 
     limited: bool  # Whether the model is the limit along `direction`.
     threshold: float

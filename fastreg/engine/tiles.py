@@ -14,7 +14,10 @@ from .state import TILE, Model, Rows, Sums
 from .structs import padded
 from .views import Floats, load, store
 
-RESPONSE, WEIGHT, OFFSET, CLUSTER = range(4)
+RESPONSE, WEIGHT, OFFSET, CLUSTER, REASON = range(5)
+
+DROPPED, BAD = 1.0, 2.0
+"""The `REASON` of a row of weight 0, if it was not given that weight."""
 
 
 @inline
@@ -76,8 +79,10 @@ def _screen(m: Model, sums: Sums, tile: Floats, start: int, n: int) -> None:
                 missing |= x != x
                 store(tile, (j, i), where(usable, x, 0.0))
             counted = present & (w != 0.0)
-            dropped += where(counted & missing, 1.0, 0.0)
-            bad += where(counted & ~missing & ~usable, 1.0, 0.0)
+            reason = where(counted & ~usable, where(missing, DROPPED, BAD), 0.0)
+            dropped += where(reason == DROPPED, 1.0, 0.0)
+            bad += where(reason == BAD, 1.0, 0.0)
+            store(tile, (q + REASON, i), reason)
             one, w, y = where(usable, 1.0, 0.0), where(usable, w, 0.0), where(usable, y, 0.0)
             response = where(usable, response, 0.0)
             store(tile, (q + OFFSET, i), where(usable, offset, 0.0))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..engine.source import NO_CODE
 from ..engine.tiles import CLUSTER, OFFSET, WEIGHT
-from ..engine.views import Integers
+from ..engine.views import Floats, Integers
 from ..options import Options
 from .blocks import Block, place, source_table
 from .columns import Array, as_numbers, as_table, check_indexes, column, is_table, wrap
@@ -42,6 +42,8 @@ class Problem:
     order: Integers | None = None
     starts: Integers | None = None
     stops: Integers | None = None
+    min_rows: int = 0
+    start: Floats | None = None  # Starting coefficients for all the models.
     backend: str | None = None  # The frame library of the caller's predictors.
     names: Mapping[str, Any] | None = None  # The columns of `data` that "y", "by", "weights", ... named.
 
@@ -121,8 +123,6 @@ def _arrange(family: str, design: Design, blocks: list[Block], response: Respons
     elif y.ndim == 2:
         problem.layout, problem.count = "responses", y.shape[1]
     problem.response = _per_row(problem, y, "y", response.missing)
-    if not problem.columns:
-        raise ValueError("the model has no terms: X has no columns, and intercept=False")
     return problem
 
 

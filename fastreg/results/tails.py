@@ -36,12 +36,17 @@ def log10_two_sided(statistic: Floats, df: Floats | None) -> Floats:
     return np.asarray(logs / np.log(10))
 
 
+def check_level(level: float) -> None:
+    """Raise unless `level` can be an interval's coverage."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
+
+
 def critical_value(level: float, df: Floats | None) -> Floats:
     """The half-width, in standard errors, of an interval with coverage `level`."""
     from scipy import special
 
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
+    check_level(level)
     if df is None:
         return np.asarray(-special.ndtri((1 - level) / 2))
     distinct, position = np.unique(df, return_inverse=True)  # The quantile is slow, and a batch has few df.

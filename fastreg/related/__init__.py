@@ -1,0 +1,1 @@
+"""Many related models: rolling windows, scans, and the bootstrap."""

@@ -1,0 +1,208 @@
+"""Rolling least squares, at a cost per window that does not depend on its length.
+
+A departing row is never subtracted, since an outlier would leave its rounding errors behind. Instead the rows are
+split at a border: a window's sums are those from its start to the border, which wait on a stack, plus those from
+the border to its end, which grow row by row. When the stack runs out, the border moves to the current window's end.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..engine import lockstep, status
+from ..engine.careful_least_squares import conclude
+from ..engine.double_double import add_product, factor_exactly, two_sum
+from ..engine.families import gaussian
+from ..engine.jit import Family, entry_point, inline, inner
+from ..engine.memory import keep_alive
+from ..engine.model import reset, take_counts
+from ..engine.products import clear, copy, fill
+from ..engine.rebase import adopt_basis, keep_origin, unshift
+from ..engine.records import STATUS
+from ..engine.simd import LANES, exact_fma, fma, lane_numbers, splat, where
+from ..engine.state import TILE, Model, Rows, Sums, workspace
+from ..engine.tiles import BAD, DROPPED, REASON, WEIGHT, pack
+from ..engine.views import Floats, Integers, load, span, store
+from ..inputs.problem import Problem
+from ..options import Options
+from ..parallel import LARGEST_CHUNK, Progress, even_borders, run_chunks
+from ..solution import Solution, assemble, worth_keeping
+from ..solve import layout_of, request_for, settings_for
+
+# A set of sums is the Gram matrix of [X y], then a row of these counts, then the Gram matrix's low words if exact.
+_USED, _DROPPED, _BAD, _LOG_WEIGHT, _FINGERPRINT, _WEIGHT = range(6)
+
+_STACK_WORDS = 1 << 23
+
+
+@inline
+def _add_row(m: Model, tile: Floats, at: int, position: int, totals: Floats, exact: Any) -> None:
+    """Add a packed row to a set of sums. The first usable row since the border moved becomes the shift."""
+    size, w, shift = m.columns + 1, tile[m.columns + WEIGHT, at], m.shift
+    counts = totals[size]
+    if not w:
+        counts[_DROPPED] += tile[m.columns + REASON, at] == DROPPED
+        counts[_BAD] += tile[m.columns + REASON, at] == BAD
+        return
+    counts[_USED] += 1.0
+    counts[_WEIGHT] += w
+    counts[_FINGERPRINT] += (tile[m.columns, at] + math.pi) * w * (position + 1)
+    if m.weighted:
+        counts[_LOG_WEIGHT] += math.log(w)
+    if exact is None and not m.shifted:
+        m.shifted = True
+        for j in range(1, size):
+            shift[j] = tile[j, at]
+    for k in range(0, size, LANES):
+        values = splat(0.0)
+        for j in range(k, min(k + LANES, size)):
+            values = where(lane_numbers() == j - k, tile[j, at], values)
+        values -= load(shift, k)
+        for i in range(min(k + LANES, size)):
+            x = tile[i, at] - shift[i]
+            if exact is None:
+                store(totals, (i, k), fma(w * x, values, load(totals, (i, k))))
+            else:
+                weighted = splat(w * x), exact_fma(splat(w), x, -(w * x))
+                high, low = add_product(
+                    (load(totals, (i, k)), load(totals, (size + 1 + i, k))), weighted, values
+                )
+                high, low = two_sum(high, low)
+                store(totals, (i, k), high)
+                store(totals, (size + 1 + i, k), low)
+
+
+@inline
+def _join(m: Model, sums: Sums, early: Floats, late: Floats, exact: Any) -> None:
+    """Leave the total of two sets of sums in `sums`."""
+    size = m.columns + 1
+    for i in range(size):
+        for k in range(i & -LANES, size, LANES):
+            if exact is None:
+                store(sums.hessian, (i, k), load(early, (i, k)) + load(late, (i, k)))
+            else:
+                high, error = two_sum(load(early, (i, k)), load(late, (i, k)))
+                high, low = two_sum(
+                    high, error + load(early, (size + 1 + i, k)) + load(late, (size + 1 + i, k))
+                )
+                store(sums.hessian, (i, k), high)
+                store(sums.low, (i, k), low)
+    a, b = early[size], late[size]
+    sums.used, sums.dropped, sums.bad = a[_USED] + b[_USED], a[_DROPPED] + b[_DROPPED], a[_BAD] + b[_BAD]
+    sums.weight, sums.fingerprint = a[_WEIGHT] + b[_WEIGHT], a[_FINGERPRINT] + b[_FINGERPRINT]
+    sums.saturated = 0.5 * (a[_LOG_WEIGHT] + b[_LOG_WEIGHT])
+
+
+@inner
+def _solve_exactly(family: Family, rows: Rows, m: Model, sums: Sums, record: Floats, detail: Floats) -> None:
+    reset(m)
+    for j in range(m.columns + 1):
+        sums.extent[j] = math.sqrt(sums.hessian[j, j] / sums.weight)
+    take_counts(family, m, sums)
+    keep_origin(m)
+    unshift(m)
+    fill(m.scale, m.tile_rows, 1.0)
+    factor_exactly(m, sums, m.columns + 1)
+    adopt_basis(m)
+    conclude(family, rows, m, sums, True, record, detail)
+
+
+@entry_point
+def slide(
+    family: Family,
+    settings: Integers,
+    source: Integers,
+    starts: Integers,
+    stops: Integers,
+    stack: Floats,
+    records: Floats,
+    details: Any,
+) -> int:
+    """Fit windows whose starts and stops never fall, and count those that need care.
+
+    `stack` (depth, rows, columns) is scratch for sets of sums. Given `details`, the sums are double-double.
+    """
+    memory, rows, m, sums = workspace(span(settings, 0, len(settings)))
+    reader_memory, _, reader, unused = workspace(span(settings, 0, len(settings)))
+    results, waiting = span(records, 0, len(records)), span(stack, 0, len(stack))
+    count, late, height = len(starts), waiting[0], len(waiting[0])
+    reset(reader)
+    reader.shifted, rows.source, rows.stop = True, np.int64(source.ctypes.data), stops[count - 1]
+    tile, packed = rows.tiles[0], -1
+    depth = end = pending = 0
+    for window in range(count):
+        if window and starts[window] > starts[window - 1]:
+            depth -= 1
+        # Each task adds rows to one set of sums: those of a new stack from its bottom up, then the late rows.
+        last = window - 1
+        if not depth:
+            end, last, distinct = stops[window], window, 2
+            while last + 1 < count and starts[last + 1] < end and distinct < len(waiting):
+                last += 1
+                distinct += starts[last] > starts[last - 1]
+            m.shifted = not m.intercept
+            clear(late, height)
+        position = end
+        for task in range(last, window - 2, -1):
+            if task >= window:
+                if task < last and starts[task] == starts[task + 1]:
+                    continue
+                depth += 1
+                totals, first, stop, step = waiting[depth], position - 1, starts[task] - 1, -1
+                for i in range(height):
+                    copy(totals[i], waiting[depth - 1, i], len(late[0]))
+                position = starts[task]
+            else:
+                totals, first, stop, step = late, end, stops[window], 1
+                end = stop
+            for row in range(first, stop, step):
+                if row // TILE != packed:
+                    packed = row // TILE
+                    pack(rows, reader, unused, packed)
+                _add_row(m, tile, row - packed * TILE, row, totals, details)
+
+        _join(m, sums, waiting[depth], late, details)
+        if details is None:
+            lockstep.enter(m, sums, m.shift, results, window)
+            if m.lanes_taken == LANES or window == count - 1:
+                pending += lockstep.solve(m, results)
+        else:
+            _solve_exactly(family, rows, m, sums, results[window], span(details, window, 1)[0])
+    keep_alive((memory, reader_memory))
+    return pending
+
+
+def solve_windows(problem: Problem, options: Options) -> Solution:
+    """Fit a least squares problem whose models are windows that only move forward."""
+    assert problem.starts is not None and problem.stops is not None
+    starts, stops, size = problem.starts, problem.stops, problem.columns + 1
+    request, source = request_for(problem, options), problem.source()
+    settings = settings_for(gaussian, request, TILE, careful=True)
+    settings.lockstep_order = size
+    records, parts = np.empty((problem.count, settings.record_length)), []
+    longest = int((stops - starts).max(initial=0))
+
+    def run(starts: Integers, stops: Integers, records: Floats, details: Floats | None) -> int:
+        shape = size + 1 if details is None else 2 * size + 1, -(-size // LANES) * LANES
+        depth = max(3, min(longest + 2, len(starts) + 2, _STACK_WORDS // (shape[0] * shape[1])))
+        return int(
+            slide(
+                gaussian, settings.words, source, starts, stops, np.empty((depth, *shape)), records, details
+            )
+        )
+
+    def fit_chunk(first: int, last: int) -> None:
+        if run(starts[first:last], stops[first:last], records[first:last], None):
+            doubted = first + np.flatnonzero(records[first:last, STATUS] == status.NEEDS_CARE)
+            redone, details = records[doubted], np.zeros((len(doubted), 2 * (size - 1) + (size - 1) ** 2))
+            run(starts[doubted], stops[doubted], redone, details)
+            records[doubted] = redone
+            parts.append(worth_keeping(records, doubted, details))
+
+    # A chunk begins by adding up a whole window, which its other windows must outweigh.
+    work = (size + 6) ** 3
+    borders = even_borders(problem.count, work, max(1, min(longest // 8, int(4 * LARGEST_CHUNK / work))))
+    with Progress(options.progress, problem.count, "windows") as progress:
+        run_chunks(fit_chunk, borders if problem.count else [], options.threads, progress)
+    return assemble(layout_of(settings), records, parts)
