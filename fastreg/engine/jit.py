@@ -85,7 +85,11 @@ def _fragment(function: Function, **options: bool) -> Kernel:
         result = translate(kinds)
 
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            context.add_linking_libs(dict.fromkeys([result.library, *result.library._linking_libraries]))
+            # The linker takes only what is already referred to, so callees must follow all their callers.
+            needed = dict.fromkeys([result.library, *result.library._linking_libraries])
+            linked = context.active_code_library._linking_libraries
+            linked[:] = [library for library in linked if library not in needed]
+            context.add_linking_libs(needed)
             arguments = cgutils.unpack_tuple(builder, values[0], len(kinds))
             return context.call_internal(builder, result.fndesc, result.signature, arguments)
 
