@@ -7,6 +7,7 @@ from .related.rolling import rolling
 from .related.scan import Scan, scan
 from .results.fit import Fit
 from .status import FitWarning, Status
+from .storage import load
 
 __version__ = "0.1.0"
 
@@ -18,6 +19,7 @@ __all__ = [
     "Status",
     "bootstrap",
     "kernels",
+    "load",
     "logit",
     "multinomial",
     "ols",

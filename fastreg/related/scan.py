@@ -1,5 +1,6 @@
 """Scans: one model for each of many candidate columns."""
 
+import os
 from dataclasses import replace
 from typing import Any, Literal, Unpack
 
@@ -61,6 +62,10 @@ class Scan:
     def tidy(self, level: float = 0.95, exponentiate: bool = False) -> Any:
         """A table with a row for each response and candidate, like `Fit.tidy`."""
         return self._fits.tidy(level=level, exponentiate=exponentiate)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the scan to a file that `fastreg.load` reads."""
+        self._fits.save(path)
 
     def __repr__(self) -> str:
         return f"<Scan {self._fits.family}: {len(self._fits):,} models, {self._fits.ok.sum():,} OK>"
