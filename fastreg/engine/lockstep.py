@@ -28,7 +28,7 @@ from .simd import fma, splat, sqrt, where
 from .state import Model, Sums
 from .views import Floats, load, store
 
-SHIFT, _PRECISION, _DOUBT, _MULTIPLIER, _VARIANCE, _SCALARS = range(6)  # Rows of `Model.lane_vectors`.
+SHIFT, _PRECISION, _DOUBT, _MULTIPLIER, _VARIANCE, _SCALARS, _LEAD = range(7)  # Rows of `Model.lane_vectors`.
 
 
 @inline
@@ -97,12 +97,12 @@ def _factor_row(m: Model, i: int) -> None:
 
 @inline
 def _unshift_row(m: Model, i: int) -> None:
-    """Write the first entry of T's row i, for the columns as given, above the diagonal of `lane_inverse`."""
+    """Find the first entry of T's row i for the columns as given. The other entries do not change."""
     inverse, shifts = m.lane_inverse, m.lane_vectors[SHIFT]
     lead = load(inverse, (i, 0, 0))
     for k in range(1, i + 1):
         lead = fma(-load(inverse, (i, k, 0)), load(shifts, (k, 0)), lead)
-    store(inverse, (0, i, 0), lead)
+    store(m.lane_vectors, (_LEAD, i, 0), lead)
 
 
 @inner
@@ -110,6 +110,7 @@ def solve(m: Model, records: Floats) -> int:
     """Solve the models in the lanes, complete their records, and count those that need care."""
     q, taken, gram, inverse, vectors = m.columns, m.lanes_taken, m.lane_gram, m.lane_inverse, m.lane_vectors
     scales, variances, scalars = vectors[_MULTIPLIER], vectors[_VARIANCE], vectors[_SCALARS]
+    leads = vectors[_LEAD]
     for i in range(m.lane_rows_kept, q + 1):
         _factor_row(m, i)
         _unshift_row(m, i)
@@ -125,7 +126,7 @@ def solve(m: Model, records: Floats) -> int:
     for j in range(q):
         squares = splat(0.0)
         for i in range(j, q):
-            entry = load(inverse, (i, j, 0) if j else (0, i, 0))
+            entry = load(inverse, (i, j, 0)) if j else load(leads, (i, 0))
             squares = fma(entry * entry, load(vectors, (_PRECISION, i, 0)), squares)
         store(variances, (j, 0), sqrt(squares * variance))
         if m.keep_root:
@@ -141,10 +142,10 @@ def solve(m: Model, records: Floats) -> int:
         record[DEVIANCE], record[NULL_DEVIANCE] = m.lane_upper[q, q, lane], scalars[1, lane]
         for j in range(q):
             record[COEF + j], record[stderr_at + j] = -inverse[q, j, lane], variances[j, lane]
-        record[COEF] = -inverse[0, q, lane]
+        record[COEF] = -leads[q, lane]
         for i in range(q if m.keep_root else 0):
             scale, at = scales[i, lane], root_at + i * q
-            record[at] = inverse[0, i, lane] * scale
+            record[at] = leads[i, lane] * scale
             for j in range(1, q):
                 record[at + j] = inverse[i, j, lane] * scale
     m.lanes_taken = 0

@@ -164,7 +164,7 @@ class Model(Settings):
     lane_gram: Floats = floats("lockstep_order", "lockstep_order", LANES)
     lane_upper: Floats = floats("lockstep_order", "lockstep_order", LANES)
     lane_inverse: Floats = floats("lockstep_order", "lockstep_order", LANES)
-    lane_vectors: Floats = floats(6, "lockstep_order", LANES)
+    lane_vectors: Floats = floats(7, "lockstep_order", LANES)
     lane_records: Integers = integers(LANES)
     lanes_taken: int
     lane_is_shared: Integers = integers(LANES)  # Whether it holds the sums that a call's models share.
