@@ -5,6 +5,7 @@ from .models import logit, multinomial, ols, ordinal, poisson
 from .related.bootstrap import Bootstrap, bootstrap
 from .related.rolling import rolling
 from .related.scan import Scan, scan
+from .results.compare import compare
 from .results.fit import Fit
 from .status import FitWarning, Status
 from .storage import load
@@ -18,6 +19,7 @@ __all__ = [
     "Scan",
     "Status",
     "bootstrap",
+    "compare",
     "kernels",
     "load",
     "logit",

@@ -111,7 +111,7 @@ def test_a_hopeless_model_raises_alone_and_is_nan_in_a_batch(family, argument, w
     assert list(fits.glance()["status"]) == ["OK", flag, "OK"]
     for field in ["coef", "stderr", "pvalue", "loglik", "aic"]:
         assert np.isnan(getattr(fits, field)[1]).all(), field
-    assert np.isnan(fits[1].predict(X[0])).all()
+    assert np.isnan(fits[1].predict(X[0], offset=0 if argument == "offset" else None)).all()
     assert_estimates(
         fits[2], getattr(reference, family)(**{name: values[2] for name, values in stack.items()})
     )

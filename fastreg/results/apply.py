@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.elementary import exp, logistic
+from ..engine.elementary import exp, log, logistic
 from ..engine.jit import inline, inner, kernel
 from ..engine.memory import read_float, read_index, read_int32
 from ..engine.simd import LANES, fma, larger, splat, sqrt
@@ -16,7 +16,7 @@ from ..inputs.blocks import Block, place, source_table
 from ..parallel import even_borders, run_chunks
 from .new_rows import NewRows
 
-IDENTITY, LOGISTIC, EXP, SOFTMAX, NORM = range(5)
+IDENTITY, LOGISTIC, EXP, LOG_SOFTMAX, NORM = range(5)
 """What becomes of a row's linear predictors. `NORM` joins them into their Euclidean length."""
 
 _NONE, _NO_ROWS = np.empty(0, np.int64), np.empty((0, 0))
@@ -100,22 +100,22 @@ def _take_limit(rows: Rows, direction: Floats, dependencies: Floats, joint: bool
 def _transform(eta: Floats, link: int, i: int) -> None:
     """Apply a link to the vector of rows from i on."""
     top, joined = splat(-math.inf), splat(0.0)
-    for k in range(len(eta) if link == SOFTMAX else 0):
-        top = larger(top, load(eta, (k, i)))
-    for k in range(len(eta)):
-        value = load(eta, (k, i))
-        if link == NORM:
-            joined = fma(value, value, joined)
-        elif link == LOGISTIC:
-            store(eta, (k, i), logistic(value)[0])
-        else:
-            value = exp(value - top if link == SOFTMAX else value)
-            store(eta, (k, i), value)
-            joined += value
-    for k in range(len(eta) if link == SOFTMAX else 0):
-        store(eta, (k, i), load(eta, (k, i)) / joined)
-    if link == NORM:
+    if link == LOGISTIC:
+        store(eta, (0, i), logistic(load(eta, (0, i)))[0])
+    elif link == EXP:
+        store(eta, (0, i), exp(load(eta, (0, i))))
+    elif link == NORM:
+        for k in range(len(eta)):
+            joined = fma(load(eta, (k, i)), load(eta, (k, i)), joined)
         store(eta, (0, i), sqrt(joined))
+    else:
+        for k in range(len(eta)):
+            top = larger(top, load(eta, (k, i)))
+        for k in range(len(eta)):
+            joined += exp(load(eta, (k, i)) - top)
+        normaliser = fma(joined, 0.0, log(joined))  # log itself does not pass NaN on.
+        for k in range(len(eta)):
+            store(eta, (k, i), load(eta, (k, i)) - top - normaliser)
 
 
 @kernel
@@ -147,7 +147,7 @@ def _apply(
                     own = span(
                         rule.dependencies, rule.borders[slot], rule.borders[slot + 1] - rule.borders[slot]
                     )
-                    _take_limit(rows, span(rule.directions, slot, 1)[0], own, link == SOFTMAX, r)
+                    _take_limit(rows, span(rule.directions, slot, 1)[0], own, link == LOG_SOFTMAX, r)
             i = stop
         for i in range(0, n if link != IDENTITY else 0, LANES):
             _transform(eta, link, i)

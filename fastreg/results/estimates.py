@@ -24,6 +24,10 @@ class Estimates:
         self.spec, self.solution = spec, solution
         self.records, self.layout = solution.records, solution.layout
         self.linear = spec.family == "ols"
+        self.several = spec.family in (
+            "multinomial",
+            "ordinal",
+        )  # Whether a prediction has an axis of classes.
         self.single, self.count = spec.layout == "single", len(solution.records)
 
     @property
@@ -148,7 +152,7 @@ class Estimates:
         df = None if self.test_df is None else self.test_df[:, None]
         if self.spec.test == "wald":
             return self.statistic, df
-        if self.linear:
+        if df is not None:
             return np.sqrt(self.nobs[:, None] * np.log1p(self.statistic**2 / df)), None
         ratios = np.sqrt(self._per_coefficient(self.layout.ratios_at))
         # A scan tests by likelihood ratio only the models that fell back on Firth's penalty.

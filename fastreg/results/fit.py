@@ -13,7 +13,10 @@ from ..options import check_choice, check_count
 from ..solution import Solution
 from ..status import Status
 from . import tables
+from .diagnose import diagnose
 from .estimates import Estimates
+from .evaluate import Evaluation, evaluate
+from .findings import Diagnosis
 from .new_rows import NewRows, read_rows
 from .page import Page
 from .predict import classify_cells, interval_cells, predict_cells
@@ -218,7 +221,7 @@ class Fit:
         return tables.term_tests(self._estimates)
 
     def _rows(self, X: Any, offset: Any, by: Any) -> NewRows:
-        return read_rows(self._spec, len(self._solution.records), X, offset, by)
+        return read_rows(self._estimates, X, offset, by)
 
     def predict(
         self,
@@ -298,8 +301,54 @@ class Fit:
         if kind == "prediction" and self.family != "ols":
             raise ValueError(f"prediction intervals are for ols; {self.family} fits have kind='confidence'")
         rows = self._rows(X, offset, by)
-        precision = rows.weights(weights, self._spec.weighted) if kind == "prediction" else None
+        precision = None
+        if kind == "prediction":
+            precision = rows.weights(weights, self._spec.weighted)
+            precision = rows.ones if precision is None else precision
         return rows.present(interval_cells(self._estimates, rows, level, precision))
+
+    def evaluate(
+        self,
+        X: Any,
+        y: Any = None,
+        threshold: float = 0.5,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        by: Any = None,
+        pooled: bool = False,
+    ) -> Evaluation:
+        """Score the predictions of some rows against their responses.
+
+        Parameters
+        ----------
+        X, offset, by
+            As for `predict`.
+        y, weights : array or column name, optional
+            By default, the columns of `X` that the fit named.
+        threshold : float
+            The probability from which a row counts as positive.
+        pooled : bool
+            Score a batch's predictions together, as suits the forecasts of `rolling`.
+
+        Returns
+        -------
+        Evaluation
+            The metrics, as attributes.
+        """
+        return evaluate(self._estimates, self._rows(X, offset, by), y, weights, threshold, pooled)
+
+    def diagnose(
+        self, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, by: Any = None
+    ) -> Diagnosis:
+        """Check the model's assumptions on the rows that it was fitted to, given as for `evaluate`.
+
+        Returns
+        -------
+        Diagnosis
+            Residuals, influence and tests. Printing it says which assumptions look broken, and what to try.
+        """
+        return diagnose(self._estimates, self._rows(X, offset, by), y, weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to an ``.npz`` file, which `fastreg.load` reads."""
@@ -332,6 +381,8 @@ class Fit:
         count = len(self)
         if isinstance(which, int | np.integer):
             spec = self._spec._replace(layout="single", keys=None)
+            if self._spec.layout == "responses" and self._keys.names == ("response",):
+                spec = spec._replace(names={**spec.names, "y": self.keys[which]})
             return Fit(spec, self._solution.take(np.array([range(count)[which]])))
         models = np.arange(count)[which if isinstance(which, slice) or len(which) else slice(0)]
         return Fit(self._spec._replace(keys=self._keys.take(models)), self._solution.take(models))

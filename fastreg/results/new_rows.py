@@ -8,8 +8,11 @@ import numpy as np
 from ..engine.views import Floats, Integers
 from ..inputs.blocks import Block
 from ..inputs.columns import Array, as_numbers, check_indexes, is_dask, is_table, wrap
+from ..inputs.design import Design
 from ..inputs.groups import key_columns
+from ..inputs.levels import code, recode
 from ..inputs.problem import look_up
+from .estimates import Estimates
 from .spec import Spec
 
 
@@ -34,8 +37,10 @@ class NewRows:
         table = self.X if is_table(self.X) else None
         if value is None and table is not None and role in self.spec.names:
             names = self.spec.names[role]
-            if all(name in table.columns for name in (names if isinstance(names, list | tuple) else [names])):
-                value = names
+            needed = set(names) if isinstance(names, list | tuple) else {names}
+            # An unnamed response is called y, and a predictor may be too.
+            clash = role == "y" and needed & set(self.spec.design.names or ())
+            value = names if needed <= set(table.columns) and not clash else None
         if value is None and required:
             remedy = {"offset": ", or offset=0 to leave it out", "weights": ", or weights=1"}.get(role, "")
             named = self.spec.names.get(role, role)
@@ -52,7 +57,7 @@ class NewRows:
 
     def cells(self, values: Array, name: str) -> Array:
         """A number, a value a row or a value a cell in the caller's shape, as a view (copies, length)."""
-        shape = self.present(np.broadcast_to(0, (self.copies, self.length))).shape
+        shape = self.present(self.ones).shape
         if values.shape not in ((), (self.length,), shape):
             raise ValueError(
                 f"X has {self.length} rows, so {name} must have the shape {shape}, not {values.shape}"
@@ -66,16 +71,19 @@ class NewRows:
         value = self.argument(role, value, required)
         return None if value is None else self.cells(as_numbers(value, role), role)
 
-    def weights(self, value: Any, required: bool) -> Array:
-        """The weights as cells, which are ones if there are none."""
+    def weights(self, value: Any, required: bool = False) -> Array | None:
+        """The weights as cells."""
         weights = self.numbers("weights", value, required)
-        if weights is None:
-            return self.cells(np.array(1.0), "weights")
-        if (wrong := (weights < 0) | np.isinf(weights)).any():
-            raise ValueError(
-                f"weights must be finite and not negative, unlike row {np.argwhere(wrong)[0, 1]}"
-            )
+        if weights is not None and (wrong := (weights < 0) | np.isinf(weights)).any():
+            if self.spec.layout == "single":
+                raise ValueError(f"weights must be finite and not negative, unlike row {np.argmax(wrong)}")
+            return np.where(wrong, np.nan, weights)
         return weights
+
+    @property
+    def ones(self) -> Floats:
+        """Cells of weight 1."""
+        return np.broadcast_to(1.0, (self.copies, self.length))
 
     def of_model(self, values: Array) -> Floats:
         """From a value a model to what broadcasts against cells, with NaN for rows that have no model."""
@@ -116,14 +124,29 @@ def _route_windows(rows: NewRows, count: int) -> Integers:
     return keys.find([np.arange(rows.length)])
 
 
-def read_rows(spec: Spec, count: int, X: Any, offset: Any = None, by: Any = None) -> NewRows:
-    """Check new rows for a fit of `count` models."""
+def _has_new_level(design: Design, table: Any) -> Array:
+    """The rows with a label that is neither null nor one of its column's levels."""
+    levels, found = dict(design.levels), np.zeros(len(table), bool)
+    for factor in design.formula.factors if design.formula else ():
+        if factor.levels is not None and factor.expression.column is not None:
+            levels[factor.expression.column] = factor.levels
+    for name, known in levels.items():
+        coded = code(table.get_column(name) if is_table(table) else table, str(name))
+        found |= (coded.codes >= 0) & (recode(coded, known) < 0)
+    return found
+
+
+def read_rows(e: Estimates, X: Any, offset: Any = None, by: Any = None) -> NewRows:
+    """Check new rows for a fit."""
+    spec, count = e.spec, e.count
     if spec.layout == "scan":
         raise TypeError("a scan keeps only each candidate's coefficient, so it cannot be applied to rows")
     if is_dask(X):
         raise TypeError("of a fit's methods only predict takes a Dask collection: compute() it first")
     if by is not None and spec.layout != "groups":
         raise ValueError("by= routes rows to groups, and this fit has none")
+    if offset is not None and spec.family == "multinomial":
+        raise ValueError("offset= does not apply to multinomial models")
     X = wrap(X)
     blocks = spec.design.encode(X, strict=spec.layout == "single")
     rows = NewRows(spec, X, blocks, blocks[0].values.shape[-2] if blocks else len(X))
@@ -137,4 +160,8 @@ def read_rows(spec: Spec, count: int, X: Any, offset: Any = None, by: Any = None
     else:
         rows.copies = count
     rows.offset = rows.numbers("offset", offset, spec.has_offset)
+    if e.means is not None and not e.single and (spec.design.levels or spec.design.formula):
+        # A batch encodes a new level as missing, and no mean may stand in for that.
+        offsets = 0.0 * rows.ones if rows.offset is None else rows.offset
+        rows.offset = np.where(_has_new_level(spec.design, X), np.nan, offsets)
     return rows

@@ -1,5 +1,6 @@
 """A printed report, laid out once for terminals and notebooks."""
 
+import abc
 import html
 import math
 import textwrap
@@ -27,6 +28,19 @@ class Page(str):
 
     def _repr_html_(self) -> str:
         return self.html
+
+
+class Printed(abc.ABC):
+    """A result that shows itself as a `Page`."""
+
+    @abc.abstractmethod
+    def _page(self) -> Page: ...
+
+    def __repr__(self) -> str:
+        return repr(self._page())
+
+    def _repr_html_(self) -> str:
+        return self._page().html
 
 
 def number(value: Any, digits: int = 4) -> str:

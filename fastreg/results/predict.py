@@ -7,7 +7,7 @@ from ..engine.records import COEF
 from ..engine.views import Floats
 from ..inputs.columns import Array
 from . import tails
-from .apply import EXP, IDENTITY, LOGISTIC, NORM, SOFTMAX, Rule, apply_rule
+from .apply import EXP, IDENTITY, LOG_SOFTMAX, LOGISTIC, NORM, Rule, apply_rule
 from .estimates import Estimates
 from .new_rows import NewRows
 
@@ -70,51 +70,54 @@ def rule_of(e: Estimates, cumulative: bool = True) -> Rule:
 
 
 def _between(log_odds: Floats) -> Floats:
-    """Class probabilities from cumulative log-odds, as a product in which nothing cancels."""
-    from scipy.special import expit
+    """Classes' log-probabilities from cumulative log-odds, as a product in which nothing cancels."""
+    from scipy.special import log_expit
 
     end = np.full((*log_odds.shape[:-1], 1), np.inf)
     below, above = np.concatenate([-end, log_odds], axis=-1), np.concatenate([log_odds, end], axis=-1)
-    return np.where(below >= above, 0.0, expit(above) * expit(-below) * -np.expm1(below - above))
+    logs = log_expit(above) + log_expit(-below) + np.log(-np.expm1(below - above))
+    return np.where(below >= above, -np.inf, logs)
 
 
-def _normalised(log_odds: Floats, present: Floats) -> Floats:
-    """One-vs-rest probabilities. Where separation rules out every class, those present share alike."""
-    logs = np.maximum(-np.logaddexp(0.0, -log_odds), -1e300)
-    shares = np.exp(logs - logs.max(axis=-1, keepdims=True)) * present
-    return np.asarray(shares / shares.sum(axis=-1, keepdims=True))
+def log_probabilities(e: Estimates, rows: NewRows, threads: int | None = None) -> Floats:
+    """(copies, length, classes), for `multinomial` and `ordinal`."""
+    from scipy.special import log_expit, log_softmax
+
+    if e.spec.family == "ordinal":
+        offset = None if rows.offset is None else -rows.offset.astype(np.float64)
+        return _between(apply_rule(rule_of(e), rows, IDENTITY, offset, threads))
+    if e.spec.method == "softmax":
+        return apply_rule(rule_of(e), rows, LOG_SOFTMAX, rows.offset, threads)
+    logs = log_expit(apply_rule(rule_of(e), rows, IDENTITY, rows.offset, threads))
+    ruled_out = np.isneginf(logs).all(
+        axis=-1, keepdims=True
+    )  # By separation. Those present then share alike.
+    return np.asarray(log_softmax(np.where(ruled_out, np.log(1.0 * rows.of_model(e.present)), logs), axis=-1))
 
 
 @np.errstate(all="ignore")
 def predict_cells(e: Estimates, rows: NewRows, link: bool = False, threads: int | None = None) -> Floats:
     """Means (copies, length) or probabilities (copies, length, classes), or linear predictors if `link`."""
-    family, rule = e.spec.family, rule_of(e, cumulative=not link)
-    if family == "ordinal" and not link:
-        offset = None if rows.offset is None else -rows.offset.astype(np.float64)
-        return _between(apply_rule(rule, rows, IDENTITY, offset, threads))
-    if family != "multinomial":
-        transform = IDENTITY if link else _LINKS.get(family, IDENTITY)
-        return apply_rule(rule, rows, transform, rows.offset, threads)[..., 0]
-    if rows.offset is not None:
-        raise ValueError("offset= does not apply to multinomial models")
-    if link or e.spec.method == "softmax":
-        return apply_rule(rule, rows, IDENTITY if link else SOFTMAX, None, threads)
-    return _normalised(apply_rule(rule, rows, IDENTITY, None, threads), rows.of_model(e.present))
+    if e.several and not link:
+        return np.exp(log_probabilities(e, rows, threads))
+    transform = IDENTITY if link else _LINKS.get(e.spec.family, IDENTITY)
+    cells = apply_rule(rule_of(e, cumulative=False), rows, transform, rows.offset, threads)
+    return cells if e.spec.family == "multinomial" else cells[..., 0]
 
 
-def check_threshold(threshold: float) -> None:
-    """Raise unless `threshold` is a probability."""
+def check_threshold(e: Estimates, threshold: float) -> None:
+    """Raise unless `threshold` is a probability that the family can use."""
     if not 0 <= threshold <= 1:
         raise ValueError(f"threshold must be a probability from 0 to 1, not {threshold!r}")
+    if e.several and threshold != 0.5:
+        raise ValueError(f"threshold= is for logit; {e.spec.family} fits choose the most probable class")
 
 
 def classify_cells(e: Estimates, rows: NewRows, threshold: float) -> Array:
     """The predicted label of each cell, masked where there is no prediction."""
     if e.spec.classes is None:
         raise TypeError(f"{e.spec.family} fits have no classes: use predict")
-    check_threshold(threshold)
-    if e.spec.family != "logit" and threshold != 0.5:
-        raise ValueError(f"threshold= is for logit; {e.spec.family} fits choose the most probable class")
+    check_threshold(e, threshold)
     p = predict_cells(e, rows)
     codes, unknown = (p >= threshold, p) if e.spec.family == "logit" else (p.argmax(axis=-1), p[..., 0])
     return np.ma.MaskedArray(e.spec.classes.take(codes, mode="clip"), np.isnan(unknown))
@@ -152,13 +155,12 @@ def interval_cells(e: Estimates, rows: NewRows, level: float, weights: Array | N
     if e.root is None and not e.spec.alpha:
         kind = "one-vs-rest" if e.spec.method == "ovr" else e.spec.layout
         raise ValueError(f"intervals need the coefficients' covariance, which {kind} fits do not keep")
-    several = family in ("multinomial", "ordinal")
-    centre = predict_cells(e, rows, link=not several)
+    centre = predict_cells(e, rows, link=not e.several)
     if e.root is None:
         return np.full((*centre.shape, 2), np.nan)
     unreliable = (np.isnan(e.stderr) & np.isfinite(e.coef) & (e.coef != 0)).any(axis=1)
     root = np.where((unreliable | (e.status & status.NOT_CONVERGED > 0))[:, None, None], np.nan, e.root)
-    if several:
+    if e.several:
         centre, error = special.logit(centre), _class_spread(e, root, rows, centre)
     else:
         error = spread(e, root, rows)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..engine import records
 from ..engine.views import Floats, Integers
+from ..inputs.columns import Array
 from ..status import Status
 from .estimates import Estimates
 from .notes import count_flags, explain, listed
@@ -145,7 +146,7 @@ def quantiles(values: Floats) -> Floats:
     return np.take_along_axis(ranked, ranks, axis=0)
 
 
-def spread_grid(measures: dict[str, Floats]) -> Grid:
+def spread_grid(measures: dict[str, Array]) -> Grid:
     """How each of some values a model is distributed across a batch."""
     table = quantiles(np.column_stack(list(measures.values()))).T
     rows = [

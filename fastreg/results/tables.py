@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.views import Floats, Integers
+from ..engine.views import Integers
 from ..inputs.columns import Array
 from ..inputs.levels import Coded
 from ..status import Status
 from .estimates import Estimates
+from .wald import wald
 
 _STATUS_NAMES = np.array([Status(flags).name for flags in range(2 * max(Status))], object)
 
@@ -22,11 +23,12 @@ def _series(name: str, values: Array | Coded, backend: Any) -> Any:
     return _series(name, values.levels, backend)[values.codes]
 
 
-def build_table(e: Estimates, models: Integers, columns: Mapping[str, Array | Coded]) -> Any:
+def build_table(e: Estimates, models: Integers | None, columns: Mapping[str, Array | Coded]) -> Any:
     """The keys of `models`, then `columns`. Repeated labels come as `Coded`, so each is converted once."""
     backend, keys = e.spec.backend, e.keys
     table: dict[str, Any] = {}
-    for number, name in enumerate(() if e.single else keys.names):
+    for number, name in enumerate(() if e.single or models is None else keys.names):
+        assert models is not None
         while name in columns or name in table:
             name += "_key"
         if keys.series and keys.series[number].implementation.value == backend:
@@ -59,7 +61,7 @@ def term_status(e: Estimates) -> Integers:
     """(models, size): each model's status, with ALIASED left only on the terms of a dependency."""
     flags = np.repeat(e.status[:, None] & ~int(Status.ALIASED), e.layout.size, axis=1)
     if len(e.solution.flagged):
-        involved = e.dependencies.any(axis=1)
+        involved = np.asarray(e.dependencies.any(axis=1))
         if e.spec.family == "ordinal":  # The thresholds play the part of the intercept.
             involved = involved[:, [*range(1, involved.shape[1]), *[0] * (len(e.classes) - 1)]]
         flags[e.solution.flagged] |= np.tile(involved, e.layout.size // involved.shape[1]) * int(
@@ -107,23 +109,6 @@ def coefficients_of_variables(e: Estimates) -> dict[str, Integers]:
     return places
 
 
-def _wald(coef: Floats, stderr: Floats, root: Floats) -> tuple[Floats, Integers]:
-    """b' (R'R)^-1 b over the coefficients that have an estimate, and their number. NaN if R'R is singular."""
-    free = ~np.isnan(coef) & ~((coef == 0) & ~(stderr > 0))  # Not aliased, absent or a softmax baseline.
-    z, df = np.where(free, coef / stderr, 0.0), free.sum(axis=1)
-    valid = np.isfinite(z).all(axis=1) & (df > 0)
-    if coef.shape[1] <= 1:
-        return np.where(valid, np.sum(z**2, axis=1), np.nan), df
-    free &= valid[:, None]
-    # The QR factor of the scaled root keeps the digits that forming the covariance would lose.
-    scaled = np.where(free[:, None], root / stderr[:, None], 0.0)
-    upper = np.linalg.qr(np.concatenate([scaled, np.eye(coef.shape[1]) * ~free[:, None]], axis=1), mode="r")
-    valid &= (abs(np.diagonal(upper, axis1=1, axis2=2)) > 1e-12).all(axis=1)
-    upper[~valid] = np.eye(coef.shape[1])
-    whitened = np.linalg.solve(upper.swapaxes(1, 2), np.where(free, z, 0.0)[..., None])
-    return np.where(valid, np.sum(whitened**2, axis=(1, 2)), np.nan), df
-
-
 @np.errstate(all="ignore")
 def term_tests(e: Estimates) -> Any:
     """A row for each model and variable: F for `ols`, and otherwise chi-squared."""
@@ -134,8 +119,8 @@ def term_tests(e: Estimates) -> Any:
     for number, (name, own) in enumerate(() if e.spec.alpha else places.items()):
         if root is None and len(own) > 1:
             raise ValueError(f"a joint test of {name!r} needs the covariance, which this fit does not keep")
-        part = np.empty(0) if root is None else root[:, :, own]
-        statistic[:, number], df[:, number] = _wald(coef[:, own], stderr[:, own], part)
+        part = None if root is None else root[:, :, own]
+        statistic[:, number], df[:, number] = wald(coef[:, own], stderr[:, own], part)
     if e.test_df is None:
         pvalue = special.chdtrc(df, statistic)
     else:

@@ -1,0 +1,115 @@
+"""Setting fits of the same rows side by side."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from ..engine import records, status
+from ..engine.views import Floats
+from .estimates import Estimates
+from .fit import Fit
+from .tables import build_table
+
+
+def _check_alike(a: Estimates, b: Estimates, number: int) -> None:
+    """Raise unless fit `number`, b, has the family, models, rows, response and weights of the first, a."""
+    if (a.spec.family, a.spec.method) != (b.spec.family, b.spec.method):
+        kinds = [e.spec.family + " (one-vs-rest)" * (e.spec.method == "ovr") for e in (a, b)]
+        raise ValueError(
+            f"the family differs: fit 0 is {kinds[0]} and fit {number} is {kinds[1]}, so their likelihoods "
+            "are on different scales. Use evaluate to set their predictions side by side"
+        )
+    same_keys = a.count == b.count and len(a.keys.names) == len(b.keys.names)
+    if (
+        a.single != b.single
+        or not same_keys
+        or (a.keys.find([b.keys.column(at) for at in range(len(b.keys.names))]) != np.arange(a.count)).any()
+    ):
+        raise ValueError(f"fit 0 and fit {number} are not batches of the same models: their keys differ")
+    both = a.estimated & b.estimated
+    fields: list[int] = [records.FINGERPRINT]
+    if a.spec.design.intercept == b.spec.design.intercept and not (a.spec.has_offset or b.spec.has_offset):
+        fields.append(records.NULL_DEVIANCE)
+    close = np.isclose(a.records[:, fields], b.records[:, fields], [1e-12, 1e-7][: len(fields)], 0, True)
+    if (differ := np.flatnonzero(both & ((a.nobs != b.nobs) | ~close.all(axis=1)))).size:
+        model = differ[0]
+        where = "" if a.single else f" for the key {a.keys.labels()[model]}"
+        if a.nobs[model] != b.nobs[model]:
+            cause = f"the rows differ{where}: fits 0 and {number} used {a.nobs[model]} and {b.nobs[model]}"
+        else:
+            cause = f"the rows, response or weights of fit 0 and fit {number} differ{where}"
+        raise ValueError(f"{cause}. Fit both to one table, without the rows in which any variable is missing")
+
+
+def _within(small: Estimates, large: Estimates) -> bool:
+    """Whether one fit's terms are among another's."""
+    offsets = [(e.spec.has_offset, e.spec.names.get("offset")) for e in (small, large)]
+    return set(small.spec.design.terms) <= set(large.spec.design.terms) and offsets[0] == offsets[1]
+
+
+def _maximised(e: Estimates) -> Any:
+    """Whether each model's deviance is the least possible, as the tests assume."""
+    plain = not (e.spec.alpha or e.spec.reweighted or e.spec.method == "ovr")
+    return e.estimated & ~e.firth & (e.status & status.NOT_CONVERGED == 0) & plain
+
+
+def _test(
+    a: Estimates, b: Estimates, largest: Estimates, nested: bool | None
+) -> tuple[Floats, Floats, Floats]:
+    """The degrees of freedom, statistic and p-value of the step from a to b."""
+    from scipy import special
+
+    small, large = sorted((a, b), key=lambda e: e.layout.size)
+    df, gain = (
+        abs(large.rank - small.rank),
+        (small.deviance - large.deviance) * np.sign(large.rank - small.rank),
+    )
+    # A larger model that fits worse cannot hold the smaller one.
+    valid = _maximised(a) & _maximised(b) & (df > 0) & (gain >= -1e-8 * small.null_deviance)
+    df = np.where(valid & (_within(small, large) if nested is None else nested), df, np.nan)
+    gain = np.maximum(gain, 0) + 0 * df
+    if not a.linear:
+        return df, gain, special.chdtrc(df, gain)
+    scale = largest if (nested or _within(large, largest)) and not largest.spec.alpha else large
+    statistic = gain / df / scale.sigma**2
+    return df, statistic, special.fdtrc(df, scale.df_resid, statistic)
+
+
+def compare(*fits: Fit, nested: bool | None = None) -> Any:
+    """Compare fits of one response on the same rows, each with the one before.
+
+    Parameters
+    ----------
+    *fits : Fit
+        Two or more single fits, or batches with the same keys.
+    nested : bool, optional
+        Whether the smaller of each pair is a special case of the larger. By default it is when its terms are
+        among the other's. An array's columns are named by position, so pass False if they are other columns.
+
+    Returns
+    -------
+    table of the first fit's library, or dict of arrays
+        A row for each key and fit, with ``aic`` and ``bic``. ``df``, ``statistic`` and ``pvalue`` are of the
+        classical F test for `ols`, and otherwise of the likelihood-ratio test. They are NaN unless the
+        pair is nested and both maximise the likelihood.
+
+    Raises
+    ------
+    ValueError
+        Unless the family, rows, response and weights match.
+    """
+    if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
+        raise TypeError("compare takes two or more fits, as separate arguments")
+    each = [fit._estimates for fit in fits]
+    for number, e in enumerate(each[1:], 1):
+        _check_alike(each[0], e, number)
+    count, largest = each[0].count, max(each, key=lambda e: e.layout.size)
+    names = ("nobs", "df_resid", "loglik", "deviance", "aic", "bic")
+    with np.errstate(all="ignore"):
+        columns = {name: np.column_stack([getattr(e, name) for e in each]).ravel() for name in names}
+        steps = [_test(a, b, largest, nested) for a, b in itertools.pairwise(each)]
+    tests = np.stack([np.full((3, count), np.nan), *steps], axis=-1).reshape(3, -1)
+    columns = {"fit": np.tile(np.arange(len(fits)), count)} | columns
+    columns |= dict(zip(("df", "statistic", "pvalue"), tests, strict=True))
+    return build_table(each[0], np.repeat(np.arange(count), len(fits)), columns)

@@ -1,0 +1,192 @@
+"""How well a fit predicts given rows."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine.views import Floats, Integers
+from .estimates import Estimates
+from .new_rows import NewRows
+from .observed import Observed, read_response
+from .page import Grid, Page, Printed, compose, number
+from .predict import check_threshold, log_probabilities, predict_cells
+from .scores import error_sums, sweep
+from .summary import spread_grid, title
+from .tables import build_table
+
+
+class Roc(NamedTuple):
+    """An ROC curve: the false and true positive rates of calling positive what reaches each threshold."""
+
+    fpr: Floats
+    tpr: Floats
+    thresholds: Floats
+
+
+class Evaluation(Printed):
+    """The result of `Fit.evaluate`. In a batch each metric has a leading axis of models.
+
+    Attributes
+    ----------
+    nobs, n_dropped
+        The rows scored, and those that lack a response, a weight or a prediction.
+    sse, mse, rmse, mae, r2
+        Errors of the predicted means. `r2` is about the mean of these rows.
+    log_loss, brier, accuracy, confusion
+        For classes, and for `ols` when y is 0 or 1. `confusion` has the true class by row.
+    precision, recall, specificity, f1, auc, gini
+        Of the modelled class; with several classes, of each against the rest, as a last axis.
+    """
+
+    nobs: Any
+    n_dropped: Any
+    sse: Any
+    mse: Any
+    rmse: Any
+    mae: Any
+    r2: Any
+    log_loss: Any
+    brier: Any
+    accuracy: Any
+    confusion: Any
+    precision: Any
+    recall: Any
+    specificity: Any
+    f1: Any
+    auc: Any
+    gini: Any
+
+    def __init__(self, e: Estimates, metrics: dict[str, Any], single: bool) -> None:
+        self._curves: tuple[Floats, Integers] | None = metrics.pop("roc", None)
+        self._e, self._metrics, self._single = e, metrics, single
+        self.__dict__.update({name: first(values) if single else values for name, values in metrics.items()})
+
+    @functools.cached_property
+    def roc(self) -> Any:
+        """For two classes, the arrays ``(fpr, tpr, thresholds)``; in a batch, a list of them."""
+        if self._curves is None:
+            raise AttributeError("an ROC curve needs a response of two classes")
+        points, ends = self._curves
+        curves = [Roc(*curve) for curve in np.split(points, ends, axis=1)[:-1]]
+        return curves[0] if self._single else curves
+
+    @property
+    def _scalars(self) -> dict[str, Any]:
+        return {name: values for name, values in self._metrics.items() if values.ndim == 1}
+
+    def table(self) -> Any:
+        """A table with a row for each model: its key, and the metrics that are one number."""
+        return build_table(self._e, None if self._single else np.arange(self._e.count), self._scalars)
+
+    def _page(self) -> Page:
+        if not self._single:
+            return compose(
+                f"{title(self._e)}: {self._e.count:,} models evaluated", spread_grid(self._scalars)
+            )
+        scalars = [[name, number(values[0])] for name, values in self._scalars.items()][2:]
+        grids = [Grid([["metric", "value"], *scalars])]
+        if "confusion" in self._metrics:
+            labels = ["0", "1"] if self._e.linear else list(map(str, self._e.classes))
+            counts = [
+                [label, *(f"{n:,.10g}" for n in row)]
+                for label, row in zip(labels, self.confusion, strict=True)
+            ]
+            grids.append(Grid([["true \\ predicted", *labels], *counts]))
+            if names := [name for name, values in self._metrics.items() if values.ndim == 2]:
+                rows = zip(labels, *(map(number, getattr(self, name)) for name in names), strict=True)
+                grids.append(Grid([["class", *names], *rows]))
+        dropped = f" ({self.n_dropped:,} dropped)" if self.n_dropped else ""
+        return compose(f"{title(self._e)}: evaluated on {self.nobs:,} rows{dropped}", *grids)
+
+
+def first(values: Any) -> Any:
+    """The first model's value, as a Python number if it is one."""
+    return values[0] if values.ndim > 1 else values.item(0)
+
+
+def binary_loss(log_odds: Floats, y: Floats) -> Floats:
+    """-y log p - (1 - y) log(1 - p), exact however far the log-odds go."""
+    wrong = np.where(log_odds > 0, 1 - y, y)
+    size = np.abs(log_odds)
+    return np.log1p(np.exp(-size)) + np.multiply(wrong, size, out=wrong, where=wrong > 0)
+
+
+def _rates(confusion: Floats, auc: Floats, which: int | slice, weighted: bool) -> dict[str, Any]:
+    """What follows from confusion matrices, for the class or classes `which`."""
+    hits, total = np.diagonal(confusion, axis1=1, axis2=2), confusion.sum(axis=(1, 2))[:, None]
+    true, called = confusion.sum(axis=2), confusion.sum(axis=1)
+    rates = {
+        "precision": hits / called,
+        "recall": hits / true,
+        "specificity": 1 - (called - hits) / (total - true),
+        "f1": 2 * hits / (true + called),
+    }
+    return {
+        "accuracy": hits.sum(axis=1) / total[:, 0],
+        **{name: values[:, which] for name, values in rates.items()},
+        "auc": auc,
+        "gini": 2 * auc - 1,
+        "confusion": confusion if weighted else confusion.astype(np.int64),
+    }
+
+
+def _mean(observed: Observed, values: Floats, weights: Floats | None) -> Floats:
+    if weights is None:
+        return observed.total(values) / observed.nobs
+    return observed.total(values * weights) / observed.total(weights)
+
+
+def _of_means(
+    e: Estimates,
+    rows: NewRows,
+    observed: Observed,
+    fitted: Floats,
+    y: Floats,
+    w: Floats | None,
+    threshold: float,
+) -> dict[str, Any]:
+    weight, sse, distance, spread, not_binary = error_sums(observed, fitted, y, w)
+    sse, mse = np.where(weight > 0, sse, np.nan), sse / weight
+    r2 = np.where(spread > 0, 1 - sse / spread, np.nan)
+    metrics = {"sse": sse, "mse": mse, "rmse": np.sqrt(mse), "mae": distance / weight, "r2": r2}
+    if e.spec.family == "logit":
+        log_odds = observed.take(predict_cells(e, rows, link=True))
+    elif e.linear and len(y) and not not_binary.all():
+        p = np.clip(fitted, np.finfo(float).eps, 1 - np.finfo(float).eps)  # A line leaves [0, 1].
+        log_odds = np.log(p / (1 - p))
+    else:
+        return metrics
+    if e.linear and not_binary.any():
+        return metrics
+    confusion, auc, *roc = sweep(observed, fitted, y, w, threshold)
+    # A share y stands for trials that are each 0 or 1, which adds y (1 - y) to their squared error.
+    brier = mse + _mean(observed, y * (1 - y), w) if not_binary.any() else mse
+    metrics |= {"log_loss": _mean(observed, binary_loss(log_odds, y), w), "brier": brier}
+    return metrics | _rates(confusion, auc, 1, w is not None or bool(not_binary.any())) | {"roc": roc}
+
+
+def _of_classes(observed: Observed, logs: Floats, y: Floats, w: Floats | None) -> dict[str, Any]:
+    p, true, classes = np.exp(logs), y.astype(np.int64), logs.shape[1]
+    own = np.arange(len(y)), true
+    pairs = (observed.models * classes + true) * classes + p.argmax(axis=1)
+    confusion = np.bincount(pairs, w, observed.count * classes**2).reshape(-1, classes, classes)
+    auc = np.column_stack([sweep(observed, p[:, k], 1.0 * (true == k), w, 0.5)[1] for k in range(classes)])
+    p[own] -= 1
+    metrics = {"log_loss": -_mean(observed, logs[own], w), "brier": _mean(observed, np.sum(p**2, axis=1), w)}
+    return metrics | _rates(confusion.astype(np.float64), auc, slice(None), w is not None)
+
+
+@np.errstate(all="ignore")
+def evaluate(e: Estimates, rows: NewRows, y: Any, weights: Any, threshold: float, pooled: bool) -> Evaluation:
+    """Score each model on its rows."""
+    check_threshold(e, threshold)
+    y, weights = read_response(rows, y), rows.weights(weights)
+    predicted = log_probabilities(e, rows) if e.several else predict_cells(e, rows)
+    unknown = np.isnan(y) | np.isnan(predicted[..., 0] if e.several else predicted)
+    observed = Observed(rows, e.count, ~unknown, weights, pooled)
+    data = observed.take(predicted), observed.take(y), None if weights is None else observed.take(weights)
+    metrics = _of_classes(observed, *data) if e.several else _of_means(e, rows, observed, *data, threshold)
+    return Evaluation(
+        e, {"nobs": observed.nobs, "n_dropped": observed.n_dropped} | metrics, e.single or pooled
+    )

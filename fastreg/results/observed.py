@@ -1,0 +1,113 @@
+"""Rows with their responses, arranged model by model."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..engine.views import Floats, Integers
+from ..inputs.columns import Array, as_array, as_numbers, is_series, is_table
+from ..inputs.groups import sort_codes
+from ..inputs.levels import code, is_text, locate, recode
+from .new_rows import NewRows
+from .notes import listed
+
+_RANGES = {"logit": (0.0, 1.0), "poisson": (0.0, np.inf)}
+
+
+def _encode(rows: NewRows, y: Any) -> Array:
+    """Numbers, shares of the modelled class, or codes of classes. A batch treats what is wrong as missing."""
+    family, classes, strict = rows.spec.family, rows.spec.classes, rows.spec.layout == "single"
+    is_share = family == "logit" and classes is not None and set(classes.tolist()) == {0, 1}
+    if classes is not None and (not is_share or (is_series(y) and is_text(y))):
+        coded = code(y, "y")
+        if strict and (unseen := coded.levels[locate(coded.levels, classes) < 0].tolist()):
+            raise ValueError(
+                f"y has the label {unseen[0]!r}, but the classes are {listed(list(map(str, classes)))}"
+            )
+        codes = recode(coded, classes)
+        return np.where(codes < 0, np.nan, codes)
+    values = np.asarray(as_numbers(y, "y"), np.float64)
+    wrong = np.isinf(values)
+    if family in _RANGES:
+        wrong |= (values < _RANGES[family][0]) | (values > _RANGES[family][1])
+    if wrong.any():
+        if strict:
+            raise ValueError(
+                f"y is {values[wrong][0]:g} in row {np.argmax(wrong)}, which {family} does not allow"
+            )
+        values = np.where(wrong, np.nan, values)
+    return 1 - values if classes is not None and classes[-1] == 0 else values
+
+
+def read_response(rows: NewRows, y: Any) -> Floats:
+    """The response as cells. It defaults to the column, or the formula's left side, that the fit named."""
+    spec = rows.spec
+    if y is None and spec.design.formula is not None:
+        y = spec.design.formula.response(rows.X)
+        y = y.get_column(spec.names["y"]) if is_table(y) and spec.layout == "single" else y
+    else:
+        y = rows.argument("y", y, required=True)
+    if is_table(y):
+        names = spec.keys.column(0).tolist() if spec.keys and spec.layout == "responses" else y.columns
+        names = names if set(names) <= set(y.columns) else y.columns
+        return rows.cells(np.array([_encode(rows, y.get_column(name)) for name in names]).T, "y")
+    if not is_series(y) and not (y := as_array(y, "y")).ndim:
+        raise ValueError("y must hold a response for each row")
+    return rows.cells(_encode(rows, y), "y")
+
+
+class Observed:
+    """The cells that have a prediction, a response and a weight. Model b's lie from ``borders[b]`` on.
+
+    If `pooled`, they count as those of one model.
+    """
+
+    def __init__(
+        self, rows: NewRows, count: int, known: Array, weights: Array | None, pooled: bool = False
+    ) -> None:
+        self.shape, self.count = known.shape, 1 if pooled else count
+        if weights is not None:
+            used, dropped = known & (weights > 0), (~known | np.isnan(weights)) & (weights != 0)
+        else:
+            used, dropped = known, ~known
+        self.cells: Integers | None
+        if rows.models is None or pooled:
+            self.cells = None if used.all() else np.flatnonzero(used)
+            sizes, self.n_dropped = (
+                np.array([np.count_nonzero(mask)]) if self.count == 1 else mask.sum(axis=1)
+                for mask in (used, dropped)
+            )
+        else:
+            order, starts, stops = sort_codes(np.where(used[0], rows.models, count), count + 1)
+            self.cells, sizes = order[: starts[count]], (stops - starts)[:count]
+            self.n_dropped = np.bincount(rows.models[dropped[0]] + 1, minlength=count + 1)[1:]
+        self.nobs, self.borders = sizes, np.append(0, np.cumsum(sizes))
+
+    def take(self, cells: Array) -> Floats:
+        """From (copies, length, ...) to the observed cells, model by model."""
+        flat = cells.reshape(self.shape[0] * self.shape[1], *cells.shape[2:])
+        return np.ascontiguousarray(flat if self.cells is None else flat[self.cells], np.float64)
+
+    def scatter(self, values: Floats) -> Floats:
+        """Undo `take`, with NaN in the other cells."""
+        if self.cells is None:
+            return values.reshape(*self.shape, *values.shape[1:])
+        flat = np.full((self.shape[0] * self.shape[1], *values.shape[1:]), np.nan)
+        flat[self.cells] = values
+        return flat.reshape(*self.shape, *values.shape[1:])
+
+    @functools.cached_property
+    def models(self) -> Integers:
+        """The model of each observed cell."""
+        return np.repeat(np.arange(self.count), self.nobs)
+
+    def each(self, values: Array) -> Floats:
+        """From a value a model to what broadcasts against the observed cells."""
+        return values if self.count == 1 else values[self.models]
+
+    def total(self, values: Array, join: np.ufunc = np.add) -> Floats:
+        """Each model's sum, or other reduction, of its cells' values. NaN for a model that has none."""
+        totals, filled = np.full((self.count, *values.shape[1:]), np.nan), self.nobs > 0
+        totals[filled] = join.reduceat(values, self.borders[:-1][filled], dtype=np.float64)
+        return totals

@@ -1,0 +1,65 @@
+"""Joint tests and variance inflation, from roots R (models, any, terms) of covariances R'R."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine.views import Floats, Integers
+from ..inputs.columns import Array
+
+
+class Test(NamedTuple):
+    """A test of an assumption. A small `pvalue` is evidence against the assumption."""
+
+    statistic: Any
+    df: Any
+    pvalue: Any
+
+
+def _correlation_factor(root: Floats, free: Array) -> tuple[Floats, Array]:
+    """Triangular U whose U'U is the correlation of the `free` estimates, or else I; and where it is regular.
+
+    Factoring the root keeps the digits that forming the covariance would lose.
+    """
+    identity = np.eye(free.shape[1])
+    scaled = np.where(free[:, None], root / np.linalg.norm(root, axis=1, keepdims=True), 0.0)
+    padded = np.concatenate([np.nan_to_num(scaled), identity * ~free[:, None]], axis=1)
+    upper = np.asarray(np.linalg.qr(padded, mode="r"))
+    regular = np.asarray((abs(np.diagonal(upper, axis1=1, axis2=2)) > 1e-12).all(axis=1))
+    upper[~regular] = identity
+    return upper, regular
+
+
+def wald(coef: Floats, stderr: Floats, root: Floats | None) -> tuple[Floats, Integers]:
+    """b' (R'R)^-1 b over the coefficients that have an estimate, and their number. One needs no `root`."""
+    free = ~np.isnan(coef) & ~((coef == 0) & ~(stderr > 0))  # Not aliased, absent or a softmax baseline.
+    z, df = np.where(free, coef / stderr, 0.0), free.sum(axis=1)
+    valid = np.isfinite(z).all(axis=1) & (df > 0)
+    if root is not None and coef.shape[1] > 1:
+        upper, regular = _correlation_factor(root, free)
+        z, valid = np.linalg.solve(upper.swapaxes(1, 2), np.nan_to_num(z)[..., None])[..., 0], valid & regular
+    return np.where(valid, np.sum(z**2, axis=1), np.nan), df
+
+
+def inflation(root: Floats, groups: list[Integers]) -> tuple[Floats, list[Floats]]:
+    """Each term's variance inflation factor, and the generalised factor of each group of terms.
+
+    With C the estimates' correlation, these are diag(C^-1) and det(C[g, g]) det(C^-1[g, g]).
+    """
+    free = np.asarray(np.linalg.norm(root, axis=1) > 0)
+    upper, regular = _correlation_factor(root, free)
+    inverse = np.linalg.inv(upper).swapaxes(1, 2)
+    known = free & regular[:, None]
+
+    def log_volume(factor: Floats) -> Floats:
+        return np.asarray(np.linalg.slogdet(factor.swapaxes(1, 2) @ factor)[1])
+
+    joint = [
+        np.where(
+            known[:, own].any(axis=1),
+            np.exp(log_volume(upper[..., own]) + log_volume(inverse[..., own])),
+            np.nan,
+        )
+        for own in groups
+    ]
+    return np.where(known, np.sum(inverse**2, axis=1), np.nan), joint
