@@ -1,0 +1,70 @@
+"""What the figures share. All text goes through here, so that a dollar sign in a name is never mathematics."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from ..inputs.columns import Array
+from ..results.fit import Fit
+
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+GUIDE: dict[str, Any] = {"color": "0.45", "linewidth": 0.8, "linestyle": "--", "zorder": 1.5}
+MOST_IN_LEGEND = 10
+
+
+def labelled(ax: Axes | None, title: str, x: Any, y: Any, height: float | None = None) -> Axes:
+    """The given axes, or those of a new figure, with a title and labels."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        figure, ax = pyplot.subplots(layout="constrained")
+        figure.set_figheight(height or figure.get_figheight())
+        ax.spines[["top", "right"]].set_visible(False)
+    ax.set_title(title, **PLAIN)
+    ax.set_xlabel(str(x), **PLAIN)
+    ax.set_ylabel(str(y), **PLAIN)
+    return ax
+
+
+def entry(label: Any) -> str:
+    """A legend's entry. Matplotlib would hide one that starts with an underscore."""
+    return f" {label}" if str(label).startswith("_") else str(label)
+
+
+def legend(ax: Axes, place: str = "best") -> None:
+    """Show the entries, if there are any."""
+    if ax.get_legend_handles_labels()[0]:
+        for text in ax.legend(loc=place, fontsize="small").get_texts():  # type: ignore[call-overload]
+            text.set(**PLAIN)
+
+
+def name_ticks(axis: Any, labels: Iterable[Any]) -> None:
+    """Label the positions 0, 1, 2, ..."""
+    names = [str(label) for label in labels]
+    axis.set_ticks(range(len(names)), names, **PLAIN)
+
+
+def dots(ax: Axes, x: Array, y: Array, **style: Any) -> None:
+    """A scatter that fades as it gets crowded."""
+    count = max(np.size(x), 1)
+    own = {"markersize": 4.5 if count < 2000 else 2, "alpha": float(np.clip(12 / np.sqrt(count), 0.06, 0.7))}
+    ax.plot(x, y, "o", markeredgewidth=0, rasterized=count > 5000, **own | style)
+
+
+def bin_means(x: Array, y: Array, weights: Array, bins: int) -> tuple[Array, Array]:
+    """The weighted means of x and y in bins of about equal weight. Ties share a bin."""
+    edges = np.unique(np.quantile(x, np.arange(1, bins) / bins, weights=weights, method="inverted_cdf"))
+    which = np.searchsorted(edges, x)
+    total, sum_x, sum_y = (np.bincount(which, weights * values) for values in (1.0, x, y))
+    filled = total > 0
+    return sum_x[filled] / total[filled], sum_y[filled] / total[filled]
+
+
+def check_single(model: Any, caller: str) -> None:
+    """Raise unless `model` is one fitted model."""
+    if not isinstance(model, Fit):
+        raise TypeError(f"plot.{caller} takes a Fit first, not {type(model).__name__}")
+    if not model._single:
+        raise TypeError(f"plot.{caller} draws one model: choose it with fits[i] or fits.get(key)")

@@ -1,0 +1,111 @@
+"""Figures of residuals and influence."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy import special
+
+from ..results.fit import Fit
+from .canvas import GUIDE, bin_means, check_single, dots, labelled, legend
+
+
+def _diagnose(caller: str, model: Fit, X: Any, y: Any, weights: Any, offset: Any) -> Any:
+    check_single(model, caller)
+    if model.family in ("multinomial", "ordinal"):
+        raise TypeError(f"plot.{caller} needs one fitted value a row, unlike {model.family}: try plot.calibration")
+    return model.diagnose(X, y, weights=weights, offset=offset)
+
+
+def residuals(
+    model: Fit, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Draw Pearson residuals against fitted values. A bend suggests a missing term; a funnel, unequal variance.
+
+    For unweighted `ols` these are the plain residuals. A line joins their means in bins, which should be near 0.
+
+    Parameters
+    ----------
+    model : Fit
+        One `ols`, `logit` or `poisson` model.
+    X, y, weights, offset
+        The rows that were fitted, as for `Fit.diagnose`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    found = _diagnose("residuals", model, X, y, weights, offset)
+    known = np.isfinite(found.fitted) & np.isfinite(found.resid_pearson)
+    fitted, errors = found.fitted[known], found.resid_pearson[known]
+    kind = "Pearson residual" if model.family != "ols" else "Weighted residual" if model._spec.weighted else "Residual"
+    ax = labelled(ax, "Residuals against fitted values", "Fitted value", kind)
+    ax.axhline(0, **GUIDE)
+    dots(ax, fitted, errors, color="C0")
+    bins = int(np.clip(np.sqrt(len(fitted)) / 2, 3, 30))
+    ax.plot(*bin_means(fitted, errors, np.ones(len(fitted)), bins), color="C1", label="mean in bins")
+    legend(ax, "upper right")
+    return ax
+
+
+def qq(
+    model: Fit, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Draw sorted standardized residuals against normal quantiles. Normal residuals follow the diagonal.
+
+    Those of a 0/1 response or of small counts are not normal, even under a right model.
+
+    Parameters
+    ----------
+    model, X, y, weights, offset, ax
+        As for `residuals`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    found = _diagnose("qq", model, X, y, weights, offset)
+    values = found.resid_standardized
+    if model._spec.alpha:  # Without leverage, only their overall spread can be removed.
+        values = found.resid_pearson / np.sqrt(np.nanmean(found.resid_pearson**2))
+    values = np.sort(values[np.isfinite(values)])
+    ax = labelled(ax, "Normal Q-Q", "Normal quantile", "Standardized residual")
+    dots(ax, special.ndtri((np.arange(len(values)) + 0.5) / len(values)), values, color="C0", alpha=0.7)
+    ax.axline((0, 0), slope=1, **GUIDE)
+    return ax
+
+
+def influence(
+    model: Fit, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Draw studentized residuals against leverage, with Cook's distance as the area of each point.
+
+    The three most influential rows are labelled with their positions in `X`.
+
+    Parameters
+    ----------
+    model, X, y, weights, offset, ax
+        As for `residuals`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    found = _diagnose("influence", model, X, y, weights, offset)
+    if model._spec.alpha:
+        raise ValueError("a penalised fit has no leverage or Cook's distance")
+    rows = np.flatnonzero(np.isfinite(found.cooks_distance) & np.isfinite(found.resid_studentized))
+    leverage, errors, cook = found.leverage[rows], found.resid_studentized[rows], found.cooks_distance[rows]
+    ax = labelled(ax, "Influence (area: Cook's distance)", "Leverage", "Studentized residual")
+    ax.axhline(0, **GUIDE)
+    if len(rows):
+        ax.axvline(2 * np.nanmean(found.leverage), **GUIDE | {"linestyle": ":"}, label="twice the mean leverage")
+    areas = 6 + 300 * cook / (cook.max(initial=0) or 1)
+    ax.scatter(leverage, errors, areas, "C0", alpha=0.5, linewidths=0, rasterized=len(rows) > 5000)
+    for at in np.argsort(-cook)[:3]:
+        ax.annotate(f"row {rows[at]}", (leverage[at], errors[at]), (-9, 4), textcoords="offset points", ha="right", size="small")
+    ax.margins(0.08)
+    legend(ax, "lower right")
+    return ax
