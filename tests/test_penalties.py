@@ -2,13 +2,22 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
-from support import SCALAR_FAMILIES, assert_matches_r, make_data, r_case, row_options
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from optimality import PENALISED, assert_optimal, words
+from scipy import sparse
+from support import assert_matches_r, make_data, peak_memory, r_case, row_options
 
 import fastreg as fr
 from fastreg import reference
 
-FAMILIES = [*SCALAR_FAMILIES, "multinomial"]
+# Rows and columns that reach the solver with a Hessian, and the one with working sets and conjugate gradients.
+SHAPES = {"narrow": (150, 5), "wide": (60, 2100)}
+
+
+def all_row_options(family, n):
+    return row_options(n, "weights", *["offset"] * (family != "multinomial"))
 
 
 @pytest.mark.parametrize(
@@ -18,6 +27,7 @@ def test_elastic_net_matches_r(name, family):
     case = r_case(name)
     fit = getattr(fr, family)(case.X, case.y, alpha=case.r["alpha"], l1_ratio=case.r["l1_ratio"])
     assert_matches_r(fit.coef, case, "coef")
+    assert_matches_r(fit.predict(case.X[:3]), case, "predict")
     assert fit.ok and fit.cov is None
     assert np.isnan([fit.stderr, fit.pvalue]).all()
 
@@ -25,10 +35,176 @@ def test_elastic_net_matches_r(name, family):
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", PENALISED)
 def test_fits_match_the_reference(family, l1_ratio, standardize, intercept):
     X, y = make_data(family, 150, 5)
-    options = row_options(150, "weights", *["offset"] * (family != "multinomial"))
+    options = all_row_options(family, 150)
     options |= {"alpha": 0.04, "l1_ratio": l1_ratio, "standardize": standardize, "intercept": intercept}
     fit = getattr(fr, family)(X, y, **options)
     assert_allclose(fit.coef, reference.elastic_net(X, y, family, **options), rtol=1e-7, atol=1e-12)
+
+
+@pytest.mark.parametrize(("standardize", "intercept"), [(False, True), (True, True), (True, False)])
+@pytest.mark.parametrize("l1_ratio", [0, 0.01, 1])
+@pytest.mark.parametrize("family", PENALISED)
+@pytest.mark.parametrize("kind", ["dense", "sparse"])
+def test_wide_fits_are_optimal(kind, family, l1_ratio, standardize, intercept):
+    X, y = make_data(family, *SHAPES["wide"]) if kind == "dense" else words(family, 1500, 2500)
+    options = all_row_options(family, len(y))
+    options |= {"alpha": 0.004, "l1_ratio": l1_ratio, "standardize": standardize, "intercept": intercept}
+    assert_optimal(getattr(fr, family)(X, y, **options), X, y, **options)
+
+
+@given(
+    family=st.sampled_from(PENALISED),
+    shape=st.sampled_from([(12, 3), (12, 30), (200, 8), (30, 300)]),
+    l1_ratio=st.sampled_from([0, 0.3, 1]),
+    alpha=st.sampled_from([1e-4, 1e-2, 1]),
+    standardize=st.booleans(),
+    seed=st.integers(0, 1000),
+)
+def test_unscaled_collinear_and_constant_columns(family, shape, l1_ratio, alpha, standardize, seed):
+    X, y = make_data(family, *shape, seed=seed)
+    y[:3] = [0, 1, 2 if family == "multinomial" else 1]
+    X = np.column_stack([X, X[:, 0], X[:, 1] - 2 * X[:, 2], np.full(len(y), 0.7)])
+    X *= 10.0 ** np.random.default_rng(seed).integers(-3, 3, X.shape[1])
+    options = {"alpha": alpha, "l1_ratio": l1_ratio, "standardize": standardize}
+    fit = getattr(fr, family)(X, y, **options)
+    assert_optimal(fit, X, y, **options)
+    assert_array_equal(fit.coef[..., -1], 0)
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_an_enormous_alpha_leaves_the_log_odds(shape, rng):
+    y = np.arange(shape[0]) % 10 < 7
+    fit = fr.logit(rng.normal(size=shape), y, alpha=1e12, l1_ratio=1)
+    assert_array_equal(fit.coef[1:], 0)
+    assert_allclose(fit.coef[0], np.log(7 / 3), rtol=1e-12)
+    assert_allclose(fit.deviance, fit.null_deviance)
+
+
+def test_identical_columns_share_one_lasso_coefficient():
+    X, y = make_data("ols")
+    twice = fr.ols(X[:, [0, 1, 2, 0]], y, alpha=0.02, l1_ratio=1).coef
+    assert twice[1] * twice[4] >= 0
+    assert_allclose(twice[:4] + twice[4] * np.eye(4)[1], reference.elastic_net(X, y, alpha=0.02, l1_ratio=1))
+
+
+def test_a_ridge_keeps_its_digits_on_timestamps_and_an_exact_fit(rng):
+    X = np.column_stack([1.7e9 + rng.integers(0, 10**6, 200), rng.normal(size=200)])
+    y, centred = X @ [1e-5, 2.0], X - X.mean(axis=0)
+    slopes = np.linalg.solve(centred.T @ centred / 200 + 1e-6 * np.eye(2), centred.T @ (y - y.mean()) / 200)
+    fit = fr.ols(X, y, alpha=1e-6)
+    assert_allclose(fit.coef[1:], slopes, rtol=1e-9)
+    assert_allclose(fit.deviance, np.sum((y - y.mean() - centred @ slopes) ** 2), rtol=1e-4)
+
+
+def test_a_penalty_gives_separated_classes_a_finite_fit():
+    X, y = np.arange(20.0)[:, None], np.arange(20) > 9
+    for alpha in (1, 1e-8):
+        assert_optimal(fr.logit(X, y, alpha=alpha), X, y, alpha=alpha)
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+@pytest.mark.parametrize("family", PENALISED)
+def test_a_batch_equals_a_loop_and_flags_only_its_bad_models(family, shape):
+    X, y = make_data(family, *shape, models=(5,))
+    X[1, 3, 2], X[2, 7, 1], y[3] = np.inf, np.nan, np.nan
+    model, options = getattr(fr, family), {"alpha": 0.05, "l1_ratio": 0.5}
+    order = np.arange(y.size).reshape(y.shape).T.ravel()
+    with pytest.warns(fr.FitWarning, match="2 of 5"):
+        stack = model(X, y, **options)
+        groups = model(X.reshape(y.size, -1)[order], y.ravel()[order], by=order // shape[0], **options)
+    for fits in (stack, groups):
+        assert fits.status.tolist() == [0, fr.Status.BAD_VALUE, 0, fr.Status.TOO_FEW_ROWS, 0]
+        assert fits.n_dropped[2] == 1 and np.isnan(fits.coef[[1, 3]]).all()
+        assert_array_equal(fits.coef[4], model(X[4], y[4], **options).coef)
+        assert_optimal(fits[2], np.delete(X[2], 7, 0), np.delete(y[2], 7), **options)
+    responses = model(X[0], y[[0, 4]].T, **options)
+    assert_optimal(responses[1], X[0], y[4], **options)
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+@pytest.mark.parametrize("kind", [np.asarray, np.asfortranarray, sparse.csc_array])
+def test_missing_values_are_dropped_imputed_or_refused(kind, shape):
+    X, y = make_data("logit", *shape)
+    X[[0, 5], 1], options = np.nan, {"alpha": 0.01, "l1_ratio": 0.2}
+    known = ~np.isnan(X[:, 1])
+    assert_optimal(fr.logit(kind(X), y, **options), X[known], y[known], **options)
+    filled = np.where(np.isnan(X), np.nanmean(X, axis=0), X)
+    fit = fr.logit(kind(X), y, missing="mean", **options)
+    assert_optimal(fit, filled, y, **options)
+    assert_allclose(fit.predict(kind(X)), fit.predict(filled))
+    with pytest.raises(ValueError, match="'x1' has a missing value in row 0"):
+        fr.logit(kind(X), y, missing="raise", **options)
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+@pytest.mark.parametrize("family", ["logit", "multinomial"])
+def test_class_weights_are_row_weights(family, shape):
+    X, y = make_data(family, *shape)
+    counts, options = np.bincount(y.astype(int)), {"alpha": 0.02, "l1_ratio": 0.7}
+    for class_weight, weights in (("balanced", 1 / counts[y.astype(int)]), ({1: 3}, np.where(y == 1, 3, 1))):
+        fit = getattr(fr, family)(X, y, class_weight=class_weight, **options)
+        assert_optimal(fit, X, y, weights=weights, **options)
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_responses_that_lack_classes_or_counts(shape):
+    X, y = make_data("multinomial", *shape)
+    with pytest.warns(fr.FitWarning, match="ABSENT_CLASS"):
+        fit = fr.multinomial(X, y, classes=[-1, 0, 1, 2], alpha=0.1)
+    assert np.isnan(fit.coef[0]).all()
+    assert_allclose(fit.coef[1:], fr.multinomial(X, y, alpha=0.1).coef, atol=1e-8)
+    with pytest.raises(ValueError, match="only one class"):
+        fr.logit(X, 0 * y, alpha=0.1)
+    with pytest.warns(fr.FitWarning, match="SEPARATED"):
+        fit = fr.poisson(X, 0 * y, alpha=0.1)
+    assert fit.coef[0] == -np.inf and not fit.coef[1:].any() and not fit.predict(X).any()
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_running_out_of_iterations_is_flagged(shape):
+    with pytest.warns(fr.FitWarning, match="NOT_CONVERGED"):
+        fr.logit(*make_data("logit", *shape), alpha=1e-3, max_iter=2)
+
+
+def test_one_vs_rest_penalises_each_class_alone():
+    X, y = make_data("multinomial")
+    expected = [reference.elastic_net(X, y == k, "logit", alpha=0.03, l1_ratio=1) for k in range(3)]
+    assert_allclose(fr.multinomial(X, y, method="ovr", alpha=0.03, l1_ratio=1).coef, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_a_wide_array_of_any_dtype_is_read_in_place(dtype, rng):
+    X = rng.integers(0, 3, (2000, 2101)).astype(dtype)
+    y = X[:, :5].sum(axis=1) + rng.normal(size=2000)
+    assert_optimal(fr.ols(X, y, alpha=1.0), X, y, alpha=1.0)
+    assert peak_memory(lambda: fr.ols(X, y, alpha=1.0)) < X.nbytes / 2
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("family", ["logit", "multinomial"])
+def test_text_with_50_000_columns_needs_little_memory_and_ignores_the_threads(family, l1_ratio):
+    X, y = words(family, 20_000, 50_000)
+    model, options = getattr(fr, family), {"alpha": 1e-4, "l1_ratio": l1_ratio}
+    fit = model(X, y, threads=1, **options)
+    assert_optimal(fit, X, y, **options)
+    assert_array_equal(model(X, y, threads=3, **options).coef, fit.coef)
+    assert peak_memory(lambda: model(X, y, **options)) < 100e6
+
+
+def test_a_tall_fit_is_optimal_and_ignores_the_threads():
+    X, y = make_data("logit", 80_000, 12)
+    options = {"alpha": 1e-3, "l1_ratio": 0.5, "standardize": True}
+    fit = fr.logit(X, y, threads=1, **options)
+    assert_optimal(fit, X, y, **options)
+    assert_array_equal(fr.logit(X, y, threads=3, **options).coef, fit.coef)
+
+
+def test_repeated_sparse_entries_add_up():
+    X, y = words("ols", 300, 400)
+    halves = sparse.csr_array((X.data.repeat(2) / 2, X.indices.repeat(2), X.indptr * 2), X.shape)
+    options = {"alpha": 0.1, "standardize": True}
+    assert_optimal(fr.ols(halves, y, **options), X, y, **options)
+    assert halves.nnz == 2 * X.nnz

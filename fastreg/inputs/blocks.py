@@ -26,6 +26,11 @@ class Block(NamedTuple):
         """The number of design columns."""
         return self.values.shape[-1] if self.levels is None else max(self.levels - 1, 0)
 
+    def take(self, rows: Integers) -> "Block":
+        """A copy of some of the rows."""
+        dense = isinstance(self.values, np.ndarray)
+        return self._replace(values=self.values[:, rows]) if dense else sparse_block(self.values[rows])
+
     def dense(self, model: int = 0, rows: Any = slice(None)) -> Array:
         """A float64 copy (rows, width) of one model's columns."""
         if not isinstance(self.values, np.ndarray):

@@ -1,17 +1,22 @@
-"""Penalised models whose Hessian can be formed, through any `rows` that can ``run`` a pass."""
+"""One penalised model whose Hessian can be formed, through any `rows` that can ``run`` a pass."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..engine.state import TILE, Settings
+from ..engine.state import TILE, Model, Settings, Sums
+from ..engine.views import Floats
 from ..inputs.problem import Problem
 from ..options import Options
 from ..solution import Solution, assemble, worth_keeping
 from ..solve import FAMILIES, MAX_COEFFICIENTS, NO_START, Request, layout_of, request_for, settings_for
-from ..tall import solve_tall
+from ..tall import ChunkedRows, solve_tall
 from . import proximal
+from .penalty import write_record
+
+ENORMOUS = 1e200
+"""An alpha at which a lasso has no slopes."""
 
 
 def penalised_request(problem: Problem, options: Options) -> Request:
@@ -35,3 +40,38 @@ def fit_rows(name: str, request: Request, rows_for: Callable[[Settings], Any]) -
     records = np.empty((1, settings.record_length))
     detail = solve_tall(proximal, FAMILIES[name], settings, rows_for(settings), NO_START, records[0])
     return assemble(layout_of(settings), records, [worth_keeping(records, np.array([0]), detail[None])])
+
+
+class Narrow:
+    """A problem's only model, which goes from one alpha to the next and keeps its Hessian and factor."""
+
+    def __init__(
+        self, problem: Problem, request: Request, threads: int | None, start: Floats = NO_START
+    ) -> None:
+        self.problem, self.family = problem, FAMILIES[problem.family]
+        settings = settings_for(self.family, request, TILE, careful=False)
+        self.layout, self.m, self.sums = layout_of(settings), Model.new(settings), Sums.new(settings)
+        self.rows = ChunkedRows(settings, problem.source(), 0, 0, len(problem.rows_of(0)), threads)
+        proximal.set_out(self.family, self.rows, self.m, self.sums, start)
+
+    def fit(self, alpha: float) -> Floats:
+        """The record at `alpha`."""
+        self.m.alpha, record = alpha, np.empty(self.layout.record_length)
+        proximal.descend(self.family, self.rows, self.m, self.sums)
+        write_record(self.m, record)
+        return record
+
+    def fit_null(self) -> Floats:
+        """The record of the model without slopes."""
+        m = self.m
+        l1_ratio, chained, m.l1_ratio, m.chained = m.l1_ratio, m.chained, 1.0, False
+        record = self.fit(ENORMOUS)
+        m.l1_ratio, m.chained, m.factored = l1_ratio, chained, False
+        return record
+
+    def largest_alpha(self) -> float:
+        """The least alpha at which a lasso has no slopes."""
+        self.fit_null()
+        size = self.m.parameters
+        pull, thresholds = np.abs(self.m.gradient[:size]), self.m.lasso[:size] / ENORMOUS
+        return float(np.max(pull[thresholds > 0] / thresholds[thresholds > 0], initial=0.0))
