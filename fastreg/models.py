@@ -25,6 +25,15 @@ def solve_problem(problem: Problem, options: Options) -> Solution:
     return solve(problem, options)
 
 
+def solve_method(problem: Problem, options: Options, method: str) -> Solution:
+    """Like `solve_problem`, for either method of `multinomial`."""
+    return (
+        solve_each_class(problem, options, solve_problem)
+        if method == "ovr"
+        else solve_problem(problem, options)
+    )
+
+
 def fit_family(family: str, X: Any, y: Any, options: Options, method: str = "softmax") -> Fit:
     """Fit the models that the data's shape describes, and report on those without an estimate."""
     if is_dask(X) or is_dask(y) or is_dask(options.data):
@@ -32,11 +41,7 @@ def fit_family(family: str, X: Any, y: Any, options: Options, method: str = "sof
 
         return fit_collection(family, X, y, options, method)
     problem = build(family, X, y, options)
-    spec = spec_for(problem, options)
-    if method == "ovr":
-        fit = Fit(spec._replace(method=method), solve_each_class(problem, options, solve_problem))
-    else:
-        fit = Fit(spec, solve_problem(problem, options))
+    fit = Fit(spec_for(problem, options, method), solve_method(problem, options, method))
     report(fit, problem, options.missing)
     return fit
 

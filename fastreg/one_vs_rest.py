@@ -13,16 +13,30 @@ from .options import Options
 from .solution import Layout, Solution
 
 
+def against_rest(problem: Problem, label: int) -> Problem:
+    """The logistic problem of one class."""
+    codes = problem.response.values
+    is_class = np.isfinite(codes) & (codes >= 0)
+    response = Block(np.where(is_class, codes == label, codes), None, problem.response.missing)
+    return replace(problem, family="logit", response=response)
+
+
+def labels_of(problem: Problem) -> range:
+    """The classes that get a model."""
+    assert problem.classes is not None
+    return range(max(len(problem.classes), 2))
+
+
 def solve_each_class(
     problem: Problem, options: Options, solve: Callable[[Problem, Options], Solution]
 ) -> Solution:
+    """Fit each class against the rest."""
+    return gather_classes([solve(against_rest(problem, label), options) for label in labels_of(problem)])
+
+
+def gather_classes(fits: list[Solution]) -> Solution:
     """The deviances are the sums of the classes'. There is no covariance, since the fits are not joint."""
-    assert problem.classes is not None
-    codes, q, count = problem.response.values, problem.columns, max(len(problem.classes), 2)
-    is_class, fits = np.isfinite(codes) & (codes >= 0), []
-    for label in range(count):
-        response = Block(np.where(is_class, codes == label, codes), None, problem.response.missing)
-        fits.append(solve(replace(problem, family="logit", response=response), options))
+    q, count = fits[0].layout.size, len(fits)
 
     def part(name: str, width: int) -> np.ndarray:
         return np.hstack([fit.records[:, getattr(fit.layout, name) :][:, :width] for fit in fits])

@@ -70,3 +70,18 @@ def assemble(layout: Layout, records: Floats, parts: list[tuple[Integers, Floats
     flagged, details = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     order = np.argsort(flagged)
     return Solution(layout, records, flagged[order], details[order])
+
+
+def concatenate(solutions: list[Solution]) -> Solution:
+    """The models of several solutions of one layout, end to end."""
+    firsts = np.cumsum([0, *(len(solution.records) for solution in solutions[:-1])])
+    parts = [(each.flagged + first, each.details) for each, first in zip(solutions, firsts, strict=True)]
+    whole = assemble(solutions[0].layout, np.concatenate([each.records for each in solutions]), parts)
+    histories = [each.loss_history for each in solutions if each.loss_history is not None]
+    if not histories:
+        return whole
+    steps = max(history.shape[1] for history in histories)
+    padded = [
+        np.pad(each, ((0, 0), (0, steps - each.shape[1])), constant_values=np.nan) for each in histories
+    ]
+    return whole._replace(loss_history=np.concatenate(padded))

@@ -34,7 +34,15 @@ def is_dask(value: Any) -> bool:
 
 def wrap(value: Any) -> Any:
     """A table or series as a narwhals object, and anything else as it is."""
-    if type(value) is np.ndarray or (library := library_of(value)) not in _FRAME_LIBRARIES:
+    if type(value) is np.ndarray:
+        return value
+    if is_dask(value):
+        raise TypeError(
+            "this call would load a Dask collection into memory: compute() it first if it fits. Dask input "
+            "is for the fitting functions (as X, y or data), scan (as G) and predict (as X), and not for "
+            "rolling, bootstrap, path, evaluate or diagnose"
+        )
+    if (library := library_of(value)) not in _FRAME_LIBRARIES:
         return value
     import narwhals as nw
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,14 @@ from .columns import Array, as_numbers, as_table, check_indexes, column, is_tabl
 from .design import Design, describe
 from .groups import Keys, code_rows, group, key_columns
 from .levels import code, locate
-from .response import Response, encode_response
+from .response import Response, encode_response, response_among
+
+
+class Coding(NamedTuple):
+    """How a call's predictors and response become numbers."""
+
+    design: Design
+    classes: Array | None
 
 
 @dataclass(slots=True)
@@ -165,7 +172,7 @@ def _add_groups(problem: Problem, by: Any) -> None:
 
 
 def _describe_predictors(
-    X: Any, arguments: dict[str, Any], table: Any, intercept: bool
+    X: Any, arguments: dict[str, Any], table: Any, intercept: bool, known: Design | None
 ) -> tuple[Design, list[Block]]:
     """The design of `X`, which may be a formula. A formula also supplies the response."""
     if isinstance(X, str) and "~" in X:
@@ -173,6 +180,9 @@ def _describe_predictors(
             raise TypeError("a formula needs data=")
         if arguments["y"] is not None:
             raise TypeError("the formula names the response, so leave out y")
+        if known is not None:
+            arguments["y"] = known.formula.response(table)
+            return known, known.encode(table, strict=True)
         from .formula import describe_formula
 
         reserved = [
@@ -190,11 +200,11 @@ def _describe_predictors(
         X = _select(table, [X] if isinstance(X, str) else X)
     elif isinstance(X, str) or (isinstance(X, list | tuple) and X and isinstance(X[0], str)):
         raise TypeError("X holds text; if these are column names, pass the table as data=")
-    return describe(X, intercept)
+    return describe(X, intercept) if known is None else (known, known.encode(X, strict=True))
 
 
-def build(family: str, X: Any, y: Any, options: Options) -> Problem:
-    """Check a call's data and arrange it."""
+def build(family: str, X: Any, y: Any, options: Options, coding: Coding | None = None) -> Problem:
+    """Check a call's data and arrange it. With `coding`, the data is a part of what that was chosen from."""
     X, table = wrap(X), None if options.data is None else as_table(options.data)
     given = {
         "by": options.by,
@@ -204,7 +214,9 @@ def build(family: str, X: Any, y: Any, options: Options) -> Problem:
     }
     arguments = {"y": y} | {role: value for role, value in given.items() if value is not None}
     names = look_up(arguments, table)
-    design, blocks = _describe_predictors(X, arguments, table, bool(options.intercept))
+    design, blocks = _describe_predictors(
+        X, arguments, table, bool(options.intercept), coding and coding.design
+    )
     if family == "ordinal" and not design.intercept:
         raise ValueError(
             "an ordinal model's thresholds are its intercepts, so its formula cannot remove them"
@@ -213,7 +225,12 @@ def build(family: str, X: Any, y: Any, options: Options) -> Problem:
 
     y = arguments["y"]
     label = getattr(y, "name", None) or "y"
-    response = encode_response(y, "y" if label == "y" else f"the response {label!r}", family, options)
+    name = "y" if label == "y" else f"the response {label!r}"
+    response = (
+        response_among(y, name, family, coding.classes)
+        if coding
+        else encode_response(y, name, family, options)
+    )
     stacked = design.names is None and design.formula is None and np.ndim(X) == 3
     problem = _arrange(family, design, blocks, response, stacked)
     frame = next((value for value in (table, X) if hasattr(value, "implementation")), None)

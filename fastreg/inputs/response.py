@@ -115,3 +115,16 @@ def encode_response(y: Any, name: str, family: str, options: Options) -> Respons
     if family in ("multinomial", "ordinal"):
         return _classes(y, name, family, options.classes)
     return Response(as_numbers(y, name))
+
+
+def response_among(y: Any, name: str, family: str, classes: Array | None) -> Response:
+    """Encode some rows of a response whose `classes` came from all its rows. Other labels become infinite."""
+    if classes is None:
+        return Response(as_numbers(y, name))
+    listed = classes.tolist()
+    if family == "logit" and classes.dtype.kind in "biuf" and listed in ([0, 1], [1, 0]):
+        values = as_numbers(y, name)
+        return Response(values if listed[1] else 1.0 - values, classes=classes)
+    codes, levels = code(y, name, declared_order=False)
+    positions = locate(levels, classes)
+    return Response(np.append(np.where(positions < 0, np.inf, positions), np.nan)[codes], classes=classes)

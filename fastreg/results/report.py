@@ -1,5 +1,6 @@
 """Telling the caller, by an error or a warning, about models that have no full estimate."""
 
+import functools
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -16,6 +17,9 @@ from .notes import count_flags, explain
 
 _RANGES = {"logit": (0.0, 1.0), "poisson": (0.0, np.inf)}
 _ROWS_AT_ONCE = 1 << 14
+
+Cell = tuple[str, int, float]
+Finder = Callable[[int, Callable[[Floats], np.ndarray]], Cell]
 
 
 def warn(message: str) -> None:
@@ -39,9 +43,7 @@ def _named_blocks(problem: Problem) -> Iterator[tuple[list[str], Block]]:
             yield [role], other
 
 
-def _first_cell(
-    problem: Problem, model: int, is_wrong: Callable[[Floats], np.ndarray]
-) -> tuple[str, int, float]:
+def first_cell(problem: Problem, model: int, is_wrong: Callable[[Floats], np.ndarray]) -> Cell:
     """The column, row and value of the first cell that `is_wrong` marks, in rows whose weight is not 0."""
     names = [name for block_names, _ in _named_blocks(problem) for name in block_names]
     all_rows = problem.rows_of(model)
@@ -57,7 +59,7 @@ def _first_cell(
     return "", -1, np.nan
 
 
-def _bad_value(problem: Problem, imputed: bool) -> str:
+def _bad_value(problem: Problem, imputed: bool, find: Finder) -> str:
     p = problem.design.width
     low, high = _RANGES.get(problem.family, (-np.inf, np.inf))
 
@@ -68,7 +70,7 @@ def _bad_value(problem: Problem, imputed: bool) -> str:
             wrong[:, p + 1] |= table[:, p + 1] < 0
         return np.asarray(wrong & ~np.isnan(table[:, p * imputed :]).any(axis=1, keepdims=True))
 
-    name, row, value = _first_cell(problem, 0, is_bad)
+    name, row, value = find(0, is_bad)
     if not name:
         return "a column, the response or the weights lie beyond 1e-125 to 1e125 in magnitude: rescale them"
     if np.isinf(value):
@@ -79,11 +81,16 @@ def _bad_value(problem: Problem, imputed: bool) -> str:
     return f"{name} must {wanted} for {problem.family}, but row {row} has {value:g}"
 
 
-def report(fit: Fit, problem: Problem, missing: str, expected: np.ndarray | None = None) -> None:
-    """Raise or warn about a new fit. `expected` marks models whose lack of rows is no news."""
-    table = fit._solution.records
+def report(
+    fit: Fit, problem: Problem, missing: str, expected: np.ndarray | None = None, find: Finder | None = None
+) -> None:
+    """Raise or warn about a new fit. `expected` marks models whose lack of rows is no news.
+
+    `find` stands in for `first_cell` where `problem` holds only a sample of the rows.
+    """
+    table, find = fit._solution.records, find or functools.partial(first_cell, problem)
     if missing == "raise" and (dropped := np.flatnonzero(table[:, records.N_DROPPED])).size:
-        name, row, _ = _first_cell(problem, int(dropped[0]), np.isnan)
+        name, row, _ = find(int(dropped[0]), np.isnan)
         where = f"row {row}" + (f" of model {dropped[0]}" if problem.layout in ("stack", "responses") else "")
         raise ValueError(f"{name} has a missing value in {where}, and missing='raise'")
     if not fit._single:
@@ -95,11 +102,11 @@ def report(fit: Fit, problem: Problem, missing: str, expected: np.ndarray | None
             )
     elif table[0, records.STATUS]:
         if fit.status & Status.BAD_VALUE:
-            raise ValueError(_bad_value(problem, missing == "mean"))
+            raise ValueError(_bad_value(problem, missing == "mean", find))
         if fit.status & Status.TOO_FEW_ROWS:
             cause = ""
             if fit.n_dropped:
-                name, row, _ = _first_cell(problem, 0, np.isnan)
+                name, row, _ = find(0, np.isnan)
                 cause = f" ({fit.n_dropped:,} have missing values, first {name} in row {row})"
             raise ValueError(
                 f"too few rows: {fit.nobs} are usable{cause}, and the model has {problem.columns} terms"

@@ -34,7 +34,7 @@ class Spec(NamedTuple):
     method: str = "softmax"
 
 
-def spec_for(problem: Problem, options: Options) -> Spec:
+def spec_for(problem: Problem, options: Options, method: str = "softmax") -> Spec:
     """The spec of a call."""
     reweighted = options.class_weight is not None
     cov = (
@@ -55,4 +55,5 @@ def spec_for(problem: Problem, options: Options) -> Spec:
         options.alpha,
         options.l1_ratio,
         reweighted,
+        method,
     )

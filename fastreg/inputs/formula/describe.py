@@ -6,7 +6,7 @@ import math
 import sys
 from collections import ChainMap
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import formulaic
 import pandas as pd
@@ -98,6 +98,37 @@ def _width(term: Term, factors: list[Factor]) -> int:
     return width
 
 
+def _right_side(text: str, names: tuple[str, ...], responses: Any) -> tuple[list[Any], bool]:
+    """The terms other than the intercept, and whether there is that too."""
+    used = {str(name) for response in responses for name in response.expression.columns}
+    right = _sides(text, tuple(name for name in names if name not in used) if "." in text else names)[1]
+    written = [term for term in right if term.degree or str(term) != "1"]
+    return written, len(written) < len(right)
+
+
+class Written(NamedTuple):
+    """A factor that has not been evaluated. `categorical` says whether it is inside ``C()``."""
+
+    name: str
+    expression: Expression
+    categorical: bool
+
+
+def outline(text: str, table: Any, reserved: Collection[Any]) -> tuple[list[Written], list[Written]]:
+    """The factors of the left and the right side, for which the table needs no rows."""
+    scope, names = _caller_scope(), tuple(str(name) for name in table.columns if name not in reserved)
+
+    def factors(terms: list[Any]) -> list[Written]:
+        trees = {part.expr: split_categorical(_tree(part, table)) for term in terms for part in term.factors}
+        return [
+            Written(name, Expression.resolve(tree, table, scope), call is not None)
+            for name, (tree, call) in trees.items()
+        ]
+
+    responses = factors(_sides(text, names)[0])
+    return responses, factors(_right_side(text, names, responses)[0])
+
+
 def describe_formula(
     text: str, table: Any, intercept: bool, reserved: Collection[Any] = ()
 ) -> tuple[Design, list[Block], Any]:
@@ -110,10 +141,8 @@ def describe_formula(
     responses, y = zip(
         *(_describe_response(term, table, scope) for term in _sides(text, names)[0]), strict=True
     )
-    used = {str(name) for response in responses for name in response.expression.columns}
-    right = _sides(text, tuple(name for name in names if name not in used) if "." in text else names)[1]
-    written = [term for term in right if term.degree or str(term) != "1"]
-    intercept = intercept and len(written) < len(right)
+    written, has_one = _right_side(text, names, responses)
+    intercept = intercept and has_one
 
     distinct = list(dict.fromkeys(factor for term in written for factor in term.factors))
     described = [describe_factor(factor.expr, _tree(factor, table), table, scope) for factor in distinct]

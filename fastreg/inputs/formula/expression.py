@@ -175,6 +175,17 @@ class Expression:
         return tuple(dict.fromkeys(_columns_in(parse(self.source))))
 
     @property
+    def stateful(self) -> bool:
+        """Whether a call learned something from the training rows. One such as ``log(2)`` did not."""
+        calls = (
+            node for node in ast.walk(_Instrumenter().visit(parse(self.source))) if isinstance(node, ast.Call)
+        )
+        numbered = (
+            call for call in calls if getattr(call.func, "id", None) == "__call" and _columns_in(call)
+        )
+        return any(self.state.get(ast.literal_eval(call.args[0]), {}) != {} for call in numbered)
+
+    @property
     def unlisted(self) -> str | None:
         """A part of it that is beyond the fixed list of transforms, if there is one."""
         constants = [name for name, value in self.context.items() if not callable(value)]

@@ -136,11 +136,6 @@ class Formula(NamedTuple):
         return [part.expression for part in self.responses] + [part.expression for part in self.factors]
 
     @property
-    def stateful(self) -> bool:
-        """Whether a transform learned something from the training rows."""
-        return any(any(state != {} for state in part.state.values()) for part in self.expressions)
-
-    @property
     def variables(self) -> list[Variable]:
         """Each term, and the names of its columns."""
         variables = []

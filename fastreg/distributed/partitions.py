@@ -1,0 +1,208 @@
+"""A call's Dask collections, cut at the same rows, and the running of one function on every partition."""
+
+import functools
+import itertools
+import operator
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import dask
+import numpy as np
+
+from ..inputs.columns import as_array, is_dask, is_sparse, library_of, wrap
+
+Arguments = dict[str, Any]
+"""One partition of each of a call's collections, by role: "data", "X", "y", "weights" and so on."""
+
+_FAN_IN = 8
+
+
+def is_frame(value: Any) -> bool:
+    """Whether `value` is a pandas or Dask table or series."""
+    return hasattr(value, "iloc") or (is_dask(value) and hasattr(type(value), "divisions"))
+
+
+def take(values: Any, rows: Any) -> Any:
+    """Some rows of a partition, by position."""
+    return values.iloc[rows] if is_frame(values) else values[rows]
+
+
+def length_of(values: Any) -> int:
+    """The number of rows of a partition."""
+    return int(values.shape[0])
+
+
+def join(*pieces: Any) -> Any:
+    """Partitions end to end. Categoricals that disagree on their categories get them all, sorted."""
+    if len(pieces) == 1:
+        return pieces[0]
+    if not is_frame(pieces[0]):
+        from dask.array.core import concatenate_lookup
+
+        return concatenate_lookup.dispatch(type(pieces[0]))(pieces, axis=0)
+    import pandas as pd
+
+    joined = pd.concat([piece for piece in pieces if len(piece)] or pieces[:1])
+    if joined.ndim == 1:
+        return joined.astype("category") if pieces[0].dtype == "category" else joined
+    return joined.astype({name: "category" for name, kind in pieces[0].dtypes.items() if kind == "category"})
+
+
+def _join_slices(slices: list[slice], *pieces: Any) -> Any:
+    return join(*map(take, pieces, slices))
+
+
+def _apply(job: Callable[..., Any], number: int, *pieces: Any) -> Any:
+    return job(number, pieces)
+
+
+def _by_role(job: Callable[..., Any], roles: list[str], if_empty: bool, number: int, pieces: Any) -> Any:
+    arguments = dict(zip(roles, pieces, strict=True))
+    lengths = {role: length_of(piece) for role, piece in arguments.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"the arguments' rows do not match: partition {number} has the lengths {lengths}")
+    return job(number, arguments) if if_empty or any(lengths.values()) else None
+
+
+def _combine(combine: Callable[[list[Any]], Any], *results: Any) -> Any:
+    present = [result for result in results if result is not None]
+    return combine(present) if len(present) > 1 else present[0] if present else None
+
+
+def _whole_rows(values: Any) -> Any:
+    """A collection whose partitions differ only along the first axis, and are final."""
+    if is_frame(values):
+        return values.optimize()  # This can merge partitions.
+    if values.npartitions == values.numblocks[0]:
+        return values
+    first = None if np.isnan(values.shape[0]) else "auto"
+    return values.rechunk((first, *[-1] * (values.ndim - 1)))
+
+
+class Partitions:
+    """Collections whose rows go together by position, as one task graph.
+
+    The first Dask collection sets the borders. The others, and arguments in memory, are cut to match.
+    Functions take a partition's number and its `Arguments`, and are not called for an empty partition.
+    """
+
+    def __init__(self, arguments: Mapping[str, Any], threads: int | None = None) -> None:
+        lazy = {role: _whole_rows(values) for role, values in arguments.items() if is_dask(values)}
+        lead = next(iter(lazy))
+        self.get = dask.base.get_scheduler(collections=[lazy[lead]])
+        self.threads = threads
+        self.graph: dict[Any, Any] = {}
+        self.keys: dict[str, list[Any]] = {}
+        for role, values in lazy.items():
+            self.graph.update(values.__dask_graph__())
+            self.keys[role] = list(dask.core.flatten(values.__dask_keys__()))
+        self.count = len(self.keys[lead])
+        self.lengths = (np.nan,) * self.count if is_frame(lazy[lead]) else lazy[lead].chunks[0]
+        local = {role: values for role, values in arguments.items() if role not in lazy}
+        divisions = {getattr(values, "divisions", (None,)) for values in lazy.values()}
+        if local or (len(lazy) > 1 and (len(divisions) > 1 or None in divisions.pop())):
+            self._align(lead, lazy, local)
+
+    def _add(self, name: str, tasks: Iterable[Any], graph: dict[Any, Any]) -> list[Any]:
+        name = f"fastreg-{name}-{uuid.uuid4().hex}"
+        added = {(name, number): task for number, task in enumerate(tasks)}
+        graph.update(added)
+        return list(added)
+
+    def _compute(self, graph: dict[Any, Any], keys: list[Any]) -> list[Any]:
+        needed, _ = dask.optimization.cull(graph, keys)
+        return list(self.get(needed, keys, **({"num_workers": self.threads} if self.threads else {})))
+
+    def _lengths(self, lazy: Mapping[str, Any]) -> dict[str, Sequence[int]]:
+        """The lengths of each collection's partitions. One pass finds all that are unknown."""
+        lengths = {
+            role: values.chunks[0]
+            for role, values in lazy.items()
+            if not (is_frame(values) or np.isnan(values.shape[0]))
+        }
+        graph = dict(self.graph)
+        tasks = {
+            role: self._add("length", [(length_of, key) for key in keys], graph)
+            for role, keys in self.keys.items()
+            if role not in lengths
+        }
+        found = iter(self._compute(graph, list(itertools.chain(*tasks.values()))) if tasks else ())
+        return lengths | {role: tuple(itertools.islice(found, len(keys))) for role, keys in tasks.items()}
+
+    def _align(self, lead: str, lazy: Mapping[str, Any], local: Mapping[str, Any]) -> None:
+        lengths = self._lengths(lazy)
+        spans = list(itertools.pairwise(np.cumsum([0, *lengths[lead]]).tolist()))
+        self.lengths = tuple(lengths[lead])
+        totals = {role: sum(own) for role, own in lengths.items()}
+        for role, total in (totals | {role: length_of(values) for role, values in local.items()}).items():
+            if total != totals[lead]:
+                raise ValueError(f"{lead} has {totals[lead]} rows, but {role} has {total}")
+        for role, values in local.items():
+            self.keys[role] = self._add(role, [take(values, slice(*span)) for span in spans], self.graph)
+        for role in lazy:
+            if lengths[role] != lengths[lead]:
+                borders = np.cumsum([0, *lengths[role]])
+                tasks = [self._cut(self.keys[role], borders, *span) for span in spans]
+                self.keys[role] = self._add(role, tasks, self.graph)
+
+    @staticmethod
+    def _cut(keys: list[Any], borders: np.ndarray, start: int, stop: int) -> tuple[Any, ...]:
+        """The task that gathers rows `start` to `stop` from partitions with other borders."""
+        first = min(int(np.searchsorted(borders, start, "right")), len(keys)) - 1
+        last = max(int(np.searchsorted(borders, stop)), first + 1)
+        slices = [slice(max(start - at, 0), stop - at) for at in borders[first:last].tolist()]
+        return (functools.partial(_join_slices, slices), *keys[first:last])
+
+    def _tasks(
+        self,
+        job: Callable[..., Any],
+        numbers: Iterable[int] | None,
+        roles: Iterable[str] | None,
+        if_empty: bool = False,
+    ) -> tuple[dict[Any, Any], list[Any]]:
+        graph, roles = dict(self.graph), list(self.keys if roles is None else roles)
+        # As a key of its own, what the job holds goes to each worker once.
+        [shared] = self._add("job", [functools.partial(_by_role, job, roles, if_empty)], graph)
+        numbers = range(self.count) if numbers is None else numbers
+        tasks = [(_apply, shared, number, *(self.keys[role][number] for role in roles)) for number in numbers]
+        return graph, self._add("partition", tasks, graph)
+
+    def map(self, job: Callable[[int, Arguments], Any]) -> list[Any]:
+        """The result of `job` on each partition, or None where that is empty."""
+        return self._compute(*self._tasks(job, None, None))
+
+    def delayed(self, job: Callable[[int, Arguments], Any]) -> tuple[dict[Any, Any], list[Any]]:
+        """The graph and keys of `map`, not yet computed. Here `job` is called for empty partitions too."""
+        return self._tasks(job, None, None, if_empty=True)
+
+    def reduce(
+        self,
+        job: Callable[[int, Arguments], Any],
+        combine: Callable[[list[Any]], Any],
+        numbers: Iterable[int] | None = None,
+        roles: Iterable[str] | None = None,
+    ) -> Any:
+        """Combine, in order and as a tree, the results that are not None. Only `roles` are read."""
+        graph, keys = self._tasks(job, numbers, roles)
+        while len(keys) > 1:
+            tasks = [(_combine, combine, *keys[at : at + _FAN_IN]) for at in range(0, len(keys), _FAN_IN)]
+            keys = self._add("combine", tasks, graph)
+        return self._compute(graph, keys)[0] if keys else None
+
+    def first(self, job: Callable[[int, Arguments], Any]) -> Any:
+        """The first result that is not None. Other partitions are read only if the first has none."""
+        found = self.reduce(job, operator.itemgetter(0), range(1))
+        return self.reduce(job, operator.itemgetter(0), range(1, self.count)) if found is None else found
+
+
+def in_memory(values: Any, role: str) -> Any:
+    """An argument that is not a Dask collection, as something that can be cut into partitions."""
+    if library_of(values) == "pandas" and is_frame(values):
+        return values
+    if is_sparse(values):
+        return values.tocsr()
+    array = as_array(wrap(values), role)
+    if not array.ndim:
+        raise ValueError(f"{role} must hold a value for each row, not {values!r:.80}")
+    return array

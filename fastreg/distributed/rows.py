@@ -1,0 +1,109 @@
+"""One tall model: the solver runs here, and each of its passes runs on every partition."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..engine.jit import Family, row_pass
+from ..engine.passes import find_shift, merge
+from ..engine.state import Model, Rows, Settings, Sums
+from ..engine.structs import Struct
+from ..engine.views import Floats
+from ..parallel import Progress
+from .partitions import Arguments, Partitions
+from .reader import Reader
+
+
+class Parcel:
+    """A struct that is pickled without its zeros, which are most of its square matrices."""
+
+    def __init__(self, struct: Any) -> None:
+        self.struct = struct
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        words = self.struct.words
+        used = words != 0
+        return _unpack, (type(self.struct), len(words), np.packbits(used), words[used])
+
+
+def _unpack(kind: type[Struct], size: int, used: np.ndarray, values: np.ndarray) -> Parcel:
+    words = np.zeros(size, np.int64)
+    words[np.unpackbits(used, count=size).view(bool)] = values
+    return Parcel(kind(words))
+
+
+def _settings_of(struct: Struct) -> Settings:
+    return Settings(struct.words[: Settings.layout[-1, 0]])
+
+
+def _run_pass(
+    reader: Reader, kernel: row_pass, family: Family, m: Model, thinned_from: int, arguments: Arguments
+) -> tuple[int, Parcel]:
+    problem, settings = reader.problem(arguments), _settings_of(m)
+    source, rows, sums = problem.source(), Rows.new(settings), Sums.new(settings)
+    rows.source, rows.stop, rows.first_tile = source.ctypes.data, problem.length, thinned_from
+    kernel.compiled(family, rows, m, sums)
+    return problem.length, Parcel(sums)
+
+
+def _sum_partition(
+    reader: Reader,
+    kernel: row_pass,
+    family: Family,
+    model: Parcel,
+    stride: int,
+    number: int,
+    arguments: Arguments,
+) -> tuple[int, Parcel]:
+    """A partition's length and sums. Partitions may be short, so each is sampled from another tile on."""
+    return _run_pass(
+        reader, kernel, family, model.struct, number // stride % model.struct.thinning, arguments
+    )
+
+
+def _add_up(parts: list[tuple[int, Parcel]]) -> tuple[int, Parcel]:
+    """Add into new sums: a scheduler may use a task's inputs again."""
+    total, length = Sums.new(_settings_of(parts[0][1].struct)), 0
+    for own_length, parcel in parts:
+        merge(total, parcel.struct)
+        total.fingerprint += length * parcel.struct.drift
+        length += own_length
+    return length, Parcel(total)
+
+
+def _copy(m: Model) -> Model:
+    copy = Model.new(_settings_of(m))
+    copy.words[:] = m.words
+    return copy
+
+
+def _shift_of(
+    reader: Reader, family: Family, model: Parcel, number: int, arguments: Arguments
+) -> Floats | None:
+    m = _copy(model.struct)
+    _run_pass(reader, find_shift, family, m, 0, arguments)
+    return m.shift.copy() if m.shifted else None
+
+
+class PartitionedRows:
+    """A model's rows in Dask partitions, in the role of the solvers' `rows`."""
+
+    def __init__(self, partitions: Partitions, reader: Reader, progress: Progress) -> None:
+        self.partitions, self.reader, self.progress, self.passes = partitions, reader, progress, 0
+
+    def run(self, kernel: row_pass, family: Family, m: Model, sums: Sums) -> None:
+        """Make a pass. The tree of additions is fixed, so the scheduler changes no bit of the total."""
+        if not m.shifted and (m.filled or not m.impute):
+            shift = self.partitions.first(functools.partial(_shift_of, self.reader, family, Parcel(m)))
+            if shift is not None:
+                m.shift[:], m.shifted = shift, True
+        # A partition costs as much to load for one tile as for all, so a sample leaves out whole partitions.
+        count, sent = self.partitions.count, _copy(m)
+        stride = min(int(m.thinning), 1 << max(count.bit_length() - 3, 0))
+        sent.thinning //= stride
+        job = functools.partial(_sum_partition, self.reader, kernel, family, Parcel(sent), stride)
+        total = self.partitions.reduce(job, _add_up, range(stride // 2, count, stride))
+        sums.words[:] = (Sums.new(_settings_of(m)) if total is None else total[1].struct).words
+        self.passes += 1
+        self.progress.reach(self.passes)

@@ -1,0 +1,306 @@
+"""scikit-learn's linear estimators, fitted by fastreg.
+
+Each class extends its namesake and replaces only ``fit``, so the parameters, defaults and other methods are
+those of the installed scikit-learn.
+"""
+
+import warnings
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from .engine import records
+from .engine.views import Floats
+from .extras import require
+from .inputs.columns import is_sparse
+from .inputs.levels import code
+from .inputs.problem import build
+from .models import solve_problem
+from .options import parse
+from .results.fit import Fit
+from .results.spec import spec_for
+from .solution import Layout, Solution
+from .status import Status
+
+require("sklearn", "sklearn")
+
+from scipy import linalg  # noqa: E402
+from scipy.sparse.linalg import LinearOperator, lsmr  # noqa: E402
+from sklearn import linear_model  # noqa: E402
+from sklearn.exceptions import ConvergenceWarning  # noqa: E402
+from sklearn.utils.class_weight import compute_class_weight  # noqa: E402
+from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
+from sklearn.utils.validation import assert_all_finite, check_array, validate_data  # noqa: E402
+
+__all__ = ["ElasticNet", "Lasso", "LinearRegression", "LogisticRegression", "Ridge"]
+
+_ROWS_AT_ONCE = 1 << 13
+
+_SLIGHT_RIDGE = 1e-10
+"""On standardised columns, it makes the estimate of separated classes finite and moves little else."""
+
+_NEVER = -750.0
+"""A score whose exponential is 0."""
+
+
+def _validate(estimator: Any, X: Any, y: Any, weights: Any, **checks: bool) -> tuple[Any, Any, Floats | None]:
+    """scikit-learn's checks, less its pass over X: the fit itself notices what is not finite."""
+    estimator._validate_params()
+    if getattr(estimator, "positive", False):
+        raise ValueError("positive=True is not supported: fastreg has no constrained solver")
+    X, y = validate_data(estimator, X, y, accept_sparse="csr", ensure_all_finite=False, **checks)
+    y = y.toarray() if is_sparse(y) else y
+    if weights is None:
+        return X, y, None
+    weights = np.full(len(y), weights) if np.isscalar(weights) else weights
+    weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (len(y),):
+        raise ValueError(f"sample_weight must have the shape {(len(y),)}, not {weights.shape}")
+    if weights.min() < 0 or not weights.any():
+        raise ValueError("sample_weight must not be negative, and must have a weight that is not zero")
+    return X, y, weights
+
+
+def _too_few_rows(models: int, size: int, rows: int) -> Solution:
+    """What the engine would find, after making room for matrices of a wide model's order."""
+    end = records.COEF + 2 * size
+    table = np.full((models, end), np.nan)
+    table[:, [records.STATUS, records.N_ITER, records.NOBS, records.N_DROPPED]] = (
+        Status.TOO_FEW_ROWS,
+        0,
+        rows,
+        0,
+    )
+    return Solution(Layout(size, records.COEF + size, end, end, end, end, end), table)
+
+
+def _fit(estimator: Any, family: str, X: Any, y: Any, labels: Any = None, **keywords: Any) -> Fit:
+    """Fit without fastreg's warnings. `labels` are the classes that `y` holds the codes of."""
+    max_iter = getattr(estimator, "max_iter", None) or None
+    options = parse(family, {"intercept": bool(estimator.fit_intercept), "max_iter": max_iter, **keywords})
+    problem = build(family, X, y, options)
+    if problem.length < problem.columns and not options.alpha:
+        assert_all_finite(X, input_name="X")
+        size = problem.columns * (len(labels) if family == "multinomial" else 1)
+        solution = _too_few_rows(problem.count, size, problem.length)
+    else:
+        solution = solve_problem(problem, options)
+    names = getattr(estimator, "feature_names_in_", None)
+    design = replace(problem.design, names=None if names is None else tuple(names))
+    fit = Fit(spec_for(problem, options)._replace(design=design, classes=labels), solution)
+    if np.any(fit.n_dropped) or _has(fit, Status.BAD_VALUE):
+        assert_all_finite(X, input_name="X")
+        raise ValueError("a column, y or sample_weight lies beyond 1e-125 to 1e125 in magnitude: rescale it")
+    if _has(fit, Status.NOT_CONVERGED):
+        warnings.warn("the fit did not converge: raise max_iter", ConvergenceWarning, stacklevel=3)
+    return fit
+
+
+def _has(fit: Fit, flags: Status) -> bool:
+    return bool(np.any(fit.status & flags))
+
+
+def _shortest(fit: Fit) -> Floats:
+    """(targets or classes, terms): of coefficients that fit equally well, those of the shortest slopes."""
+    q, first, solution = len(fit.terms), int(fit._spec.design.intercept), fit._solution
+    coef = fit._estimates.coef.copy()
+    for model, detail in zip(solution.flagged, solution.details, strict=True):
+        null = detail[2 * solution.layout.size :].reshape(q, q)
+        null, own = null[null.any(axis=1)], detail[: solution.layout.size].reshape(-1, q)
+        null = null / np.abs(null[:, first:]).max(axis=1, keepdims=True)
+        moves = np.linalg.lstsq(null[:, first:].T, own[:, first:].T)[0]
+        coef[model] = (own - moves.T @ null).ravel()
+    return coef.reshape(-1, q)
+
+
+def _split(estimator: Any, coef: Floats) -> tuple[Floats, Floats]:
+    """The slopes and the intercepts."""
+    return (coef[:, 1:].copy(), coef[:, 0].copy()) if estimator.fit_intercept else (coef, np.zeros(len(coef)))
+
+
+def _centring(estimator: Any, weights: Floats | None, *arrays: Any) -> tuple[Floats, ...]:
+    """The roots of the weights, and what the intercept takes off each array's columns."""
+    weights = np.ones(arrays[0].shape[0]) if weights is None else weights
+    shares = weights / weights.sum() * bool(estimator.fit_intercept)
+    return np.sqrt(weights), *(values.T @ shares for values in arrays)
+
+
+def _underdetermined(estimator: Any, X: Any, Y: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
+    """The shortest slopes and their intercepts, where rows are too few for the engine's factorisation."""
+    roots, x_mean, y_mean = _centring(estimator, weights, X, Y)
+    targets = (Y - y_mean) * roots[:, None]
+    if is_sparse(X):
+        centred = LinearOperator(
+            X.shape,
+            lambda b: roots * (X @ b - x_mean @ b),
+            lambda r: X.T @ (roots * r) - x_mean * (roots @ r),
+        )
+        slopes = np.array([lsmr(centred, y, 0, 1e-14, 1e-14, 1e14, 100 * len(y))[0] for y in targets.T])
+    else:
+        slopes = np.linalg.lstsq(_centre(X, roots, x_mean, estimator.fit_intercept), targets)[0].T
+    return slopes, y_mean - slopes @ x_mean
+
+
+def _centre(X: Any, roots: Floats, mean: Floats, again: bool) -> Floats:
+    """Weighted, centred columns. Centring `again` removes rounding errors that would add a rank."""
+    centred = X - mean
+    return (centred - again * np.average(centred, axis=0, weights=roots**2)) * roots[:, None]
+
+
+def _least_squares(
+    estimator: Any, X: Any, y: Any, weights: Floats | None, **penalty: float
+) -> tuple[Any, ...]:
+    """The fit, and its slopes and intercepts with an axis of targets."""
+    fit = _fit(estimator, "ols", X, y, weights=weights, **penalty)
+    if _has(fit, Status.TOO_FEW_ROWS):
+        return fit, *_underdetermined(estimator, X, y.reshape(len(y), -1), weights)
+    return fit, *_split(estimator, _shortest(fit))
+
+
+def _keep(estimator: Any, y: Any, slopes: Floats, intercepts: Floats, flat: bool) -> None:
+    estimator.coef_ = slopes[0] if flat else slopes
+    estimator.intercept_ = (
+        0.0 if not estimator.fit_intercept else intercepts if y.ndim == 2 else intercepts[0]
+    )
+
+
+class LinearRegression(linear_model.LinearRegression):
+    """Least squares. Parameters and attributes are scikit-learn's, and ``result_`` is the `fastreg.Fit`."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit `y` of shape (n,) or (n, targets) to a dense or sparse `X`."""
+        X, y, weights = _validate(self, X, y, sample_weight, multi_output=True, y_numeric=True)
+        self.result_, slopes, intercepts = _least_squares(self, X, y, weights)
+        _keep(self, y, slopes, intercepts, flat=y.ndim == 1)
+        if not is_sparse(X):
+            self._measure_rank(X, weights)
+        return self
+
+    def _measure_rank(self, X: Any, weights: Floats | None) -> None:
+        """The covariance has the singular values of the centred X, unless the fit is exact or lacks rank."""
+        estimates, first = self.result_._estimates, int(self.fit_intercept)
+        if not estimates.status[0] and estimates.sigma[0] > 0:
+            self.singular_ = estimates.sigma[0] / linalg.svdvals(estimates.root[0, :, first:])[::-1]
+        else:
+            self.singular_ = linalg.svdvals(_centre(X, *_centring(self, weights, X), self.fit_intercept))
+        least = self.singular_[0] * max(X.shape) * np.finfo(float).eps
+        rank = estimates.rank[0] - first
+        self.rank_ = int(np.sum(self.singular_ > least) if np.isnan(rank) else rank)
+
+
+class Ridge(linear_model.Ridge):
+    """Least squares plus ``alpha * sum(b**2)``, as in scikit-learn. ``result_`` is the `fastreg.Fit`.
+
+    With an `alpha` for each target, ``result_`` is a list of fits.
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit `y` of shape (n,) or (n, targets) to a dense or sparse `X`."""
+        X, y, weights = _validate(self, X, y, sample_weight, multi_output=True, y_numeric=True)
+        alphas = np.ravel(self.alpha).astype(np.float64) / (len(y) if weights is None else weights.sum())
+        targets = [y] if len(alphas) == 1 else y.reshape(len(y), -1).T
+        if len(targets) != len(alphas):
+            raise ValueError(f"alpha has {len(alphas)} values, but y has {len(targets)} targets")
+        parts = (
+            _least_squares(self, X, own, weights, alpha=a) for own, a in zip(targets, alphas, strict=True)
+        )
+        fits, slopes, intercepts = zip(*parts, strict=True)
+        self.result_ = fits[0] if len(fits) == 1 else list(fits)
+        _keep(self, y, np.vstack(slopes), np.hstack(intercepts), flat=y.size == len(y))
+        self.n_iter_, self.solver_ = np.hstack([fit.n_iter for fit in fits]), "cholesky"
+        return self
+
+
+class _ElasticNetFit:
+    alpha: float
+    l1_ratio: float
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        """Fit `y` of shape (n,) or (n, targets) to a dense or sparse `X`."""
+        X, y, weights = _validate(self, X, y, sample_weight, multi_output=True, y_numeric=True)
+        fit, slopes, intercepts = _least_squares(
+            self, X, y, weights, alpha=self.alpha, l1_ratio=self.l1_ratio
+        )
+        flat, gaps = len(slopes) == 1, self._dual_gaps(X, y.reshape(len(y), -1), weights, slopes, intercepts)
+        _keep(self, y, slopes, intercepts, flat)
+        self.result_, steps = fit, np.ravel(fit.n_iter).tolist()
+        self.n_iter_, self.dual_gap_ = (steps[0], gaps[0]) if flat else (steps, gaps)
+        return self
+
+    def _dual_gaps(
+        self, X: Any, Y: Any, weights: Floats | None, slopes: Floats, intercepts: Floats
+    ) -> Floats:
+        """For each target, the objective less its dual at the residuals, scaled to be feasible."""
+        l1, l2 = self.alpha * self.l1_ratio, self.alpha * (1 - self.l1_ratio)
+        total, step = len(Y) if weights is None else weights.sum(), len(Y) if is_sparse(X) else _ROWS_AT_ONCE
+        pull, squares = -l2 * slopes, l2 * (slopes**2).sum(axis=1)
+        for start in range(0, len(Y), step):  # In pieces, X is read from memory once and never cast whole.
+            rows = slice(start, start + step)
+            residuals = Y[rows] - (piece := X[rows]) @ slopes.T - intercepts
+            weighted = residuals if weights is None else residuals * weights[rows, None]
+            pull += weighted.T @ piece / total
+            squares += np.einsum("ij,ij->j", weighted, residuals) / total
+        if not l1:
+            return (pull**2).sum(axis=1) / (2 * l2 or 1.0)
+        scale = l1 / np.maximum(np.abs(pull).max(axis=1), l1)
+        slack = (l1 * np.abs(slopes) - scale[:, None] * slopes * pull).sum(axis=1)
+        return (1 - scale) ** 2 * squares / 2 + slack
+
+
+class ElasticNet(_ElasticNetFit, linear_model.ElasticNet):
+    """Least squares with both penalties, as in scikit-learn. ``result_`` is the `fastreg.Fit`."""
+
+
+class Lasso(_ElasticNetFit, linear_model.Lasso):
+    """Half the mean squared error plus ``alpha * sum(abs(b))``. ``result_`` is the `fastreg.Fit`."""
+
+
+class LogisticRegression(linear_model.LogisticRegression):
+    """Binary or multinomial logistic regression, as in scikit-learn. ``result_`` is the `fastreg.Fit`."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the labels `y` of shape (n,) to a dense or sparse `X`."""
+        X, y, weights = _validate(self, X, y, sample_weight)
+        codes, classes = code(y, "y")
+        # The distinct labels decide the target's type. Once each, they would be taken for a continuous one.
+        check_classification_targets(np.repeat(classes.astype(y.dtype), 3))
+        if codes.min() < 0:
+            raise ValueError("y has a missing label")
+        totals = np.bincount(codes, weights)
+        class_weight = self.class_weight
+        if isinstance(class_weight, dict):
+            factors = compute_class_weight(class_weight, classes=classes, y=classes)
+            class_weight, totals = dict(enumerate(factors)), totals * factors
+        if np.count_nonzero(totals) < 2:
+            raise ValueError(
+                f"the data has only one class, {classes[totals.argmax()]}, and 2 classes are needed"
+            )
+        family = "logit" if len(classes) == 2 else "multinomial"
+        given = {"weights": weights, "class_weight": class_weight}
+        self.result_ = fit = _fit(self, family, X, codes, classes, **given, **self._penalty(totals.sum()))
+        if _has(fit, Status.SEPARATED | Status.TOO_FEW_ROWS):
+            message = (
+                "the classes are separated or the rows too few, so coef_ is that of a slight ridge: lower C"
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            fit = _fit(self, family, X, codes, classes, **given, alpha=_SLIGHT_RIDGE, standardize=True)
+        self.classes_, self.n_iter_ = classes, np.array([fit.n_iter], np.int32)
+        self.coef_, self.intercept_ = _split(self, _shortest(fit))
+        if family == "multinomial":
+            self._centre_classes(totals > 0, penalised=bool(fit._spec.alpha))
+        return self
+
+    def _penalty(self, total_weight: float) -> dict[str, float]:
+        """fastreg's options for `C`, and for `l1_ratio` or the older `penalty`."""
+        kind = getattr(self, "penalty", "elasticnet")
+        if kind == "elasticnet" and self.l1_ratio is None:
+            raise ValueError("penalty='elasticnet' needs l1_ratio")
+        ratio = {"l1": 1.0, "l2": 0.0}.get(kind, self.l1_ratio or 0.0)
+        return {"alpha": 0.0 if kind is None else 1 / (self.C * total_weight), "l1_ratio": ratio}
+
+    def _centre_classes(self, present: np.ndarray, penalised: bool) -> None:
+        """Make what only contrasts determine sum to 0. A class with no weight is never predicted."""
+        self.intercept_ = np.where(present, self.intercept_ - self.intercept_[present].mean(), _NEVER)
+        level = 0.0 if penalised else self.coef_[present].mean(axis=0)
+        self.coef_ = np.where(present[:, None], self.coef_ - level, 0.0)

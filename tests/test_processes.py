@@ -1,0 +1,244 @@
+"""Threads, processes, imports and the cache of compiled code, each in an interpreter of its own."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from support import make_data
+
+import fastreg as fr
+
+PACKAGE = Path(fr.__file__).parent
+ROOT = Path(__file__).parent.parent
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="relies on Linux's processes and folders")
+
+FITS = """
+import numpy as np
+import fastreg as fr
+
+def fit(seed, threads=None):
+    "Large enough to be shared among threads."
+    X = np.random.default_rng(seed).normal(size=(100_000, 21))
+    return fr.ols(X[:, 1:], X[:, 0], threads=threads).coef.tolist()
+"""
+
+# The cheapest kernel that calls another file's code. It stands in for a fit, which compiles for seconds.
+SMALL_KERNEL = """
+import numpy as np
+from numba.core import event
+with event.install_recorder("numba:compile") as compiles:
+    from fastreg.engine import model, state
+    from fastreg.engine.families import gaussian
+    from fastreg.solve import Request, settings_for
+    request = Request(**{**dict.fromkeys(Request._fields, 0), "columns": 2})
+    m = state.Model.new(settings_for(gaussian, request, 8, False))
+    m.shift[:] = 1.0
+    model.reset(m)
+print(m.shift[0], "compiled" if compiles.buffer else "cached")
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _fill_the_cache():
+    fr.ols(*make_data("ols", 100_000, 20))
+    fr.ols(*make_data("ols"))
+
+
+def start(script, package=PACKAGE, **environment):
+    """Start Python on a file or on some code. A variable that is None is unset."""
+    variables = os.environ | {"PYTHONPATH": str(package.parent)} | environment
+    return subprocess.Popen(
+        [sys.executable, *([script] if isinstance(script, Path) else ["-P", "-c", textwrap.dedent(script)])],
+        env={name: str(value) for name, value in variables.items() if value is not None},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    """What a process printed, given that it ended well and had no complaint."""
+    try:
+        output, errors = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    assert (process.returncode, errors) == (0, "")
+    return output.strip()
+
+
+def run(script, package=PACKAGE, **environment):
+    return finish(start(script, package, **environment))
+
+
+@pytest.fixture
+def copy(tmp_path):
+    """A copy of the package that has never been run."""
+    return shutil.copytree(PACKAGE, tmp_path / "fastreg", ignore=shutil.ignore_patterns("__pycache__"))
+
+
+def test_many_python_threads():
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+with ThreadPoolExecutor(12) as pool:
+    together = list(pool.map(fit, [0, 1, 2] * 8, [3] * 24))
+print(together == [fit(seed, 1) for seed in range(3)] * 8)
+"""
+    assert run(FITS + script) == "True"
+
+
+@linux_only
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_child_processes_after_use(method, tmp_path):
+    script = f"""
+import multiprocessing, threading
+
+def in_child(seed):
+    return fit(seed, 2), any(thread.name.startswith("fastreg") for thread in threading.enumerate())
+
+if __name__ == "__main__":
+    expected = [(fit(seed, 2), True) for seed in range(2)]
+    with multiprocessing.get_context({method!r}).Pool(2) as pool:
+        print(pool.map(in_child, range(2)) == expected, in_child(0) == expected[0])
+"""
+    (tmp_path / "script.py").write_text(FITS + script)
+    # Python 3.12 and later warn of any fork in a process that has threads.
+    assert run(tmp_path / "script.py", PYTHONWARNINGS="ignore::DeprecationWarning") == "True True"
+
+
+def test_joblib_workers_share_the_cores():
+    script = """
+import threading, joblib
+
+def in_worker(seed):
+    return fit(seed), 1 + sum(thread.name.startswith("fastreg") for thread in threading.enumerate())
+
+fits, threads = zip(*joblib.Parallel(2)(joblib.delayed(in_worker)(seed) for seed in range(2)))
+print(list(fits) == [fit(0), fit(1)], max(threads) <= max(joblib.cpu_count() // 2, 1))
+"""
+    assert run(FITS + script, OMP_NUM_THREADS=None, NUMBA_NUM_THREADS=None) == "True True"
+
+
+def test_cold_starts_at_once_on_one_cache(tmp_path):
+    processes = [start(SMALL_KERNEL, NUMBA_CACHE_DIR=tmp_path) for _ in range(3)]
+    outputs = [finish(process) for process in processes]
+    assert "0.0 compiled" in outputs
+    assert set(outputs) <= {"0.0 compiled", "0.0 cached"}
+    assert run(SMALL_KERNEL, NUMBA_CACHE_DIR=tmp_path) == "0.0 cached"
+
+
+@linux_only
+def test_no_writable_cache_folder(copy, tmp_path):
+    """Files stand where the folders would go, which stops root too."""
+    for source in copy.rglob("__init__.py"):
+        (source.parent / "__pycache__").touch()
+    blocked = copy / "__pycache__" / "below"
+    assert (
+        run(SMALL_KERNEL, copy, NUMBA_CACHE_DIR=blocked, HOME=blocked, XDG_CACHE_HOME=blocked)
+        == "0.0 compiled"
+    )
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_a_change_to_a_callee_in_another_file_takes_effect(copy):
+    assert run(SMALL_KERNEL, copy, NUMBA_CACHE_DIR=None) == "0.0 compiled"
+    assert list(copy.rglob("*.nbi"))
+    with (copy / "engine" / "products.py").open("a") as file:
+        file.write("\n\n@inline\ndef fill(values, count, value):\n    values[0] = 7.0\n")
+    assert run(SMALL_KERNEL, copy, NUMBA_CACHE_DIR=None) == "7.0 compiled"
+
+
+def test_a_second_start_compiles_nothing():
+    script = """
+from numba.core import event
+with event.install_recorder("numba:compile") as compiles:
+    fit(0), fr.ols([0, 1, 2, 4], [1, 3, 5, 7])
+print(len(compiles.buffer))
+"""
+    run(FITS + script)
+    assert run(FITS + script) == "0"
+
+
+def test_import_is_quiet_and_light(tmp_path):
+    script = """
+        import logging, os, signal, sys, threading, warnings
+        import numba, numpy as np
+        from numba.core import event
+
+        def settings():
+            return (
+                dict(os.environ), list(warnings.filters), np.geterr(), np.get_printoptions(),
+                {name: value for name, value in vars(numba.config).items() if name.isupper()},
+                signal.getsignal(signal.SIGINT), list(logging.root.handlers), sys.getrecursionlimit(),
+                threading.active_count(), numba.np.ufunc.parallel._is_initialized,
+            )
+
+        before, modules = settings(), set(sys.modules)
+        with event.install_recorder("numba:compile") as compiles:
+            import fastreg
+        assert settings() == before
+        assert not compiles.buffer
+        loaded = {name.partition(".")[0] for name in set(sys.modules) - modules}
+        print(sorted(loaded - sys.stdlib_module_names - {"numba", "numpy", "llvmlite"}))
+    """
+    assert run(script, NUMBA_CACHE_DIR=tmp_path) == "['fastreg']"
+
+
+def test_missing_extras_say_what_to_install():
+    script = """
+        import sys
+        sys.modules.update(dict.fromkeys(["sklearn", "matplotlib", "formulaic", "dask"]))
+        import polars as pl
+        import fastreg as fr
+
+        frame = pl.DataFrame({"x": [0, 1, 2, 4], "y": [1, 3, 5, 7]})
+        assert fr.ols(["x"], "y", data=frame).ok
+        for statement in "import fastreg.sklearn", "import fastreg.plot", "fr.ols('y ~ x', data=frame)":
+            try:
+                exec(statement)
+            except ImportError as error:
+                print(error)
+    """
+    for message, extra in zip(run(script).splitlines(), ["sklearn", "plot", "formula"], strict=True):
+        assert "pip install" in message
+        assert f"[{extra}]" in message
+
+
+def test_dtypes_and_layouts_share_one_signature():
+    script = """
+        import gc, itertools
+        import numba, numpy as np
+        import fastreg as fr
+
+        def signatures():
+            kernels = (each for each in gc.get_objects() if isinstance(each, numba.core.dispatcher.Dispatcher))
+            return sum(len(kernel.signatures) for kernel in kernels)
+
+        def read_only(values):
+            return np.broadcast_to(values, values.shape)
+
+        values = np.random.default_rng(0).integers(0, 2, (300, 4))
+        fr.ols(values[:, 1:] * 1.0, values[:, 0] * 1.0)
+        first = signatures()
+        dtypes = "f8 f4 f2 >f8 i8 i4 i2 i1 u8 u4 u2 u1 ?".split()
+        layouts = np.ascontiguousarray, np.asfortranarray, np.flipud, read_only
+        for dtype, layout in itertools.product(dtypes, layouts):
+            table = layout(values.astype(dtype))
+            fr.ols(table[:, 1:], table[:, 0], weights=table[:, 0] | True if dtype == "?" else table[:, 0] + 1)
+            fr.ols(layout(table[None, :, 1:]), layout(table[:, 0]))
+        print(first > 0, signatures() - first)
+    """
+    assert run(script) == "True 0"
+
+
+@linux_only
+def test_a_memory_map_five_times_the_heap():
+    sizes, loading, result = run(ROOT / "examples" / "memory_map.py").splitlines()
+    assert sizes == "The file has 2,100 MB, and the heap may have 400 MB."
+    assert loading == "Loading it fails."
+    assert result.startswith("Fitted 12,500,000 rows")
+    assert float(result.split("within ")[1].split()[0]) < 4
