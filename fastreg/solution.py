@@ -44,18 +44,6 @@ class Solution(NamedTuple):
         return Solution(self.layout, self.records[models], kept, details, history)
 
 
-def concatenate(solutions: list[Solution]) -> Solution:
-    """The models of several solutions that have one layout, one after another."""
-    if len(solutions) == 1:
-        return solutions[0]
-    firsts = np.cumsum([0, *(len(solution.records) for solution in solutions)])
-    parts = [
-        (first + solution.flagged, solution.details)
-        for first, solution in zip(firsts, solutions, strict=False)
-    ]
-    return assemble(solutions[0].layout, np.concatenate([solution.records for solution in solutions]), parts)
-
-
 def worth_keeping(records: Floats, models: Integers, details: Floats) -> tuple[Integers, Floats]:
     """Those of some models, and of their details, that are aliased or separated."""
     flagged = records[models, STATUS].astype(np.int64) & (status.ALIASED | status.SEPARATED) > 0
@@ -74,6 +62,8 @@ def assemble(layout: Layout, records: Floats, parts: list[tuple[Integers, Floats
 
 def concatenate(solutions: list[Solution]) -> Solution:
     """The models of several solutions of one layout, end to end."""
+    if len(solutions) == 1:
+        return solutions[0]
     firsts = np.cumsum([0, *(len(solution.records) for solution in solutions[:-1])])
     parts = [(each.flagged + first, each.details) for each, first in zip(solutions, firsts, strict=True)]
     whole = assemble(solutions[0].layout, np.concatenate([each.records for each in solutions]), parts)
