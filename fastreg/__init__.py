@@ -2,6 +2,7 @@
 
 from . import kernels
 from .models import logit, multinomial, ols, ordinal, poisson
+from .path import Path, path
 from .related.bootstrap import Bootstrap, bootstrap
 from .related.rolling import rolling
 from .related.scan import Scan, scan
@@ -16,6 +17,7 @@ __all__ = [
     "Bootstrap",
     "Fit",
     "FitWarning",
+    "Path",
     "Scan",
     "Status",
     "bootstrap",
@@ -26,6 +28,7 @@ __all__ = [
     "multinomial",
     "ols",
     "ordinal",
+    "path",
     "poisson",
     "rolling",
     "scan",

@@ -19,13 +19,14 @@ def prepare(
     y: Any,
     keywords: Mapping[str, Any],
     refused: tuple[str, ...] = (),
+    families: tuple[str, ...] = ("ols", "logit", "poisson"),
     **unchecked: Any,
 ) -> tuple[Problem, Options]:
     """Check a call and arrange its data. A response of two values must name its family.
 
     `unchecked` are options that the caller uses in its own way, so that they clash with no other.
     """
-    check_choice("family", family, (None, "ols", "logit", "poisson"))
+    check_choice("family", family, (None, *families))
     options = parse(family or "ols", keywords, caller, refused)._replace(**unchecked)
     if is_dask(X) or is_dask(y) or is_dask(options.data):
         raise TypeError(f"{caller}() does not take Dask collections here: compute() them first")
