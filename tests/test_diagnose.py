@@ -100,6 +100,7 @@ def faults():
     yield "no outliers", "ols", x, x + noise + 9 * last, "row 399"
     yield "no influential rows", "ols", x + 60 * last, x + noise, "row 399"
     yield "no overdispersion", "poisson", x, rng.poisson(np.exp(x + z)), "HC3"
+    yield "numeric response", "ols", x, z > 0, "logit"
     yield "class balance", "logit", x, z > 1.8, "threshold"
     yield "sample size", "logit", x[:16], z[:16] > 0, "10 events"
     yield "sample size", "ols", x[:4], z[:4], "5 rows"
@@ -109,7 +110,9 @@ def faults():
 def test_a_broken_assumption_is_named_with_a_remedy(assumption, family, X, y, advice):
     found = getattr(fr, family)(X, y).diagnose(X, y)
     assert found.doubtful[assumption]
-    assert any(line.lower().startswith(assumption) and advice in line for line in found.findings)
+    assert any(
+        line.lower().startswith(assumption.removeprefix("no ")) and advice in line for line in found.findings
+    )
     assert "DOUBTFUL" in str(found)
 
 
@@ -188,3 +191,16 @@ def test_other_rows_are_refused():
     for data in [(X[:100], y[:100]), (X, y[::-1])]:
         with pytest.raises(ValueError, match="rows that were fitted"):
             fr.ols(X, y).diagnose(*data)
+
+
+def test_overdispersion_does_not_make_every_row_an_outlier():
+    X, y = make_data("poisson", n=500, seed=1)
+    doubtful = fr.poisson(X, 400 * y).diagnose(X, 400 * y).doubtful
+    assert [name for name, broken in doubtful.items() if broken] == ["no overdispersion"]
+
+
+def test_a_rare_ordinal_class_leaves_the_sample_large_enough():
+    X, y = make_data("ordinal")
+    y[:2] = 3
+    events = max(min(np.sum(y <= k), np.sum(y > k)) for k in range(3))
+    assert_allclose(fr.ordinal(X, y).diagnose(X, y).events_per_predictor, events / 3)

@@ -1,5 +1,6 @@
 """Formulas: against R, against formulaic's own matrices, and on data as people hold it."""
 
+import functools
 import pickle
 from datetime import date
 
@@ -16,6 +17,8 @@ import fastreg as fr
 from fastreg import reference
 from fastreg.inputs.formula import terms
 
+PER_MODEL = {"nobs", "n_dropped", "df_resid", "loglik", "deviance", "null_deviance", "aic", "bic", "sigma"}
+PER_MODEL |= {"r2", "adj_r2", "fstat", "f_pvalue", "thresholds", "thresholds_stderr"}
 LIBRARIES = {"pandas": lambda frame: frame, "polars": pl.from_pandas, "pyarrow": pa.Table.from_pandas}
 
 
@@ -59,16 +62,24 @@ def test_r_results(name, convert):
     options = {option: r[option] for option in ("weights", "offset", "alpha", "l1_ratio") if r.get(option)}
     options |= {"firth": True} if r["kind"] == "firth" else {}
     family = {"firth": "logit", "enet_gaussian": "ols", "enet_binomial": "logit"}.get(r["kind"], r["kind"])
-    fit = getattr(fr, family)(r["formula"], data=table, **options)
+    model = functools.partial(getattr(fr, family), r["formula"], data=table, **options)
+    fit = model()
     assert sorted(fit.terms) == sorted(r["terms"])
-    assert (fit.nobs, fit.n_dropped) == (r["nobs"], r["n_dropped"])
     order = [fit.terms.index(term) for term in r["terms"]]
-    for field in ("coef",) if "alpha" in options else ("coef", "stderr"):
+    for field in ("coef",) if "alpha" in options else ("coef", "stderr", "statistic", "pvalue"):
         values = getattr(fit, field)[family == "multinomial" :][..., order]
         assert_allclose(values, np.array(r[field], float), rtol=max(r["rtol"], 1e-6), err_msg=field)
-    if "cluster" in r:
-        robust = getattr(fr, family)(r["formula"], data=table, cluster=r["cluster"], **options)
-        assert_allclose(robust.stderr[order], r["cluster_stderr"], rtol=1e-6)
+    for field in r.keys() & PER_MODEL:
+        assert_allclose(getattr(fit, field), r[field], rtol=1e-6, err_msg=field)
+    robust = {f"hc{k}_stderr": {"cov": f"HC{k}"} for k in range(4)} | {
+        "cluster_stderr": {"cluster": r.get("cluster")}
+    }
+    for field in r.keys() & robust.keys():
+        assert_allclose(model(**robust[field]).stderr[order], np.array(r[field], float), 1e-6, err_msg=field)
+    if "classes" in r:
+        assert fit.classes.tolist() == r["classes"]
+    if "auc" in r:
+        assert_allclose(fit.evaluate(table).auc, r["auc"], rtol=1e-12)
     assert_allclose(fit.predict(table)[r["predict_rows"]], r["predict"], rtol=1e-6)
 
 

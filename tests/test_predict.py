@@ -150,3 +150,14 @@ def test_what_the_fit_had_is_asked_for():
         fr.ols(X, y, by=y > 0).predict(X)
     with pytest.raises(TypeError, match="no classes"):
         fit.classify(X, offset=0)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+@pytest.mark.parametrize("p", [2, 4, 7])
+def test_layout_and_the_order_of_keys_do_not_change_a_bit(p, dtype, rng):
+    keys = np.sort(rng.integers(0, 61, 5003))
+    X = rng.normal(0, 50, (5003, p + 1)).astype(dtype)[::-1, 1:]
+    fits, order = fr.ols(X[keys < 60], X[keys < 60, 0] ** 2.0, by=keys[keys < 60]), rng.permutation(5003)
+    predicted = fits.predict(X, by=keys)
+    assert_array_equal(np.isnan(predicted), keys == 60)
+    assert_array_equal(fits.predict(np.asfortranarray(X[order]), by=keys[order]), predicted[order])

@@ -1,7 +1,9 @@
 """Tables, joint tests, comparisons and summaries."""
 
 import pickle
+import re
 
+import formulaic
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -120,9 +122,34 @@ def test_only_nested_maximum_likelihood_fits_are_tested(passengers):
     assert np.isnan(fr.compare(fit("age"), fit("age + sex", firth=True)).pvalue[1])
     assert np.isnan(fr.compare(fit("age"), fit("age + sex", alpha=0.1)).pvalue[1])
     by_name = fr.compare(fit("age"), fit("age + I(age**2)"))
-    assert_allclose(
-        fr.compare(fit("age"), fit("poly(age, 2)"), nested=True).pvalue, by_name.pvalue, rtol=1e-6
-    )
+    disguised = fit("I(age + 1) + I(age**2)")
+    assert np.isnan(fr.compare(fit("age"), disguised).pvalue[1])
+    assert_allclose(fr.compare(fit("age"), disguised, nested=True).pvalue, by_name.pvalue, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("small", "large"),
+    [
+        ("x", "poly(x, 2)"),
+        ("poly(x, 2) + a", "poly(x, 3) + C(a, contr.sum)"),
+        ("center(x) * a", "a * bs(x, df=4)"),
+        ("x", "cr(x, df=3, constraints='center')"),
+        ("log(k) + x", "C(k) + x"),
+        ("log(x)", "poly(x, 3)"),
+        ("bs(x, df=4)", "bs(x, df=5)"),
+        ("poly(x, 3)", "cr(x, df=5, constraints='center')"),
+        ("x", "bs(x, df=4, degree=0)"),
+        ("x:k", "poly(x, 3):k"),
+        ("C(k)", "poly(k, 2) + x + a"),
+    ],
+)
+def test_compare_tests_formulas_exactly_if_they_are_nested(small, large, rng):
+    columns = {"x": rng.uniform(1, 5, 200), "k": rng.integers(1, 5, 200), "a": rng.choice(["p", "q"], 200)}
+    frame = pd.DataFrame(columns | {"y": rng.normal(size=200)})
+    inner, outer = (np.asarray(formulaic.model_matrix(terms, frame)) for terms in (small, large))
+    nested = np.linalg.matrix_rank(np.hstack([outer, inner])) == outer.shape[1]
+    table = fr.compare(*(fr.ols(f"y ~ {terms}", data=frame) for terms in (small, large)))
+    assert np.isfinite(table.pvalue[1]) == nested
 
 
 def test_compare_refuses_other_rows_responses_and_families(passengers):
@@ -180,3 +207,28 @@ def test_a_large_batch_fits_on_a_screen(family):
     assert f"{fits.ok.sum():,} OK" in page
     assert "1 TOO_FEW_ROWS" in page
     assert "TOO_FEW_ROWS" in fits[7].summary()
+
+
+def test_a_few_models_stand_side_by_side(passengers):
+    fits = fr.logit("survived ~ age", data=passengers, by="passengerClass")
+    lines = fits.summary().splitlines()
+    assert ["term", *fits.keys] in [line.split() for line in lines]
+    shown = re.findall(r"[-\d.]+", next(line for line in lines if line.startswith("age")))
+    assert_allclose(
+        np.array(shown, float), np.column_stack([fits.coef[:, 1], fits.stderr[:, 1]]).ravel(), 1e-3
+    )
+
+
+def test_rounding_error_in_an_exact_fit_is_not_significant(rng):
+    X = np.column_stack([rng.integers(0, 5000, (700, 2)), rng.random(700)])
+    fit = fr.ols(X, X[:, 0] + X[:, 1])
+    assert (fit.pvalue[1:3] < 1e-300).all()
+    assert not (fit.pvalue[[0, 3]] < 0.001).any()
+    assert "exact" in fit.summary()
+
+
+def test_summary_points_out_overdispersion(rng):
+    X, y = make_data("poisson")
+    assert "overdispersed" not in fr.poisson(X, y).summary()
+    assert "overdispersed" in fr.poisson(X, 9 * y).summary()
+    assert "overdispersed" not in fr.poisson(X, 9 * y, cov="HC0").summary()

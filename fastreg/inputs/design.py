@@ -102,7 +102,10 @@ def known_codes(coded: Coded, levels: Array, name: Any, strict: bool) -> Array:
     """Codes in terms of a model's levels. Other labels are an error if `strict`, and otherwise -1."""
     unseen = coded.levels[locate(coded.levels, levels) < 0].tolist() if strict else []
     if unseen:
-        raise ValueError(f"column {name!r} has the level {unseen[0]!r}, which the model has never seen")
+        known = ", ".join(map(repr, levels[:8].tolist())) + ", ..." * (len(levels) > 8)
+        raise ValueError(
+            f"column {name!r} has the level {unseen[0]!r}, which the model has never seen: it knows {known}"
+        )
     return recode(coded, levels)
 
 

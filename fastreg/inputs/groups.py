@@ -10,6 +10,9 @@ from ..engine.views import Integers
 from .columns import Array, as_array, is_null, is_series, is_table, wrap
 from .levels import Coded, code, locate
 
+_FEW_KEYS = 4096
+"""Up to here it is quicker to look each row's key up than to find runs of equal keys first."""
+
 
 @dataclass(frozen=True)
 class Keys:
@@ -57,6 +60,9 @@ class Keys:
             raise ValueError(
                 f"the models have {len(self.names)} key columns {self.names}, not {len(columns)}"
             )
+        if len(columns[0]) > _FEW_KEYS and (heads := _run_starts(columns)) is not None:
+            runs = self.find([values[heads] for values in columns])
+            return np.repeat(runs, np.diff(heads, append=len(columns[0])))
         count, joined = self.codes.shape[1], []
         for values, name, levels, own in zip(columns, self.names, self.levels, self.codes, strict=True):
             coded = code(values, name)

@@ -1,5 +1,6 @@
 """The compiled pass that applies coefficients to rows."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -7,17 +8,24 @@ import numpy as np
 
 from ..engine.elementary import exp, log, logistic
 from ..engine.jit import inline, inner, kernel
-from ..engine.memory import read_float, read_index, read_int32
+from ..engine.memory import ITEM_SIZES, prefetch, read_float, read_four, read_index, read_int32, read_square
 from ..engine.simd import LANES, fma, larger, splat, sqrt
-from ..engine.source import gather
+from ..engine.source import NO_CODE, gather
 from ..engine.state import TILE, Rows, Settings
 from ..engine.views import Floats, Integers, load, span, store
 from ..inputs.blocks import Block, place, source_table
+from ..inputs.columns import CODES
 from ..parallel import even_borders, run_chunks
 from .new_rows import NewRows
 
 IDENTITY, LOGISTIC, EXP, LOG_SOFTMAX, NORM = range(5)
 """What becomes of a row's linear predictors. `NORM` joins them into their Euclidean length."""
+
+_PACKED, _ROW_MAJOR, _CSR = range(3)
+"""How the columns are read: from a tile, or in place."""
+
+_AHEAD = 6144
+"""How many bytes early rows are asked for, when they are read in place."""
 
 _NONE, _NO_ROWS = np.empty(0, np.int64), np.empty((0, 0))
 
@@ -51,9 +59,33 @@ def _dense_run(rows: Rows, coef: Floats, means: Floats, first: int, stop: int) -
 
 
 @inner
-def _sparse_run(
-    rows: Rows, csr: tuple[int, int, int], coef: Floats, means: Floats, first: int, stop: int
-) -> None:
+def _row_major_run(rows: Rows, matrix: tuple[int, ...], slopes: Floats, first: int, stop: int) -> None:
+    """`_dense_run` for one predictor and no offset, straight from an array's address, row stride and dtype.
+
+    Memory sets the pace here, and a tile would leave it idle during the arithmetic.
+    """
+    stride, dtype, width, eta = matrix[1], matrix[2], len(slopes) - 1, rows.eta[0]
+    address, size, last = matrix[0] + rows.start * stride, ITEM_SIZES[dtype], stop - 1
+    for i in range(first, stop, 4):
+        a, b = address + i * stride, address + min(i + 1, last) * stride
+        c, d = address + min(i + 2, last) * stride, address + min(i + 3, last) * stride
+        value = read_four(dtype, (a, b, c, d)) * 0.0
+        for j in range(0, width & -4, 4):
+            at = j * size
+            prefetch(a + _AHEAD + 4 * at)
+            prefetch(a + _AHEAD + 4 * at + 64)
+            x = read_square(dtype, (a + at, b + at, c + at, d + at))
+            value = fma(slopes[j + 2], x[1], fma(slopes[j + 1], x[0], value))
+            value = fma(slopes[j + 4], x[3], fma(slopes[j + 3], x[2], value))
+        for j in range(width & -4, width):
+            at = j * size
+            prefetch(a + _AHEAD + 4 * at)
+            value = fma(slopes[j + 1], read_four(dtype, (a + at, b + at, c + at, d + at)), value)
+        store(eta, i, fma(value, 0.0, value + slopes[0]))
+
+
+@inner
+def _sparse_run(rows: Rows, csr: tuple[int, ...], coef: Floats, means: Floats, first: int, stop: int) -> None:
     """`_dense_run` straight from the addresses of a CSR matrix's values, columns and row pointers."""
     for k in range(len(coef)):
         for i in range(first, stop):
@@ -120,7 +152,14 @@ def _transform(eta: Floats, link: int, i: int) -> None:
 
 @kernel
 def _apply(
-    rows: Rows, csr: tuple[int, int, int], models: Integers, rule: Rule, link: int, first: int, out: Floats
+    rows: Rows,
+    way: int,
+    matrix: tuple[int, ...],
+    models: Integers,
+    rule: Rule,
+    link: int,
+    first: int,
+    out: Floats,
 ) -> None:
     """Fill `out` (cells * outputs,) with the cells from `first` on. A tile's row 0 is the offset."""
     coef, means = span(rule.coef, 0, len(rule.coef)), span(rule.means, 0, len(rule.means))
@@ -129,7 +168,8 @@ def _apply(
     while done < cells:
         rows.model, rows.start = (first + done) // rows.stop, (first + done) % rows.stop
         n, i = min(rows.tile_length - LANES, rows.stop - rows.start, cells - done), 0
-        gather(rows, rows.tiles[0], rows.start, n)
+        if way != _ROW_MAJOR:
+            gather(rows, rows.tiles[0], rows.start, n)
         while i < n:  # Take a run of rows that share a model.
             model, stop = (models[rows.start + i], i + 1) if len(models) else (rows.model, n)
             while stop < n and models[rows.start + stop] == model:
@@ -138,8 +178,10 @@ def _apply(
                 for k in range(len(eta)):
                     for r in range(i, stop):
                         eta[k, r] = math.nan
-            elif csr[2]:
-                _sparse_run(rows, csr, coef[model], means[model], i, stop)
+            elif way == _ROW_MAJOR:
+                _row_major_run(rows, matrix, coef[model][0], i, stop)
+            elif way == _CSR:
+                _sparse_run(rows, matrix, coef[model], means[model], i, stop)
             else:
                 _dense_run(rows, coef[model], means[model], i, stop)
                 slot = rule.slots[model] if len(rule.slots) else -1
@@ -160,29 +202,50 @@ def _apply(
         done += n
 
 
+def _way_to_read(rule: Rule, blocks: list[Block], offset: Floats | None) -> tuple[int, tuple[int, ...]]:
+    """How `_apply` reads the blocks, and what it must know of them to do so in place."""
+    matrix, levels, missing = blocks[0]
+    if len(blocks) > 1 or len(rule.slots):
+        return _PACKED, (0, 0, 0)
+    if not isinstance(matrix, np.ndarray):
+        return _CSR, (matrix.data.ctypes.data, matrix.indices.ctypes.data, matrix.indptr.ctypes.data)
+    plain = levels is None and missing == NO_CODE and offset is None and not rule.means.size
+    if (
+        plain
+        and len(matrix) == rule.coef.shape[1] == 1 < matrix.shape[2]
+        and matrix.strides[2] == matrix.itemsize
+    ):
+        return _ROW_MAJOR, (matrix.ctypes.data, matrix.strides[1], CODES[matrix.dtype])
+    return _PACKED, (0, 0, 0)
+
+
+@functools.lru_cache(maxsize=64)
+def _settings(columns: int, predictors: int) -> Settings:
+    settings = Settings(np.zeros(Settings.layout[-1, 0], np.int64))
+    settings.slots, settings.tile_rows, settings.predictors = 1, columns + 1, predictors
+    # Wide rows get short tiles, which stay in the cache. Runs start anywhere, so they need a spare vector.
+    settings.tile_length = LANES + min(TILE, max(LANES, 3000 // (columns + predictors) & -LANES))
+    return settings
+
+
 def apply_rule(
     rule: Rule, rows: NewRows, link: int, offset: Floats | None, threads: int | None = None
 ) -> Floats:
     """The cells (copies, length, outputs) of link(coef . (1, x) + offset)."""
     count, predictors, columns = rule.coef.shape
     rule = rule if rule.means.size else rule._replace(means=np.empty((count, 0)))
-    blocks, csr, work = rows.blocks, (0, 0, 0), 10.0 * (columns + 8) * (predictors + 1)
-    if len(blocks) == 1 and not isinstance(matrix := blocks[0].values, np.ndarray) and not len(rule.slots):
-        csr = matrix.data.ctypes.data, matrix.indices.ctypes.data, matrix.indptr.ctypes.data
-        blocks, columns, work = [], 1, 40.0 * (matrix.nnz / max(rows.length, 1) + 2) * predictors
-    placed = place(blocks, 1) + ([] if offset is None else [(0, Block(offset[:, :, None]))])
+    way, matrix = _way_to_read(rule, rows.blocks, offset) if rows.blocks else (_PACKED, (0, 0, 0))
+    placed = place(rows.blocks, 1) if way == _PACKED else []
+    placed += [] if offset is None else [(0, Block(offset[:, :, None]))]
     source, models = source_table(placed, rows.length), _NONE if rows.models is None else rows.models
-
-    settings = Settings(np.zeros(Settings.layout[-1, 0], np.int64))
-    settings.slots, settings.tile_rows, settings.predictors = 1, columns + 1, predictors
-    # Wide rows get short tiles, which stay in the cache. Runs start anywhere, so they need a spare vector.
-    settings.tile_length = LANES + min(TILE, max(LANES, 3000 // (columns + predictors) & -LANES))
+    settings = _settings(columns if way == _PACKED else 1, predictors)
+    stored = 4 * rows.blocks[0].values.nnz / max(rows.length, 1) if way == _CSR else columns
     out = np.empty((rows.copies * rows.length, 1 if link == NORM else predictors))
 
     def task(first: int, last: int) -> None:
         scratch = Rows.new(settings)
         scratch.source, scratch.stop = source.ctypes.data, rows.length
-        _apply(scratch, csr, models, rule, link, first, out[first:last].ravel())
+        _apply(scratch, way, matrix, models, rule, link, first, out[first:last].ravel())
 
-    run_chunks(task, even_borders(len(out), work / 4), threads)
+    run_chunks(task, even_borders(len(out), 1.25 * (stored + 8) * (predictors + 1)), threads)
     return out.reshape(rows.copies, rows.length, out.shape[1])

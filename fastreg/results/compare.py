@@ -43,9 +43,13 @@ def _check_alike(a: Estimates, b: Estimates, number: int) -> None:
 
 
 def _within(small: Estimates, large: Estimates) -> bool:
-    """Whether one fit's terms are among another's."""
+    """Whether one fit is known to be a special case of another."""
     offsets = [(e.spec.has_offset, e.spec.names.get("offset")) for e in (small, large)]
-    return set(small.spec.design.terms) <= set(large.spec.design.terms) and offsets[0] == offsets[1]
+    inner, outer = small.spec.design, large.spec.design
+    formulas = inner.formula is not None and outer.formula is not None and outer.intercept
+    return offsets[0] == offsets[1] and (
+        set(inner.terms) <= set(outer.terms) or (formulas and outer.formula.spans(inner.formula))
+    )
 
 
 def _maximised(e: Estimates) -> Any:
@@ -85,7 +89,8 @@ def compare(*fits: Fit, nested: bool | None = None) -> Any:
         Two or more single fits, or batches with the same keys.
     nested : bool, optional
         Whether the smaller of each pair is a special case of the larger. By default it is when its terms are
-        among the other's. An array's columns are named by position, so pass False if they are other columns.
+        among the other's, or are lines or polynomials that the other's splines, polynomials or categories
+        include. An array's columns are named by position, so pass False if they are other columns.
 
     Returns
     -------

@@ -26,35 +26,38 @@ from .wald import Test, inflation, wald
 class _Sample:
     """A fit's own rows, model by model: `y`, `w`, the linear predictor `eta`, and their residuals."""
 
-    def __init__(self, e: Estimates, rows: NewRows, y: Floats, weights: Floats) -> None:
+    def __init__(self, e: Estimates, rows: NewRows, y: Floats, weights: Floats | None) -> None:
         self.e, self.rows = e, rows
         predicted = log_probabilities(e, rows) if e.several else predict_cells(e, rows, link=True)
-        known = ~np.isnan(y) & ~np.isnan(predicted[..., 0] if e.several else predicted)
-        self.totals = None if e.spec.classes is None else self._class_totals(known, y, weights)
-        if (
-            e.spec.reweighted and self.totals is not None
-        ):  # A record's totals are those of the reweighted classes.
+        self._observe(predicted, y, weights)
+        self.binary = not (self.y * (1 - self.y)).any()
+        self.totals = self._class_totals()
+        if e.spec.reweighted:  # A record's totals are those of the reweighted classes.
             factors = np.nan_to_num(rows.of_model(e.records[:, e.layout.totals_at :] / self.totals))
-            weights = (
-                weights * np.take_along_axis(factors, np.nan_to_num(y).astype(np.intp)[..., None], 2)[..., 0]
-            )
-        self.observed = observed = Observed(rows, e.count, known, weights)
-        self.y, self.w, self.eta = observed.take(y), observed.take(weights), observed.take(predicted)
+            own = np.take_along_axis(factors, np.nan_to_num(y).astype(np.intp)[..., None], 2)[..., 0]
+            self._observe(predicted, y, own if weights is None else own * weights)
         self.fitted, self.variance, unit_deviance = self._family_terms()
         self.error = np.full_like(self.y, np.nan) if e.several else self.y - self.fitted
         self.deviance = np.sqrt(self.w * np.maximum(unit_deviance, 0))
         if not e.several:
             self.deviance = np.copysign(self.deviance, self.error)
         self.pearson = np.where(self.error == 0, 0.0, self.error * np.sqrt(self.w / self.variance))
-        self.size = observed.total(self.w * (self.y**2 if e.linear else 1 + self.y))
+        self.size = self.observed.total(self.w * (self.y**2 if e.linear else 1 + self.y))
         # 0, or NaN for an exact fit: its residuals are rounding errors, whose patterns mean nothing.
         self.if_noisy = np.where(e.deviance > 1e-29 * self.size, 0.0, np.nan)
 
-    def _class_totals(self, known: Any, y: Floats, weights: Floats) -> Floats:
-        observed = Observed(self.rows, self.e.count, known, weights)
-        y, w = observed.take(y), observed.take(weights)
-        shares = [y == k for k in range(len(self.e.classes))] if self.e.several else [1 - y, y]
-        return np.column_stack([observed.total(w * share) for share in shares])
+    def _observe(self, predicted: Floats, y: Floats, weights: Floats | None) -> None:
+        self.observed = observed = Observed(self.rows, self.e.count, predicted, y, weights)
+        self.y, self.eta = observed.take(y), observed.take(predicted)
+        self.w = np.ones(len(self.y)) if weights is None else observed.take(weights)
+
+    def _class_totals(self) -> Floats:
+        """(models, classes): the weight of each class, or NaN if the response is not of classes."""
+        e, y = self.e, self.y
+        if e.spec.classes is None and not (e.linear and self.binary):
+            return np.full((e.count, 2), np.nan)
+        shares = [y == k for k in range(len(e.classes))] if e.several else [1 - y, y]
+        return np.column_stack([self.observed.total(self.w * share) for share in shares])
 
     def _family_terms(self) -> tuple[Floats, Floats | float, Floats]:
         """Each row's mean, variance function and deviance at weight 1."""
@@ -190,22 +193,27 @@ def _tests(s: _Sample) -> dict[str, Any]:
     return masked | {"durbin_watson": nothing if e.several else total(steps) / total(squares) + s.if_noisy}
 
 
+def _events(e: Estimates, totals: Floats) -> Floats:
+    """The rarest class's weight; or, as ordinal classes share their slopes, that of the most even cut."""
+    if e.spec.family == "ordinal":
+        below = np.cumsum(totals, axis=1)
+        return np.asarray(np.minimum(below, below[:, -1:] - below).max(axis=1))
+    return np.asarray(np.fmin.reduce(np.where(totals > 0, totals, np.nan), axis=1))
+
+
 @np.errstate(all="ignore")
 def diagnose(e: Estimates, rows: NewRows, y: Any, weights: Any) -> Diagnosis:
     """Check each model's assumptions."""
     if e.spec.layout in ("rolling", "draws"):
         raise TypeError("diagnose needs each model's own rows: take one model, fits[i], and pass it those")
-    weights = rows.weights(weights, e.spec.weighted)
-    s = _Sample(e, rows, read_response(rows, y), rows.ones if weights is None else weights)
+    s = _Sample(e, rows, read_response(rows, y), rows.weights(weights, e.spec.weighted))
     s.check()
     leverage, vif, gvif = _design_measures(s)
     by_row = {"fitted": s.fitted, "residuals": s.error if e.linear else s.deviance, "leverage": leverage}
     by_row |= {"resid_pearson": s.pearson} | _influence(s, leverage)
 
-    predictors = e.spec.design.width or np.nan
-    if e.spec.alpha:
-        predictors = np.nan  # The rules of thumb are for unpenalised fits.
-    totals = np.full((e.count, 2), np.nan) if s.totals is None else s.totals
+    # The rules of thumb are for unpenalised fits.
+    predictors = np.nan if e.spec.alpha else e.spec.design.width or np.nan
     pearson_chi2 = s.observed.total(s.pearson**2)
     by_model = _tests(s) | {
         "vif": vif[:, e.spec.family == "ordinal" :],
@@ -213,8 +221,8 @@ def diagnose(e: Estimates, rows: NewRows, y: Any, weights: Any) -> Diagnosis:
         "pearson_chi2": pearson_chi2,
         "dispersion": pearson_chi2 / np.where(e.df_resid > 0, e.df_resid, np.nan),
         "rows_per_predictor": e.nobs / predictors,
-        "events_per_predictor": np.fmin.reduce(np.where(totals > 0, totals, np.nan), axis=1) / predictors,
-        "class_balance": totals / totals.sum(axis=1, keepdims=True),
+        "events_per_predictor": _events(e, s.totals) / predictors,
+        "class_balance": s.totals / s.totals.sum(axis=1, keepdims=True),
     }
-    counted = e.spec.family == "poisson" or (e.spec.family == "logit" and bool((s.y * (1 - s.y)).any()))
+    counted = e.spec.family == "poisson" or (e.spec.family == "logit" and not s.binary)
     return Diagnosis.of(e, rows, s.observed, by_row, by_model, counted)

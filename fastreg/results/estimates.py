@@ -24,10 +24,7 @@ class Estimates:
         self.spec, self.solution = spec, solution
         self.records, self.layout = solution.records, solution.layout
         self.linear = spec.family == "ols"
-        self.several = spec.family in (
-            "multinomial",
-            "ordinal",
-        )  # Whether a prediction has an axis of classes.
+        self.several = spec.family in ("multinomial", "ordinal")  # Predictions then have an axis of classes.
         self.single, self.count = spec.layout == "single", len(solution.records)
 
     @property
@@ -145,7 +142,11 @@ class Estimates:
 
     @property
     def statistic(self) -> Floats:
-        return self.coef / self.stderr
+        coef, stderr = self.coef, self.stderr
+        if self.linear and (exact := stderr == 0).any():  # Rounding error must not pass for a certain effect.
+            negligible = abs(coef) < 1e-16 * np.fmax.reduce(abs(coef), axis=1, keepdims=True)
+            stderr = np.where(exact & negligible, np.nan, stderr)
+        return coef / stderr
 
     def _test(self) -> tuple[Floats, Floats | None]:
         """The statistic and degrees of freedom behind the p-values."""

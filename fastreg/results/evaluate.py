@@ -81,8 +81,13 @@ class Evaluation(Printed):
 
     def _page(self) -> Page:
         if not self._single:
+            hint = ["Each window has one row. pooled=True scores them together."] * (
+                self._e.spec.layout == "rolling"
+            )
             return compose(
-                f"{title(self._e)}: {self._e.count:,} models evaluated", spread_grid(self._scalars)
+                f"{title(self._e)}: {self._e.count:,} models evaluated",
+                spread_grid(self._e, self._scalars),
+                hint,
             )
         scalars = [[name, number(values[0])] for name, values in self._scalars.items()][2:]
         grids = [Grid([["metric", "value"], *scalars])]
@@ -107,9 +112,9 @@ def first(values: Any) -> Any:
 
 def binary_loss(log_odds: Floats, y: Floats) -> Floats:
     """-y log p - (1 - y) log(1 - p), exact however far the log-odds go."""
-    wrong = np.where(log_odds > 0, 1 - y, y)
     size = np.abs(log_odds)
-    return np.log1p(np.exp(-size)) + np.multiply(wrong, size, out=wrong, where=wrong > 0)
+    # fmax turns the 0 * inf of a separated row into 0.
+    return np.log1p(np.exp(-size)) + np.fmax(np.abs((log_odds > 0) - y) * size, 0.0)
 
 
 def _rates(confusion: Floats, auc: Floats, which: int | slice, weighted: bool) -> dict[str, Any]:
@@ -152,18 +157,18 @@ def _of_means(
     metrics = {"sse": sse, "mse": mse, "rmse": np.sqrt(mse), "mae": distance / weight, "r2": r2}
     if e.spec.family == "logit":
         log_odds = observed.take(predict_cells(e, rows, link=True))
-    elif e.linear and len(y) and not not_binary.all():
+    elif e.linear and len(y) and not not_binary.any():
         p = np.clip(fitted, np.finfo(float).eps, 1 - np.finfo(float).eps)  # A line leaves [0, 1].
         log_odds = np.log(p / (1 - p))
     else:
         return metrics
-    if e.linear and not_binary.any():
-        return metrics
     confusion, auc, *roc = sweep(observed, fitted, y, w, threshold)
     # A share y stands for trials that are each 0 or 1, which adds y (1 - y) to their squared error.
     brier = mse + _mean(observed, y * (1 - y), w) if not_binary.any() else mse
-    metrics |= {"log_loss": _mean(observed, binary_loss(log_odds, y), w), "brier": brier}
-    return metrics | _rates(confusion, auc, 1, w is not None or bool(not_binary.any())) | {"roc": roc}
+    losses = {"log_loss": _mean(observed, binary_loss(log_odds, y), w), "brier": brier}
+    return (
+        _rates(confusion, auc, 1, w is not None or bool(not_binary.any())) | losses | metrics | {"roc": roc}
+    )
 
 
 def _of_classes(observed: Observed, logs: Floats, y: Floats, w: Floats | None) -> dict[str, Any]:
@@ -183,8 +188,7 @@ def evaluate(e: Estimates, rows: NewRows, y: Any, weights: Any, threshold: float
     check_threshold(e, threshold)
     y, weights = read_response(rows, y), rows.weights(weights)
     predicted = log_probabilities(e, rows) if e.several else predict_cells(e, rows)
-    unknown = np.isnan(y) | np.isnan(predicted[..., 0] if e.several else predicted)
-    observed = Observed(rows, e.count, ~unknown, weights, pooled)
+    observed = Observed(rows, e.count, predicted, y, weights, pooled)
     data = observed.take(predicted), observed.take(y), None if weights is None else observed.take(weights)
     metrics = _of_classes(observed, *data) if e.several else _of_means(e, rows, observed, *data, threshold)
     return Evaluation(

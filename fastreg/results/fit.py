@@ -1,5 +1,6 @@
 """The result of every fitting function."""
 
+import functools
 import os
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -85,7 +86,7 @@ class Fit:
     def __reduce__(self) -> tuple[Any, ...]:
         return Fit, (self._spec, self._solution)
 
-    @property
+    @functools.cached_property
     def _estimates(self) -> Estimates:
         return Estimates(self._spec, self._solution)
 

@@ -1,5 +1,8 @@
 """A model's status in plain words."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from ..status import Status
@@ -13,9 +16,9 @@ _NO_ESTIMATE = {
 _REMEDIES = {"logit": "Use firth=True or alpha=", "ordinal": "Merge or drop those terms"}
 
 
-def listed(names: list[str]) -> str:
+def listed(names: Sequence[Any] | np.ndarray) -> str:
     """The first few names, and a count of the rest."""
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+    return ", ".join(map(str, names[:8])) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
 
 
 def count_flags(flags: np.ndarray) -> str:
@@ -29,11 +32,19 @@ def _aliasing(e: Estimates) -> list[str]:
     found = [
         [terms[k] for k in np.flatnonzero(row)] for matrix in e.dependencies for row in matrix if row.any()
     ]
+    if empty := [names[0] for names in found if len(names) == 1]:
+        state = (
+            "is all zeros, so its coefficient is"
+            if len(empty) == 1
+            else "are all zeros, so their coefficients are"
+        )
+        notes.append(f"ALIASED: {listed(empty)} {state} NaN. Drop or merge what never occurs.")
+    found = [names for names in found if len(names) > 1]
     for *others, term in found[:5]:
         if others == ["Intercept"]:
             cause = "is constant, like the Intercept (if it is your own column of ones, pass intercept=False)"
         else:
-            cause = f"is a linear combination of {listed(others)}" if others else "is all zeros"
+            cause = f"is a linear combination of {listed(others)}"
         notes.append(
             f"ALIASED: {term} {cause}, so its coefficient is NaN. Drop it, or a term that it depends on."
         )

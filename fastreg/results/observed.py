@@ -12,7 +12,9 @@ from ..inputs.levels import code, is_text, locate, recode
 from .new_rows import NewRows
 from .notes import listed
 
-_RANGES = {"logit": (0.0, 1.0), "poisson": (0.0, np.inf)}
+_LARGEST = np.finfo(np.float64).max
+RANGES = {"ols": (-_LARGEST, _LARGEST), "logit": (0.0, 1.0), "poisson": (0.0, _LARGEST)}
+"""The responses that each family of numbers allows."""
 
 
 def _encode(rows: NewRows, y: Any) -> Array:
@@ -28,10 +30,9 @@ def _encode(rows: NewRows, y: Any) -> Array:
         codes = recode(coded, classes)
         return np.where(codes < 0, np.nan, codes)
     values = np.asarray(as_numbers(y, "y"), np.float64)
-    wrong = np.isinf(values)
-    if family in _RANGES:
-        wrong |= (values < _RANGES[family][0]) | (values > _RANGES[family][1])
-    if wrong.any():
+    low, high = RANGES[family]
+    if np.fmin.reduce(values, None, initial=high) < low or np.fmax.reduce(values, None, initial=low) > high:
+        wrong = (values < low) | (values > high)
         if strict:
             raise ValueError(
                 f"y is {values[wrong][0]:g} in row {np.argmax(wrong)}, which {family} does not allow"
@@ -64,25 +65,48 @@ class Observed:
     """
 
     def __init__(
-        self, rows: NewRows, count: int, known: Array, weights: Array | None, pooled: bool = False
+        self,
+        rows: NewRows,
+        count: int,
+        predicted: Floats,
+        y: Floats,
+        weights: Array | None,
+        pooled: bool = False,
     ) -> None:
-        self.shape, self.count = known.shape, 1 if pooled else count
+        self.shape, self.count = y.shape, 1 if pooled else count
+        self.cells: Integers | None = None
+        predicted = predicted[..., 0] if predicted.ndim == 3 else predicted
+        if (
+            rows.models is None
+            and weights is None
+            and y.size
+            and not np.isnan([y.min(), predicted.min()]).any()
+        ):
+            self.nobs, self.n_dropped = (
+                np.full(self.count, y.size // self.count),
+                np.zeros(self.count, np.int64),
+            )
+        else:
+            self._select(None if pooled else rows.models, ~(np.isnan(y) | np.isnan(predicted)), weights)
+        self.borders = np.concatenate([[0], np.cumsum(self.nobs)])
+
+    def _select(self, models: Integers | None, known: Array, weights: Array | None) -> None:
+        count = self.count
         if weights is not None:
             used, dropped = known & (weights > 0), (~known | np.isnan(weights)) & (weights != 0)
         else:
             used, dropped = known, ~known
-        self.cells: Integers | None
-        if rows.models is None or pooled:
-            self.cells = None if used.all() else np.flatnonzero(used)
+        if models is None:
             sizes, self.n_dropped = (
                 np.array([np.count_nonzero(mask)]) if self.count == 1 else mask.sum(axis=1)
                 for mask in (used, dropped)
             )
+            self.cells = None if sizes.sum() == used.size else np.flatnonzero(used)
         else:
-            order, starts, stops = sort_codes(np.where(used[0], rows.models, count), count + 1)
+            order, starts, stops = sort_codes(np.where(used[0], models, count), count + 1)
             self.cells, sizes = order[: starts[count]], (stops - starts)[:count]
-            self.n_dropped = np.bincount(rows.models[dropped[0]] + 1, minlength=count + 1)[1:]
-        self.nobs, self.borders = sizes, np.append(0, np.cumsum(sizes))
+            self.n_dropped = np.bincount(models[dropped[0]] + 1, minlength=count + 1)[1:]
+        self.nobs = sizes
 
     def take(self, cells: Array) -> Floats:
         """From (copies, length, ...) to the observed cells, model by model."""

@@ -49,7 +49,7 @@ def number(value: Any, digits: int = 4) -> str:
         return "NaN" if math.isnan(value) else f"{value:+}"
     if 10**digits - 0.5 <= abs(value) < 1e9 or not value:
         return f"{value + 0.0:,.0f}"
-    return f"{value:#.{digits}g}".removesuffix(".")
+    return f"{value:#,.{digits}g}".removesuffix(".")
 
 
 def probability(p: float) -> str:

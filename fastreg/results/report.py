@@ -14,8 +14,8 @@ from ..inputs.problem import Problem
 from ..status import FitWarning, Status
 from .fit import Fit
 from .notes import count_flags, explain
+from .observed import RANGES
 
-_RANGES = {"logit": (0.0, 1.0), "poisson": (0.0, np.inf)}
 _ROWS_AT_ONCE = 1 << 14
 
 Cell = tuple[str, int, float]
@@ -61,7 +61,7 @@ def first_cell(problem: Problem, model: int, is_wrong: Callable[[Floats], np.nda
 
 def _bad_value(problem: Problem, imputed: bool, find: Finder) -> str:
     p = problem.design.width
-    low, high = _RANGES.get(problem.family, (-np.inf, np.inf))
+    low, high = RANGES.get(problem.family, (-np.inf, np.inf))
 
     def is_bad(table: Floats) -> np.ndarray:
         wrong = np.isinf(table)

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.jit import kernel
-from ..engine.views import Floats, Integers, span
+from ..engine.jit import inline, kernel
+from ..engine.simd import LANES, splat, total
+from ..engine.views import Floats, Integers, load, span
 from ..inputs.groups import sort_codes
 from .observed import Observed
 
@@ -19,20 +20,40 @@ def _read_only(*arrays: Floats | None) -> list[Any]:
     return views
 
 
+@inline
+def _with_errors(sums: Any, fitted: Any, y: Any, w: Any, origin: float) -> Any:
+    """Add a cell, or a vector of cells, to the sums of w, w e^2, w |e|, w d, w d^2 and |y (1 - y)|.
+
+    e is the error, and d is y - `origin`.
+    """
+    error, shifted = abs(y - fitted), y - origin
+    return (
+        sums[0] + w,
+        sums[1] + w * error * error,
+        sums[2] + w * error,
+        sums[3] + w * shifted,
+        sums[4] + w * shifted * shifted,
+        sums[5] + abs(y * (1.0 - y)),
+    )
+
+
 @kernel
 def _add_errors(borders: Integers, fitted: Floats, y: Floats, weights: Floats, out: Floats) -> None:
     """out (5, models) = the sums of w, w e^2, w |e|, w (y - mean)^2 and |y (1 - y)|."""
     means, values, ws = span(fitted, 0, len(y)), span(y, 0, len(y)), span(weights, 0, len(weights))
     for model in range(len(borders) - 1):
-        weight = squares = distance = first = second = other = 0.0
-        origin = values[borders[model]] if borders[model] < borders[model + 1] else 0.0
-        for i in range(borders[model], borders[model + 1]):
-            w, error, shifted = ws[i] if len(ws) else 1.0, abs(values[i] - means[i]), values[i] - origin
-            weight, squares, distance = weight + w, squares + w * error * error, distance + w * error
-            first, second = first + w * shifted, second + w * shifted * shifted
-            other += abs(values[i] * (1.0 - values[i]))
-        out[0, model], out[1, model], out[2, model] = weight, squares, distance
-        out[3, model], out[4, model] = second - first * first / weight, other
+        start, stop, zero = borders[model], borders[model + 1], splat(0.0)
+        origin, rest = values[start] if start < stop else 0.0, stop - (stop - start) % LANES
+        v = zero, zero, zero, zero, zero, zero
+        for i in range(start, rest, LANES):
+            v = _with_errors(
+                v, load(means, i), load(values, i), load(ws, i) if len(ws) else splat(1.0), origin
+            )
+        sums = total(v[0]), total(v[1]), total(v[2]), total(v[3]), total(v[4]), total(v[5])
+        for i in range(rest, stop):
+            sums = _with_errors(sums, means[i], values[i], ws[i] if len(ws) else 1.0, origin)
+        out[0, model], out[1, model], out[2, model] = sums[0], sums[1], sums[2]
+        out[3, model], out[4, model] = sums[4] - sums[3] * sums[3] / sums[0], sums[5]
 
 
 def error_sums(observed: Observed, fitted: Floats, y: Floats, weights: Floats | None) -> Floats:

@@ -10,8 +10,10 @@ from .estimates import Estimates
 from .notes import count_flags, explain, listed
 from .page import Grid, Page, compose, number, probability
 from .tables import term_labels, term_status
+from .tails import check_level
 
 _MOST_ROWS = 200
+_MOST_SIDE_BY_SIDE = 6
 
 _TITLES = {
     "ols": "Linear regression",
@@ -77,6 +79,23 @@ def _setting(e: Estimates) -> list[str]:
     return lines
 
 
+def _cautions(e: Estimates) -> list[str]:
+    """What makes the inference mislead although the status is OK."""
+    from scipy import special
+
+    if e.linear:
+        found, note = (
+            (e.deviance == 0) & (e.df_resid > 0),
+            "The fit is exact{}: is the response built from the predictors?",
+        )
+    elif e.spec.family == "poisson" and e.spec.cov == "classical" and not e.spec.alpha:
+        found = (e.deviance > 2 * e.df_resid) & (special.chdtrc(e.df_resid, e.deviance) < 0.001)
+        note = "The counts look overdispersed{}, which makes these errors too small. Try cov='HC3'."
+    else:
+        return []
+    return [note.format("" if e.single else f" in {found.sum():,} models")] * bool(found.any())
+
+
 def _shown(e: Estimates, size: Floats) -> tuple[Integers, list[str]]:
     """Which coefficients to list, given their typical `size`, and a note on those left out."""
     shown, notes = np.arange(e.layout.size), []
@@ -92,11 +111,11 @@ def _shown(e: Estimates, size: Floats) -> tuple[Integers, list[str]]:
     return shown, notes
 
 
-def _term_grid(e: Estimates, shown: Integers, columns: dict[str, list[str]], marks: list[str]) -> Grid:
-    names = {name: list(map(str, levels[codes[shown]])) for name, (codes, levels) in term_labels(e).items()}
-    table = names | columns | ({"": marks} if any(marks) else {})
-    text = (*range(len(names)), len(names) + len(columns))
-    return Grid([list(table), *zip(*table.values(), strict=True)], text)
+def _term_grid(e: Estimates, shown: Integers, columns: list[list[str]], marks: list[str]) -> Grid:
+    """Each term's names, its cells of `columns`, which start with their headings, and its mark."""
+    names = [[name, *map(str, levels[codes[shown]])] for name, (codes, levels) in term_labels(e).items()]
+    table = names + columns + [["", *marks]] * any(marks)
+    return Grid(list(zip(*table, strict=True)), (*range(len(names)), len(names) + len(columns)))
 
 
 def _measures(e: Estimates) -> dict[str, Floats]:
@@ -118,13 +137,13 @@ def _one_model(e: Estimates, level: float) -> Page:
     if not e.linear:
         numbers["rate ratio" if e.spec.family == "poisson" else "odds ratio"] = np.exp(coef)
     formats = {"p": probability, "t": "{:.2f}".format, "z": "{:.2f}".format}
-    columns = {
-        name: ["NaN" if np.isnan(value) else formats.get(name, number)(value) for value in values[shown]]
+    columns = [
+        [name, *("NaN" if np.isnan(value) else formats.get(name, number)(value) for value in values[shown])]
         for name, values in numbers.items()
-    }
-    marks = np.select([np.isinf(coef), flags & Status.ALIASED > 0], ["SEPARATED", "ALIASED"], "")[
-        shown
-    ].tolist()
+    ]
+    if e.spec.family == "ordinal":  # A threshold is not an effect.
+        columns[-1][1:] = np.where(shown < e.spec.design.width, columns[-1][1:], "").tolist()
+    marks = np.select([np.isinf(coef), flags & Status.ALIASED > 0], ["SEPARATED", "ALIASED"], "")
 
     dropped = f" ({e.n_dropped[0]:,} dropped for missing values)" if e.n_dropped[0] else ""
     measures = [
@@ -135,39 +154,71 @@ def _one_model(e: Estimates, level: float) -> Page:
         df = f"{e.model_df[0]:,.0f} and {e.df_resid[0]:,.0f} degrees of freedom"
         quality.append(f"F {number(e.fstat[0])} on {df}, p {probability(e.f_pvalue[0])}")
     heading = f"{title(e)}: {e.nobs[0]:,} rows{dropped}"
-    return compose(heading, _setting(e), _term_grid(e, shown, columns, marks), notes, quality, explain(e))
+    return compose(
+        heading,
+        _setting(e),
+        _term_grid(e, shown, columns, marks[shown].tolist()),
+        notes,
+        quality,
+        explain(e) + _cautions(e),
+    )
 
 
-def quantiles(values: Floats) -> Floats:
-    """(5, columns): quantiles of each column's finite values, by nearest rank."""
+def _across(e: Estimates, values: Floats) -> tuple[list[str], Floats]:
+    """Headings and rows for `values` (models, any): each of a few models, or quantiles of many."""
+    if 0 < e.count <= _MOST_SIDE_BY_SIDE:
+        return list(map(str, e.keys.labels())), values
     finite = np.isfinite(values)
     ranked = np.sort(np.vstack([np.where(finite, values, np.nan), np.full(values.shape[1], np.nan)]), axis=0)
     ranks = np.rint(np.outer([0.05, 0.25, 0.5, 0.75, 0.95], finite.sum(axis=0) - 1)).astype(np.intp)
-    return np.take_along_axis(ranked, ranks, axis=0)
+    return _QUANTILES, np.take_along_axis(ranked, ranks, axis=0)
 
 
-def spread_grid(measures: dict[str, Array]) -> Grid:
+def spread_grid(e: Estimates, measures: dict[str, Array]) -> Grid:
     """How each of some values a model is distributed across a batch."""
-    table = quantiles(np.column_stack(list(measures.values()))).T
+    headings, table = _across(e, np.column_stack(list(measures.values())))
     rows = [
         [name, *(f"{value:,.0f}" if values.dtype.kind == "i" else number(value) for value in row)]
-        for (name, values), row in zip(measures.items(), table, strict=True)
+        for (name, values), row in zip(measures.items(), table.T, strict=True)
         if np.isfinite(row).any()
     ]
-    return Grid([["across models", *_QUANTILES], *rows])
+    return Grid([["across models" if headings is _QUANTILES else ", ".join(e.keys.names), *headings], *rows])
+
+
+def _side_by_side(e: Estimates, shown: Integers) -> tuple[list[list[str]], str]:
+    """A column for each of a few models, and what it holds."""
+    columns = [
+        [
+            key,
+            *(
+                number(b) + f" ({number(error)})" * bool(error >= 0)
+                for b, error in zip(coef, stderr, strict=True)
+            ),
+        ]
+        for key, coef, stderr in zip(*_across(e, e.coef[:, shown]), e.stderr[:, shown], strict=True)
+    ]
+    return columns, "each model's coefficients" + ", with standard errors in brackets" * (not e.spec.alpha)
+
+
+def _distribution(e: Estimates, shown: Integers, level: float) -> tuple[list[list[str]], str]:
+    """Columns that describe many models, and what they hold."""
+    coef = e.coef[:, shown]
+    columns = [["models", *(f"{count:,}" for count in np.isfinite(coef).sum(axis=0))]]
+    columns += [[name, *map(number, row)] for name, row in zip(*_across(e, coef), strict=True)]
+    if not e.spec.alpha:
+        p = e.pvalue[:, shown]
+        shares = (p < 1 - level).sum(axis=0) / np.isfinite(p).sum(axis=0)
+        columns.append(
+            [f"p < {1 - level:.3g}", *("NaN" if np.isnan(share) else f"{share:.0%}" for share in shares)]
+        )
+    return columns, "quantiles of the finite coefficients"
 
 
 def _batch(e: Estimates, level: float) -> Page:
     coef = e.coef
     shown, notes = _shown(e, np.nansum(abs(coef), axis=0))
-    columns = {"models": [f"{count:,}" for count in np.isfinite(coef[:, shown]).sum(axis=0)]}
-    columns |= {
-        name: list(map(number, row)) for name, row in zip(_QUANTILES, quantiles(coef[:, shown]), strict=True)
-    }
-    if not e.spec.alpha:
-        p = e.pvalue[:, shown]
-        shares = (p < 1 - level).sum(axis=0) / np.isfinite(p).sum(axis=0)
-        columns[f"p < {1 - level:.3g}"] = ["NaN" if np.isnan(share) else f"{share:.0%}" for share in shares]
+    few = 0 < e.count <= _MOST_SIDE_BY_SIDE
+    columns, content = _side_by_side(e, shown) if few else _distribution(e, shown, level)
     aliased = np.count_nonzero(term_status(e)[:, shown] & Status.ALIASED, axis=0)
     marks = [
         ", ".join(f"{name} in {count:,}" for name, count in (("ALIASED", one), ("SEPARATED", other)) if count)
@@ -180,16 +231,17 @@ def _batch(e: Estimates, level: float) -> Page:
         state.append(f"Not OK: {first} Select them with fits[~fits.ok].")
     by = f" by {', '.join(e.keys.names)}" if e.spec.layout == "groups" else ""
     heading = f"{title(e)}: {e.count:,} {_UNITS.get(e.spec.layout, 'models')}{by}"
-    notes.append(
-        "The table gives quantiles of the finite coefficients. tidy() and glance() list every model."
-    )
+    notes.append(f"The table gives {content}. tidy() and glance() have more.")
     measures = spread_grid(
-        {"rows": e.nobs} | ({"dropped": e.n_dropped} if e.n_dropped.any() else {}) | _measures(e)
+        e, {"rows": e.nobs} | ({"dropped": e.n_dropped} if e.n_dropped.any() else {}) | _measures(e)
     )
-    return compose(heading, _setting(e) + state, _term_grid(e, shown, columns, marks), notes, measures)
+    return compose(
+        heading, _setting(e) + state, _term_grid(e, shown, columns, marks), notes, measures, _cautions(e)
+    )
 
 
 @np.errstate(all="ignore")
 def summarise(e: Estimates, level: float) -> Page:
     """A table of one model's terms, or of their distribution across a batch."""
+    check_level(level)
     return _one_model(e, level) if e.single else _batch(e, level)

@@ -13,7 +13,7 @@ from formulaic.utils.cast import as_columns
 from ..columns import Array, as_array, as_numbers, column, is_series, wrap
 from ..design import MAX_LEVELS, code_predictor, known_codes
 from ..levels import Coded, code, declared_levels, is_text, locate, recode
-from .expression import Expression
+from .expression import Expression, parse
 
 
 class Factor(NamedTuple):
@@ -40,6 +40,37 @@ class Factor(NamedTuple):
         if numbers.shape[1] != len(self.labels):
             raise ValueError(f"{name} gives {numbers.shape[1]} columns, but the model has {len(self.labels)}")
         return numbers
+
+    def spans(self, other: "Factor") -> bool:
+        """Whether this factor's columns and a constant are sure to include those of `other`."""
+        mine, theirs = self.expression, other.expression
+        if self.levels is not None and (
+            self.contrasts is None or self.contrasts.shape[1] + 1 >= len(self.levels)
+        ):
+            return theirs.columns == (mine.column,) or _same(mine, theirs)
+        if self.levels is not None or other.levels is not None:
+            return False
+        (column, degree), (other_column, other_degree) = _polynomial(self), _polynomial(other, exactly=True)
+        return _same(mine, theirs) or (
+            column is not None and column == other_column and degree >= other_degree
+        )
+
+
+def _same(a: Expression, b: Expression) -> bool:
+    return a.source == b.source and repr(a.context) == repr(b.context)
+
+
+def _polynomial(factor: Factor, exactly: bool = False) -> tuple[Any, int]:
+    """The column, if any, whose polynomials up to some degree a numeric factor includes, or `exactly` is."""
+    match parse(factor.expression.source):
+        case ast.Call(ast.Name("Q"), [ast.Constant(name)]):
+            return name, 1
+        case ast.Call(ast.Name(function), [ast.Call(ast.Name("Q"), [ast.Constant(name)]), *_]):
+            if function in ("center", "scale", "standardize", "poly"):
+                return name, len(factor.labels)
+            if function in ("bs", "cr", "cs") and not exactly and "degree=0" not in factor.expression.source:
+                return name, 1
+    return None, 0
 
 
 class Basis(NamedTuple):
