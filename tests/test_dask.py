@@ -332,6 +332,27 @@ def test_stack(family):
         function(chunked(X, 2), y, missing="raise")
 
 
+@pytest.mark.parametrize("chunks", [(-1, (3, 0, 1, 7)), (170, 4), (100, -1)], ids=str)
+@pytest.mark.parametrize("family", ["ols", "logit"])
+def test_scan(family, chunks, rng):
+    (X, y), G = make_data(family, 600), rng.integers(-1, 3, (600, 11), np.int8)
+    G[:, 4], y = 1, np.column_stack([y, y[::-1]])
+    options = {"family": family, "missing_value": -1, "firth": family == "logit" and "fallback"}
+    with pytest.warns(fr.FitWarning, match="2 ALIASED"):
+        found = fr.scan(da.from_array(G, chunks), chunked(y), covariates=chunked(X), **options)
+        expected = fr.scan(G, y, covariates=X, **options)
+    for field in ("coef", "stderr", "log10_pvalue", "nobs", "status"):
+        assert_allclose(getattr(found, field), getattr(expected, field), 1e-9, err_msg=field)
+
+
+def test_scan_refuses_what_it_cannot_read_by_column():
+    G, y = da.ones((100_000, 5000), chunks=(1000, -1)), np.arange(100_000)
+    with pytest.raises(ValueError, match="G is chunked only by row"):
+        fr.scan(G, y)
+    with pytest.raises(TypeError, match="Dask data frame"):
+        fr.scan(dd.from_dask_array(G[:, :3]), y)
+
+
 @pytest.mark.parametrize("family", ["poisson", "multinomial"])
 def test_predict_is_lazy(family):
     (X, y), reads = make_data(family, 600), collections.Counter()

@@ -1,5 +1,6 @@
 """Scans: one model for each of many candidate columns."""
 
+import functools
 import os
 from dataclasses import replace
 from typing import Any, Literal, Unpack
@@ -10,7 +11,17 @@ from ..engine import status
 from ..engine.records import COEF, STATUS
 from ..engine.source import NO_CODE
 from ..inputs.blocks import Block
-from ..inputs.columns import Array, as_numbers, as_table, check_indexes, is_series, is_sparse, is_table, wrap
+from ..inputs.columns import (
+    Array,
+    as_numbers,
+    as_table,
+    check_indexes,
+    is_dask,
+    is_series,
+    is_sparse,
+    is_table,
+    wrap,
+)
 from ..inputs.design import Design
 from ..inputs.groups import Keys
 from ..inputs.problem import Problem, look_up
@@ -112,6 +123,14 @@ def _pieces(G: Any) -> Any:
         yield G
 
 
+def _scan_each(bases: list[Problem], options: Options, missing_value: Any, G: Any) -> list[list[Solution]]:
+    """For each piece of the candidates, a solution for each response. `G` may be a Dask array's raw chunk."""
+    return [
+        [_scan_array(base, options, piece, missing_value) for base in bases]
+        for piece in _pieces(_candidates(G, None))
+    ]
+
+
 def _one_response(problem: Problem, number: int, options: Options) -> Problem:
     """The covariates' problem for one of the responses, with their fit as the start of the candidates'."""
     blocks = {role: getattr(problem, role) for role in ("response", "weights", "offset", "cluster")}
@@ -157,8 +176,9 @@ def scan(
 
     Parameters
     ----------
-    G : array, table, sparse matrix or list of column names
-        The candidates (n, m). An array of any dtype, or a memory map, is read in place.
+    G : array, table, sparse matrix, Dask array or list of column names
+        The candidates (n, m). An array of any dtype, or a memory map, is read in place. A Dask array is read
+        a chunk of columns at a time, and the other arguments are then loaded whole.
     y : array, series or column name
         The response (n,), or several (n, k).
     covariates : array, table, list of column names or formula, optional
@@ -178,7 +198,14 @@ def scan(
         Each candidate's coefficient, inference and status.
     """
     data = options.get("data")
-    G = _candidates(G, data)
+    if is_dask(G):
+        from ..distributed.columns import check_candidates, load_shared, map_columns
+
+        G, y, covariates = check_candidates(G), load_shared(y), load_shared(covariates)
+        for role in options.keys() & {"weights", "offset", "cluster"}:
+            options[role] = load_shared(options[role])  # type: ignore[literal-required]
+    else:
+        G = _candidates(G, data)
     if covariates is None:
         covariates = np.empty((G.shape[0], 0)) if data is None else []
     elif data is None and np.shape(covariates)[:1] != G.shape[:1]:
@@ -192,9 +219,12 @@ def scan(
         parsed = parsed._replace(test="lr" if firth is True else "firth")
 
     bases = [_one_response(problem, number, parsed) for number in range(problem.count)]
-    solution = concatenate(
-        [_scan_array(base, parsed, piece, missing_value) for base in bases for piece in _pieces(G)]
-    )
+    if is_dask(G):
+        job = functools.partial(_scan_each, bases, parsed._replace(threads=1, progress=False), missing_value)
+        pieces = [piece for chunk in map_columns(job, G, parsed.threads) for piece in chunk]
+    else:
+        pieces = _scan_each(bases, parsed, missing_value, G)
+    solution = concatenate([piece[number] for number in range(len(bases)) for piece in pieces])
     names = np.array(G.columns, object) if is_table(G) else np.arange(G.shape[1])
     keys, shape = Keys.of("candidate", names), (len(names),)
     if problem.layout == "responses":
