@@ -9,6 +9,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -277,6 +278,12 @@ def test_wrong_input():
         (lambda X, y: fr.ols(X, y, cluster=y), "cluster="),
         (lambda X, y: fr.ols(X, y, solver="gd"), "solver='gd'"),
         (lambda X, y: fr.ols(X, X), "several responses"),
+        (lambda X, y: fr.ols(X, y, weights=X), "weights must have one dimension"),
+        (lambda X, y: fr.ols(X, y, weights=2), "weights must hold a value for each row"),
+        (lambda X, y: fr.ols(X[None], y[:5]), r"y must have the shape \(600,\) or \(1, 600\), not \(5,\)"),
+        (lambda X, y: fr.ols(dask.delayed(X), y), "not a Delayed"),
+        (lambda X, y: fr.ols(pl.DataFrame({"a": range(600)}), y), "must be a pandas or Dask data frame"),
+        (lambda X, y: fr.scan(np.ones((600, 2)), y), "scan"),
         (lambda X, y: fr.rolling(X, y, window=9), "rolling"),
         (lambda X, y: fr.rolling(["a"], "y", data=dd.from_dask_array(X, ["a", "y"]), window=9), "rolling"),
         (lambda X, y: fr.bootstrap(X, y), "bootstrap"),

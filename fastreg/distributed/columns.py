@@ -8,12 +8,12 @@ import dask
 import numpy as np
 
 from ..inputs.columns import is_dask
-from .partitions import Arguments, Partitions, is_frame
+from .partitions import Arguments, Partitions, as_rows, is_frame
 
 
 def check_candidates(G: Any) -> Any:
     """`G` as a Dask array (rows, candidates) whose columns can be read a few at a time."""
-    if is_frame(G):
+    if is_frame(G := as_rows(G, "G")):
         raise TypeError(
             "scan() does not take a Dask data frame, whose partitions are rows: "
             "pass G as a Dask array chunked by column"

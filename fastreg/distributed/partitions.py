@@ -10,7 +10,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from ..inputs.columns import as_array, is_dask, is_sparse, library_of, wrap
+from ..inputs.columns import as_array, is_dask, is_sparse, is_table, wrap
 
 Arguments = dict[str, Any]
 """One partition of each of a call's collections, by role: "data", "X", "y", "weights" and so on."""
@@ -20,7 +20,7 @@ _FAN_IN = 8
 
 def is_frame(value: Any) -> bool:
     """Whether `value` is a pandas or Dask table or series."""
-    return hasattr(value, "iloc") or (is_dask(value) and hasattr(type(value), "divisions"))
+    return hasattr(type(value), "iloc") or (is_dask(value) and hasattr(type(value), "divisions"))
 
 
 def take(values: Any, rows: Any) -> Any:
@@ -196,13 +196,22 @@ class Partitions:
         return self.reduce(job, operator.itemgetter(0), range(1, self.count)) if found is None else found
 
 
-def in_memory(values: Any, role: str) -> Any:
-    """An argument that is not a Dask collection, as something that can be cut into partitions."""
-    if library_of(values) == "pandas" and is_frame(values):
+def as_rows(values: Any, role: str) -> Any:
+    """An argument, lazy or in memory, as something that can be cut into partitions."""
+    if is_frame(values):
         return values
     if is_sparse(values):
         return values.tocsr()
-    array = as_array(wrap(values), role)
-    if not array.ndim:
+    if isinstance(values, list | tuple) and values and is_dask(values[0]):
+        raise TypeError(f"{role} is a list of Dask collections: pass them as one data frame or array")
+    if not is_dask(values):
+        if is_table(values := wrap(values)):
+            raise TypeError(f"beside a Dask collection, the table {role} must be a pandas or Dask data frame")
+        values = as_array(values, role)
+    elif not hasattr(type(values), "chunks"):
+        raise TypeError(f"{role} must be a Dask array or data frame, not a {type(values).__name__}")
+    if not values.ndim:
         raise ValueError(f"{role} must hold a value for each row, not {values!r:.80}")
-    return array
+    if np.isnan(values.shape[1:]).any():
+        raise ValueError(f"the number of columns of {role} must be known: call compute_chunk_sizes()")
+    return values

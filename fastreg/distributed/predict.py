@@ -8,7 +8,7 @@ import numpy as np
 
 from ..inputs.columns import is_dask
 from ..results.fit import Fit
-from .partitions import Arguments, Partitions, in_memory, is_frame, take
+from .partitions import Arguments, Partitions, as_rows, is_frame, take
 from .reader import names_in
 
 
@@ -28,6 +28,7 @@ def predict_collection(fit: Fit, X: Any, *, offset: Any, by: Any, kind: str) -> 
     """`Fit.predict` as a Dask array with a chunk for each partition of `X`."""
     from dask.array import Array
 
+    X = as_rows(X, "X")
     layout, stacked = fit._spec.layout, X.ndim == 3
     if layout == "rolling":
         raise TypeError("a rolling fit does not predict Dask input: compute() it first")
@@ -41,7 +42,7 @@ def predict_collection(fit: Fit, X: Any, *, offset: Any, by: Any, kind: str) -> 
         elif stacked and np.ndim(value) == 1:
             fixed[role] = np.asarray(value)
         else:
-            arguments[role] = value if is_dask(value) else in_memory(value, role)
+            arguments[role] = as_rows(value, role)
 
     # No rows are enough to check the arguments, and to learn the shape.
     empty = _predict(

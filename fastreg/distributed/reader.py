@@ -12,7 +12,7 @@ from ..inputs.problem import Coding, Problem, build
 from ..inputs.response import MAX_CLASSES
 from ..one_vs_rest import against_rest
 from ..options import Options
-from .partitions import Arguments, Partitions, in_memory, is_frame, join, length_of, take
+from .partitions import Arguments, Partitions, as_rows, is_frame, join, length_of, take
 
 _PER_ROW = ("data", "by", "weights", "offset", "cluster")
 
@@ -51,7 +51,22 @@ def names_in(value: Any) -> list[Any]:
 def _is_names(role: str, value: Any, data: Any) -> bool:
     if isinstance(value, list | tuple) and data is not None:
         return role == "X" or any(isinstance(name, str) and name in data.columns for name in value)
-    return isinstance(value, str | int)
+    return isinstance(value, str) or (isinstance(value, int) and data is not None)
+
+
+def _check_dimensions(arguments: Arguments) -> None:
+    """Later checks see a sample or a partition, so their messages would not give the caller's shapes."""
+    X = arguments.get("X")
+    if X is not None and X.ndim > 3:
+        raise ValueError(f"X must have the shape (n,), (n, p) or (B, n, p), not {X.shape}")
+    stacked = X is not None and X.ndim == 3
+    for role in ("y", "weights", "offset"):
+        values = arguments.get(role)
+        if values is not None and stacked and values.shape not in (X.shape[:2], X.shape[1:2]):
+            shapes = f"{X.shape[1:2]} or {X.shape[:2]}"
+            raise ValueError(f"X is a stack, so {role} must have the shape {shapes}, not {values.shape}")
+        if values is not None and not stacked and role != "y" and values.ndim > 1:
+            raise ValueError(f"{role} must have one dimension, not {values.ndim}")
 
 
 def separate_rows(family: str, X: Any, y: Any, options: Options) -> tuple[Reader, Arguments]:
@@ -65,9 +80,8 @@ def separate_rows(family: str, X: Any, y: Any, options: Options) -> tuple[Reader
         if value is None or _is_names(role, value, data):
             named[role] = value
             continue
-        if isinstance(value, list | tuple) and value and is_dask(value[0]):
-            raise TypeError(f"{role} is a list of Dask collections: pass them as one data frame or array")
-        named[role], arguments[role] = None, value if is_dask(value) else in_memory(value, role)
+        named[role], arguments[role] = None, as_rows(value, role)
+    _check_dimensions(arguments)
     formula = None
     if data is not None:
         used = {name for value in named.values() for name in names_in(value)}
@@ -165,8 +179,6 @@ def placeholder(values: Any) -> Any:
     if not is_dask(values) and length_of(values):
         return take(values, slice(_TRIAL_ROWS))
     if not is_frame(values):
-        if np.isnan(values.shape[1:]).any():
-            raise ValueError("a Dask array's number of columns must be known: call compute_chunk_sizes()")
         return np.ones((1, *values.shape[1:]), values.dtype)
     from dask.dataframe.utils import make_meta, meta_nonempty
 
