@@ -79,11 +79,19 @@ def as_table(data: Any) -> Any:
     return table
 
 
+def positions_of(table: Any, names: Any) -> list[int]:
+    """Where a table has some columns, or an error that lists its columns."""
+    positions = {name: position for position, name in enumerate(table.columns)}
+    for name in names:
+        if name not in positions:
+            shown = ", ".join(map(repr, table.columns[:20])) + (", ..." if len(positions) > 20 else "")
+            raise ValueError(f"the data has no column {name!r}; its columns are {shown}")
+    return [positions[name] for name in names]
+
+
 def column(table: Any, name: Any) -> Any:
     """A table's column, or an error that lists its columns."""
-    if name not in table.columns:
-        shown = ", ".join(map(repr, table.columns[:20])) + (", ..." if len(table.columns) > 20 else "")
-        raise ValueError(f"the data has no column {name!r}; its columns are {shown}")
+    positions_of(table, [name])
     return table.get_column(name)
 
 

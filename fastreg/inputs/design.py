@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .blocks import Block, sparse_block
-from .columns import Array, as_numbers, column, is_series, is_sparse, is_table, wrap
+from .columns import Array, as_numbers, is_series, is_sparse, is_table, positions_of, wrap
 from .levels import Coded, code, declared_levels, is_text, locate, recode
 
 MAX_LEVELS = 5_000
@@ -74,7 +74,8 @@ class Design:
         if self.formula is not None:
             return list(self.formula.encode(X, strict))
         if is_table(X) and self.names is not None:
-            return [self._encode_column(column(X, name), name, strict) for name in self.names]
+            positions_of(X, self.names)
+            return [self._encode_column(X.get_column(name), name, strict) for name in self.names]
         if self.levels and not (is_series(X) and len(self.names or ()) == 1):
             raise TypeError(
                 f"the model has the categorical column {next(iter(self.levels))!r}, so X must be a table"

@@ -11,7 +11,7 @@ from ..engine.tiles import CLUSTER, OFFSET, WEIGHT
 from ..engine.views import Floats, Integers
 from ..options import Options
 from .blocks import Block, place, source_table
-from .columns import Array, as_numbers, as_table, check_indexes, column, is_table, wrap
+from .columns import Array, as_numbers, as_table, check_indexes, column, is_table, positions_of, wrap
 from .design import Design, describe
 from .groups import Keys, code_rows, group, key_columns
 from .levels import code, locate
@@ -88,11 +88,10 @@ def _is_names(value: Any, table: Any) -> bool:
 def _select(table: Any, names: Any) -> Any:
     if not isinstance(names, list | tuple):
         return column(table, names)
-    for name in names:
-        column(table, name)
+    positions = positions_of(table, names)
     if len(set(names)) < len(names):
         raise ValueError(f"a column is named twice in {names!r}")
-    return table[:, [table.columns.index(name) for name in names]]
+    return table[:, positions]
 
 
 def look_up(arguments: dict[str, Any], table: Any) -> dict[str, Any]:
