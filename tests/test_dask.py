@@ -172,6 +172,17 @@ def test_parquet_files(tmp_path):
     assert_same(fr.logit(lazy[["a", "b", "c", "city"]], lazy.y), expected)
 
 
+def test_columns_of_one_merge_keep_their_rows_together(rng):
+    """A merge leaves the order of rows to chance, so it has to run once for X and y."""
+    X, y = make_data("ols", 20_000)
+    left = pd.DataFrame(X, columns=["a", "b", "c"]).assign(y=y, key=rng.integers(0, 500, len(y)))
+    right = pd.DataFrame({"key": range(500), "d": rng.normal(size=500)})
+    lazy = dd.from_pandas(left, 12).merge(dd.from_pandas(right, 8), on="key", broadcast=False)
+    expected = fr.ols(["a", "d"], "y", data=left.merge(right, on="key"))
+    assert_same(fr.ols(lazy[["a", "d"]], lazy.y), expected)
+    assert_same(fr.ols(lazy[["a", "d"]], lazy.y.repartition(npartitions=3)), expected)
+
+
 def test_double_double(rng):
     X = np.linspace(-9, -3, 600)[:, None] ** np.arange(1, 10)
     y = rng.normal(size=600)
@@ -201,6 +212,18 @@ def test_one_pass_an_iteration(family):
     assert set(reads.values()) == {fit.n_iter + (family == "logit")}
 
 
+def test_columns_of_one_frame_are_read_in_one_pass():
+    frame, reads = table(), collections.Counter()
+
+    def read(number):
+        reads[number] += 1
+        return frame.iloc[100 * number :][:100]
+
+    lazy = dd.from_map(read, range(6), meta=frame.iloc[:0])
+    fr.ols(lazy[["a", "b"]], lazy.y, weights=2 * lazy.weights)
+    assert reads == {0: 2, 1: 1, 2: 1, 3: 1, 4: 1, 5: 1}
+
+
 @pytest.mark.parametrize("chunks", [20_000, 1000, 150])
 def test_start_from_a_sample(chunks):
     X, y = make_data("logit", 20_000)
@@ -221,6 +244,12 @@ def test_memory_is_flat_in_the_rows():
             return peak_memory(lambda: fr.ols(X[:, 1:], X[:, 0]))
 
     assert peak(40) < 1.5 * peak(4)
+
+
+def test_rows_that_are_made_afresh_for_each_pass():
+    """Their memory is freed and used again in between, so no address may be kept."""
+    X, y = make_data("logit", 6000)
+    assert_same(fr.logit(chunked(X, 200) * 2, chunked(y, 200) + 0), fr.logit(X * 2, y))
 
 
 def test_what_travels_is_small(monkeypatch):

@@ -23,7 +23,7 @@ from ..solve import NO_START, plan_for, request_for
 from ..tall import solve_tall
 from .partitions import Arguments, Partitions, length_of
 from .reader import Reader, equalise, names_in, separate_rows, survey, try_formula
-from .rows import PartitionedRows
+from .rows import PartitionedRows, Sources
 
 
 def _solve_one(problem: Problem, options: Options, rows: PartitionedRows) -> Solution:
@@ -41,12 +41,12 @@ def _solve_one(problem: Problem, options: Options, rows: PartitionedRows) -> Sol
 def _solve_tall(reader: Reader, method: str, partitions: Partitions, sample: Problem) -> Solution:
     options = reader.options
     with Progress(options.progress, None, "passes") as progress:
-        rows = PartitionedRows(partitions, reader, progress)
+        rows = PartitionedRows(partitions, Sources(reader), progress)
         if method != "ovr":
             return _solve_one(sample, options, rows)
         fits = []
         for label in labels_of(sample):
-            rows.reader = reader._replace(label=label)
+            rows.sources = Sources(reader._replace(label=label))
             fits.append(_solve_one(against_rest(sample, label), options, rows))
         return gather_classes(fits)
 
@@ -77,19 +77,19 @@ def _fit_models(reader: Reader, method: str, number: int, arguments: Arguments) 
 def _fit_stack(reader: Reader, method: str, arguments: Arguments, threads: int | None) -> Fit:
     """Each partition holds whole models. What the models share is no larger than one of them."""
     X = arguments["X"]
-    shared = {role: np.asarray(values) for role, values in arguments.items() if values.ndim == 1}
+    shared: Arguments = {role: np.asarray(values) for role, values in arguments.items() if values.ndim == 1}
     arguments = {role: values for role, values in arguments.items() if role not in shared}
     y = shared.pop("y", None)
     reader = reader._replace(y=y, options=reader.options._replace(**shared))
     if not X.shape[0] or not any(map(is_dask, arguments.values())):
-        loaded = {role: np.asarray(values) for role, values in arguments.items()}
+        loaded: Arguments = {role: np.asarray(values) for role, values in arguments.items()}
         X, y = loaded.pop("X"), loaded.pop("y", y)
         return fit_family(reader.family, X, y, reader.options._replace(threads=threads, **loaded), method)
     if reader.options.by is not None or "by" in arguments:
         raise ValueError("by= takes one X (n, p) and one y (n,), not a stack or several responses")
     partitions = Partitions(arguments, threads)
-    labels = survey(reader, {"y": arguments["y"]}, partitions)["y"].ravel() if "y" in arguments else y
-    bare = reader._replace(options=reader.options._replace(**dict.fromkeys(shared)), y=labels)
+    labels: Any = survey(reader, {"y": arguments["y"]}, partitions)["y"].ravel() if "y" in arguments else y
+    bare = reader._replace(options=reader.options._replace(weights=None, offset=None, cluster=None), y=labels)
     sample = bare.problem({"X": np.broadcast_to(1.0, (1, np.size(labels), X.shape[2]))})
     reader = reader.coded_like(sample)
     parts = [part for part in partitions.map(functools.partial(_fit_models, reader, method)) if part]

@@ -1,6 +1,7 @@
 """``by=``: a shuffle brings each group's rows to one partition, which then fits its groups as in memory."""
 
 import functools
+from collections import UserDict
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,13 @@ from .partitions import Arguments, Partitions, is_frame, join, length_of
 from .reader import Reader, names_in
 
 _PLACE = "place"
+
+
+class _Graph(UserDict[Any, Any]):
+    """Tasks that Dask names without hashing the data that they hold."""
+
+    def __dask_tokenize__(self) -> Any:
+        return next(reversed(self.data))  # The last key has a name that no other graph has.
 
 
 def _flatten(number: int, arguments: Arguments) -> pd.DataFrame:
@@ -66,7 +74,7 @@ def solve_groups(
     else:
         keys = [f"data {like['data'].columns.get_loc(name)}" for name in names_in(reader.options.by)]
     graph, flat = partitions.delayed(_flatten)
-    table = dataframe.from_graph(graph, meta, (None,) * (len(flat) + 1), flat, "fastreg-rows")
+    table = dataframe.from_graph(_Graph(graph), meta, (None,) * (len(flat) + 1), flat, "fastreg-rows")
     shuffled = Partitions({"table": table.shuffle(keys, ignore_index=True)}, partitions.threads)
     job: Any = functools.partial(_fit_groups, reader, method, like, keys)
     parts = [part for part in shuffled.map(job) if part is not None] or [job(0, {"table": meta})]

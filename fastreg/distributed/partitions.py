@@ -4,7 +4,7 @@ import functools
 import itertools
 import operator
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import dask
@@ -71,13 +71,39 @@ def _combine(combine: Callable[[list[Any]], Any], *results: Any) -> Any:
 
 
 def _whole_rows(values: Any) -> Any:
-    """A collection whose partitions differ only along the first axis, and are final."""
-    if is_frame(values):
-        return values.optimize()  # This can merge partitions.
-    if values.npartitions == values.numblocks[0]:
+    """A collection whose partitions differ only along the first axis."""
+    if is_frame(values) or values.npartitions == values.numblocks[0]:
         return values
     first = None if np.isnan(values.shape[0]) else "auto"
     return values.rechunk((first, *[-1] * (values.ndim - 1)))
+
+
+def _lower(collections: Mapping[str, Any]) -> tuple[dict[Any, Any], dict[str, list[Any]]]:
+    """One graph, and the keys of each collection's partitions.
+
+    Data frames are optimised together. Apart, each would get its own copy of a merge or shuffle that they
+    share, and the copies would put the rows in different orders.
+    """
+    graph, keys = {}, {}
+    frames = {role: values for role, values in collections.items() if is_frame(values)}
+    if frames:
+        joint = dask.base.collections_to_expr(list(frames.values())).optimize()
+        graph.update(joint.__dask_graph__())
+        own = joint.__dask_keys__()
+        keys.update(zip(frames, own if isinstance(own[0], list) else [own], strict=True))
+    for role in collections.keys() - frames:
+        graph.update(collections[role].__dask_graph__())
+        keys[role] = list(dask.core.flatten(collections[role].__dask_keys__()))
+    return graph, {role: keys[role] for role in collections}
+
+
+def _are_cut_alike(collections: Collection[Any]) -> bool:
+    """Whether collections are known to have the same borders, so that their rows need no counting."""
+    if len(collections) == 1 or not all(map(is_frame, collections)):
+        return len(collections) == 1
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    return bool(are_co_aligned(*(values.expr for values in collections)))
 
 
 class Partitions:
@@ -92,16 +118,12 @@ class Partitions:
         lead = next(iter(lazy))
         self.get = dask.base.get_scheduler(collections=[lazy[lead]])
         self.threads = threads
-        self.graph: dict[Any, Any] = {}
-        self.keys: dict[str, list[Any]] = {}
-        for role, values in lazy.items():
-            self.graph.update(values.__dask_graph__())
-            self.keys[role] = list(dask.core.flatten(values.__dask_keys__()))
+        self.graph, self.keys = _lower(lazy)
         self.count = len(self.keys[lead])
         self.lengths = (np.nan,) * self.count if is_frame(lazy[lead]) else lazy[lead].chunks[0]
         local = {role: values for role, values in arguments.items() if role not in lazy}
-        divisions = {getattr(values, "divisions", (None,)) for values in lazy.values()}
-        if local or (len(lazy) > 1 and (len(divisions) > 1 or None in divisions.pop())):
+        merged = any(len(keys) != self.count for keys in self.keys.values())  # By Dask's optimiser.
+        if local or merged or not _are_cut_alike(lazy.values()):
             self._align(lead, lazy, local)
 
     def _add(self, name: str, tasks: Iterable[Any], graph: dict[Any, Any]) -> list[Any]:

@@ -34,7 +34,8 @@ def predict_collection(fit: Fit, X: Any, *, offset: Any, by: Any, kind: str) -> 
         raise TypeError("a rolling fit does not predict Dask input: compute() it first")
     if stacked and (layout != "stack" or X.shape[0] != len(fit)):
         raise ValueError(f"X has the shape {X.shape}, which needs a fit of a stack of {X.shape[0]} models")
-    arguments, fixed = {"X": X}, {"kind": kind}
+    arguments: Arguments = {"X": X}
+    fixed: dict[str, Any] = {"kind": kind}
     for role, value in {"offset": offset, "by": by}.items():
         named = is_frame(X) and all(isinstance(name, str) for name in names_in(value))
         if value is None or np.isscalar(value) or (named and names_in(value)[0] in getattr(X, "columns", ())):

@@ -56,16 +56,15 @@ def _is_names(role: str, value: Any, data: Any) -> bool:
 
 def _check_dimensions(arguments: Arguments) -> None:
     """Later checks see a sample or a partition, so their messages would not give the caller's shapes."""
-    X = arguments.get("X")
-    if X is not None and X.ndim > 3:
-        raise ValueError(f"X must have the shape (n,), (n, p) or (B, n, p), not {X.shape}")
-    stacked = X is not None and X.ndim == 3
-    for role in ("y", "weights", "offset"):
-        values = arguments.get(role)
-        if values is not None and stacked and values.shape not in (X.shape[:2], X.shape[1:2]):
-            shapes = f"{X.shape[1:2]} or {X.shape[:2]}"
+    stack = arguments["X"].shape if "X" in arguments and arguments["X"].ndim > 2 else ()
+    if len(stack) > 3:
+        raise ValueError(f"X must have the shape (n,), (n, p) or (models, n, p), not {stack}")
+    for role in sorted(arguments.keys() & {"y", "weights", "offset"}):
+        values = arguments[role]
+        if stack and not is_frame(values) and values.shape not in (stack[:2], stack[1:2]):
+            shapes = f"{stack[1:2]} or {stack[:2]}"
             raise ValueError(f"X is a stack, so {role} must have the shape {shapes}, not {values.shape}")
-        if values is not None and not stacked and role != "y" and values.ndim > 1:
+        if not stack and role != "y" and values.ndim > 1:
             raise ValueError(f"{role} must have one dimension, not {values.ndim}")
 
 

@@ -1,15 +1,17 @@
 """One tall model: the solver runs here, and each of its passes runs on every partition."""
 
 import functools
+import weakref
 from typing import Any
 
 import numpy as np
 
 from ..engine.jit import Family, row_pass
 from ..engine.passes import find_shift, merge
+from ..engine.source import LENGTH
 from ..engine.state import Model, Rows, Settings, Sums
 from ..engine.structs import Struct
-from ..engine.views import Floats
+from ..engine.views import Floats, Integers
 from ..parallel import Progress
 from .partitions import Arguments, Partitions
 from .reader import Reader
@@ -33,33 +35,66 @@ def _unpack(kind: type[Struct], size: int, used: np.ndarray, values: np.ndarray)
     return Parcel(kind(words))
 
 
+def _owner(values: Any) -> Any:
+    """The object whose memory an array views."""
+    return _owner(values.base) if isinstance(getattr(values, "base", None), np.ndarray) else values
+
+
+class Sources:
+    """The engine's source table of each partition.
+
+    Arranging a data frame takes a good part of a pass, with the GIL held. So a table serves again if the
+    memory that it points to is still there, as that of persisted data is. No rows are kept alive for this.
+    """
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.known: dict[int, tuple[Integers, list[weakref.ref[Any]]]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sources, (self.reader,)  # Addresses mean nothing in another process.
+
+    def find(self, number: int, arguments: Arguments) -> tuple[Integers, list[Any]]:
+        """A partition's table, and the objects that must outlive its use."""
+        if number in self.known:
+            source, references = self.known[number]
+            owners = [reference() for reference in references]
+            if all(owner is not None for owner in owners):
+                return source, owners
+        problem = self.reader.problem(arguments)
+        blocks = [*problem.predictors, problem.response, problem.weights, problem.offset]
+        source, owners = problem.source(), [_owner(block.values) for block in blocks if block is not None]
+        self.known[number] = source, [weakref.ref(owner) for owner in owners]
+        return source, owners
+
+
 def _settings_of(struct: Struct) -> Settings:
     return Settings(struct.words[: Settings.layout[-1, 0]])
 
 
 def _run_pass(
-    reader: Reader, kernel: row_pass, family: Family, m: Model, thinned_from: int, arguments: Arguments
-) -> tuple[int, Parcel]:
-    problem, settings = reader.problem(arguments), _settings_of(m)
-    source, rows, sums = problem.source(), Rows.new(settings), Sums.new(settings)
-    rows.source, rows.stop, rows.first_tile = source.ctypes.data, problem.length, thinned_from
-    kernel.compiled(family, rows, m, sums)
-    return problem.length, Parcel(sums)
-
-
-def _sum_partition(
-    reader: Reader,
+    sources: Sources,
     kernel: row_pass,
     family: Family,
-    model: Parcel,
+    m: Model,
     stride: int,
     number: int,
     arguments: Arguments,
-) -> tuple[int, Parcel]:
+) -> tuple[int, Sums]:
     """A partition's length and sums. Partitions may be short, so each is sampled from another tile on."""
-    return _run_pass(
-        reader, kernel, family, model.struct, number // stride % model.struct.thinning, arguments
-    )
+    (source, _owners), settings = sources.find(number, arguments), _settings_of(m)
+    rows, sums = Rows.new(settings), Sums.new(settings)
+    rows.source, rows.stop = source.ctypes.data, source[LENGTH]
+    rows.first_tile = number // stride % m.thinning
+    kernel.compiled(family, rows, m, sums)
+    return int(rows.stop), sums
+
+
+def _sum_partition(
+    sources: Sources, kernel: row_pass, family: Family, model: Parcel, *where: Any
+) -> tuple[int, Parcel]:
+    length, sums = _run_pass(sources, kernel, family, model.struct, *where)
+    return length, Parcel(sums)
 
 
 def _add_up(parts: list[tuple[int, Parcel]]) -> tuple[int, Parcel]:
@@ -79,30 +114,30 @@ def _copy(m: Model) -> Model:
 
 
 def _shift_of(
-    reader: Reader, family: Family, model: Parcel, number: int, arguments: Arguments
+    sources: Sources, family: Family, model: Parcel, number: int, arguments: Arguments
 ) -> Floats | None:
     m = _copy(model.struct)
-    _run_pass(reader, find_shift, family, m, 0, arguments)
+    _run_pass(sources, find_shift, family, m, 1, number, arguments)
     return m.shift.copy() if m.shifted else None
 
 
 class PartitionedRows:
     """A model's rows in Dask partitions, in the role of the solvers' `rows`."""
 
-    def __init__(self, partitions: Partitions, reader: Reader, progress: Progress) -> None:
-        self.partitions, self.reader, self.progress, self.passes = partitions, reader, progress, 0
+    def __init__(self, partitions: Partitions, sources: Sources, progress: Progress) -> None:
+        self.partitions, self.sources, self.progress, self.passes = partitions, sources, progress, 0
 
     def run(self, kernel: row_pass, family: Family, m: Model, sums: Sums) -> None:
         """Make a pass. The tree of additions is fixed, so the scheduler changes no bit of the total."""
         if not m.shifted and (m.filled or not m.impute):
-            shift = self.partitions.first(functools.partial(_shift_of, self.reader, family, Parcel(m)))
+            shift = self.partitions.first(functools.partial(_shift_of, self.sources, family, Parcel(m)))
             if shift is not None:
                 m.shift[:], m.shifted = shift, True
         # A partition costs as much to load for one tile as for all, so a sample leaves out whole partitions.
         count, sent = self.partitions.count, _copy(m)
         stride = min(int(m.thinning), 1 << max(count.bit_length() - 3, 0))
         sent.thinning //= stride
-        job = functools.partial(_sum_partition, self.reader, kernel, family, Parcel(sent), stride)
+        job = functools.partial(_sum_partition, self.sources, kernel, family, Parcel(sent), stride)
         total = self.partitions.reduce(job, _add_up, range(stride // 2, count, stride))
         sums.words[:] = (Sums.new(_settings_of(m)) if total is None else total[1].struct).words
         self.passes += 1
