@@ -1,5 +1,8 @@
 """Linear and logistic regression on Numba kernels, for one model or a million."""
 
+from importlib import import_module
+from types import ModuleType
+
 from . import kernels
 from .models import logit, multinomial, ols, ordinal, poisson
 from .path import Path, path
@@ -33,3 +36,10 @@ __all__ = [
     "rolling",
     "scan",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import ``fr.plot`` and the like on first use, as they are slow to load or need an extra."""
+    if name not in ("plot", "reference", "sklearn"):
+        raise AttributeError(f"module 'fastreg' has no attribute {name!r}")
+    return import_module(f"{__name__}.{name}")

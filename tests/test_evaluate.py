@@ -96,6 +96,7 @@ def test_metrics_of_several_classes(family, options):
     assert_array_equal(scores.confusion, metrics.confusion_matrix(y, p.argmax(axis=1)))
     assert_allclose(scores.recall, metrics.recall_score(y, p.argmax(axis=1), average=None))
     assert_allclose(scores.auc, metrics.roc_auc_score(y, p, multi_class="ovr", average=None))
+    assert_allclose(scores.roc[2], metrics.roc_curve(y == 2, p[:, 2], drop_intermediate=False))
     assert "recall" in str(scores)
 
 

@@ -1,9 +1,10 @@
-"""What the figures share. All text goes through here, so that a dollar sign in a name is never mathematics."""
+"""What the figures share. All text goes through here, so that a dollar sign is never mathematics."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from matplotlib import dates
 from matplotlib.axes import Axes
 
 from ..inputs.columns import Array
@@ -11,7 +12,7 @@ from ..results.fit import Fit
 
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 GUIDE: dict[str, Any] = {"color": "0.45", "linewidth": 0.8, "linestyle": "--", "zorder": 1.5}
-MOST_IN_LEGEND = 10
+MOST_IN_LEGEND, MOST_TICKS = 10, 40
 
 
 def labelled(ax: Axes | None, title: str, x: Any, y: Any, height: float | None = None) -> Axes:
@@ -33,17 +34,36 @@ def entry(label: Any) -> str:
     return f" {label}" if str(label).startswith("_") else str(label)
 
 
-def legend(ax: Axes, place: str = "best") -> None:
+def legend(ax: Axes, place: str = "best", title: Any = None) -> None:
     """Show the entries, if there are any."""
     if ax.get_legend_handles_labels()[0]:
-        for text in ax.legend(loc=place, fontsize="small").get_texts():  # type: ignore[call-overload]
+        box = ax.legend(loc=place, fontsize="small", title=title, title_fontsize="small")  # type: ignore[call-overload]
+        for text in (box.get_title(), *box.get_texts()):
             text.set(**PLAIN)
 
 
 def name_ticks(axis: Any, labels: Iterable[Any]) -> None:
-    """Label the positions 0, 1, 2, ..."""
-    names = [str(label) for label in labels]
-    axis.set_ticks(range(len(names)), names, **PLAIN)
+    """Label the positions 0, 1, 2, ..., or as many of them as can be read."""
+    names = [text if len(text := str(label)) <= 45 else f"{text[:22]}…{text[-22:]}" for label in labels]
+    step = 1 + (len(names) - 1) // MOST_TICKS if names else 1
+    crowded = axis.axis_name == "x" and sum(len(name) + 2 for name in names) > 60
+    axis.set_ticks(range(0, len(names), step), names[::step], rotation=90 * crowded, **PLAIN)
+
+
+def date_ticks(ax: Axes, along: Array) -> None:
+    """If the x axis holds dates, label it without repeating the year."""
+    if along.dtype.kind == "M":
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
+
+
+def dodges(count: int) -> Array:
+    """Shifts that set `count` markers side by side at one position."""
+    return (np.arange(count) - (count - 1) / 2) * min(0.2, 0.7 / count)
+
+
+def key_title(model: Fit) -> str | None:
+    """What the keys of a batch's models stand for."""
+    return ", ".join(model._keys.names) if model._spec.layout == "groups" else None
 
 
 def dots(ax: Axes, x: Array, y: Array, **style: Any) -> None:
@@ -62,9 +82,14 @@ def bin_means(x: Array, y: Array, weights: Array, bins: int) -> tuple[Array, Arr
     return sum_x[filled] / total[filled], sum_y[filled] / total[filled]
 
 
-def check_single(model: Any, caller: str) -> None:
-    """Raise unless `model` is one fitted model."""
+def check_fit(model: Any, caller: str) -> None:
+    """Raise unless `model` is a fit."""
     if not isinstance(model, Fit):
         raise TypeError(f"plot.{caller} takes a Fit first, not {type(model).__name__}")
+
+
+def check_single(model: Any, caller: str) -> None:
+    """Raise unless `model` is one fitted model."""
+    check_fit(model, caller)
     if not model._single:
         raise TypeError(f"plot.{caller} draws one model: choose it with fits[i] or fits.get(key)")

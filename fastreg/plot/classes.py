@@ -8,7 +8,17 @@ from matplotlib.axes import Axes
 from ..options import check_count
 from ..results.fit import Fit
 from ..results.observed import read_response
-from .canvas import GUIDE, MOST_IN_LEGEND, bin_means, check_single, entry, labelled, legend
+from .canvas import (
+    GUIDE,
+    MOST_IN_LEGEND,
+    bin_means,
+    check_fit,
+    check_single,
+    entry,
+    key_title,
+    labelled,
+    legend,
+)
 
 _MOST_CURVES = 200
 
@@ -24,12 +34,13 @@ def roc(
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the ROC curve: the share of positives found against the share of false alarms, as the threshold falls.
+    """Draw the share of positives found against the share of false alarms, as the threshold falls.
 
     Parameters
     ----------
     model : Fit
-        A `logit` fit, or an `ols` fit of a 0/1 response. A batch of up to 200 models gets a curve for each.
+        A model of classes, or an `ols` fit of a 0/1 response. Each of several classes gets a curve against
+        the rest. So does each model of a two-class batch, of up to 200.
     X, y, weights, offset, by
         The rows to score, as for `Fit.evaluate`. The forecasts of a rolling fit are scored together.
     label : str, optional
@@ -41,21 +52,31 @@ def roc(
     -------
     matplotlib.axes.Axes
     """
-    pooled = model._spec.layout == "rolling"
+    check_fit(model, "roc")
+    pooled, several = model._spec.layout == "rolling", model._estimates.several
+    if several:
+        check_single(model, "roc")
     single = model._single or pooled
     if not single and len(model) > _MOST_CURVES:
-        raise ValueError(f"{len(model):,} curves are too many to read: choose up to {_MOST_CURVES} of the models")
+        raise ValueError(
+            f"{len(model):,} curves are too many to read: choose up to {_MOST_CURVES} of the models"
+        )
     scores = model.evaluate(X, y, weights=weights, offset=offset, by=by, pooled=pooled)
     if not hasattr(scores, "roc"):
-        raise ValueError("an ROC curve needs a response of two classes")
-    curves = [(label, scores.roc, scores.auc)] if single else list(zip(model.keys, scores.roc, scores.auc, strict=True))
+        raise ValueError("an ROC curve needs a response of classes")
+    if single and not several:
+        curves = [(label, scores.roc, scores.auc)]
+    else:
+        curves = list(zip(model.classes if several else model.keys, scores.roc, scores.auc, strict=True))
+    if not (curves := [curve for curve in curves if not np.isnan(curve[2])]):
+        raise ValueError("an ROC curve needs predictions of both positive and negative rows")
     ax = labelled(ax, "ROC curve", "False positive rate", "True positive rate")
     ax.plot([0, 1], [0, 1], **GUIDE)
     for name, curve, auc in curves:
-        text = f"AUC {auc:.3f}" if name is None else f"{name}: AUC {auc:.3f}"
-        style: dict[str, Any] = {"label": entry(text)} if len(curves) <= MOST_IN_LEGEND else {"color": "C0", "alpha": 0.25}
+        text = entry(f"AUC {auc:.3f}" if name is None else f"{name}: AUC {auc:.3f}")
+        style: Any = {"label": text} if len(curves) <= MOST_IN_LEGEND else {"color": "C0", "alpha": 0.25}
         ax.plot(curve.fpr, curve.tpr, **style)
-    legend(ax, "lower right")
+    legend(ax, "lower right", key_title(model))
     return ax
 
 

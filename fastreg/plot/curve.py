@@ -1,6 +1,8 @@
 """The fitted line or curve over the data."""
 
-from typing import Any, Literal
+import textwrap
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,22 +12,32 @@ from ..inputs.design import Design
 from ..inputs.levels import code, is_text
 from ..options import check_choice
 from ..results.fit import Fit
+from ..results.notes import listed
 from ..results.observed import read_response
 from ..results.summary import title
-from .canvas import check_single, dots, entry, labelled, legend, name_ticks
+from .canvas import check_single, date_ticks, dodges, dots, entry, labelled, legend, name_ticks
 
 _POINTS = 200
 
+_SMOOTH, _AS_SEEN, _LEVELS = range(3)
+"""How a column is varied: evenly over its range, through the values that it has, or level by level."""
 
-def _table_columns(design: Design) -> dict[Any, bool]:
-    """The columns that a design reads, and whether each is only ever used as categories."""
-    if design.formula is None:
-        return {name: name in design.levels for name in design.names or ()}
-    columns: dict[Any, bool] = {}
-    for factor in design.formula.factors:
-        for name in factor.expression.columns:
-            columns[name] = columns.get(name, False) or factor.levels is not None
-    return columns
+
+def _table_columns(design: Design, table: Any) -> dict[Any, int]:
+    """The columns that a design reads, and how each can be varied."""
+    import narwhals as nw
+
+    uses = {name: _LEVELS if name in design.levels else _SMOOTH for name in design.names or ()}
+    for factor in design.formula.factors if design.formula else ():
+        use = _SMOOTH if factor.levels is None else _AS_SEEN if factor.expression.column is None else _LEVELS
+        uses |= {name: max(use, uses.get(name, use)) for name in factor.expression.columns}
+    for name, use in uses.items():
+        values = column(table, name)
+        if is_text(values) or values.dtype == nw.Boolean:
+            uses[name] = _LEVELS
+        elif values.dtype.is_temporal():
+            uses[name] = max(use, _AS_SEEN)
+    return uses
 
 
 def _typical_row(values: Any, categorical: bool, used: Array) -> int:
@@ -36,55 +48,84 @@ def _typical_row(values: Any, categorical: bool, used: Array) -> int:
     return int(np.argmax(codes == typical))
 
 
+class _Slice(NamedTuple):
+    """Rows in which only `name` varies. `grid` holds it in those, and `observed` in the data."""
+
+    name: Any
+    rows: Any
+    grid: Array
+    observed: Array
+    held: dict[Any, Any]
+    levels: Array | None = None
+
+
 def _span(values: Array, used: Array) -> Array:
     return np.linspace(np.nanmin(values[used]), np.nanmax(values[used]), _POINTS)
 
 
-def _along_table(design: Design, table: Any, x: Any, used: Array) -> tuple[Any, Any, Array, Array, Array | None]:
-    """x's name, rows in which only x varies, x in those, x in the data, and its levels if it has any."""
+def _check_names(x: Any, at: Mapping[Any, Any], names: list[Any]) -> None:
+    for name in (x, *at):
+        if name not in names:
+            raise ValueError(f"{name!r} is not one of the model's columns, which are {listed(names)}")
+    if x in at:
+        raise ValueError(f"at= holds {x!r} fixed, so choose another column to vary with x=")
+
+
+def _along_table(design: Design, table: Any, x: Any, at: Mapping[Any, Any], used: Array) -> _Slice:
     import narwhals as nw
 
-    columns = _table_columns(design)
-    for name in columns:
-        values = column(table, name)
-        is_number = values.dtype.is_numeric() or (values.dtype == nw.Object and not is_text(values))
-        columns[name] |= not is_number
-    if x is None:
-        x = min(columns, key=columns.__getitem__)
-    if x not in columns:
-        raise ValueError(f"x={x!r} is not one of the model's columns, {list(columns)}")
-    levels = None
-    if columns[x]:
-        codes, levels = code(table.get_column(x), "x")
+    columns = _table_columns(design, table)
+    x = min(columns, key=lambda name: (name in at, columns[name] == _LEVELS)) if x is None else x
+    _check_names(x, at, list(columns))
+    values, levels = table.get_column(x), None
+    if columns[x] != _SMOOTH:
+        codes, labels = code(values, "x")
         present, firsts = np.unique(np.where(used, codes, -1), return_index=True)
-        levels, varied = levels[present[present >= 0]], table.get_column(x)[firsts[present >= 0]]
-        grid, observed = np.arange(len(levels)), np.searchsorted(present[present >= 0], codes)
+        known, varied = present[present >= 0], values[firsts[present >= 0]]
+        if columns[x] == _LEVELS:
+            levels, grid, observed = labels[known], np.arange(len(known)), np.searchsorted(known, codes)
+        else:
+            grid, observed = labels[known], labels[codes]
     else:
-        observed = as_numbers(table.get_column(x), "x")
+        observed = as_numbers(values, "x")
         grid = _span(observed, used)
         varied = nw.new_series(x, grid, backend=table.implementation)
     held = {
-        name: table.get_column(name)[[_typical_row(table.get_column(name), categorical, used)] * len(grid)]
-        for name, categorical in columns.items()
+        name: nw.new_series(name, [at[name]], backend=table.implementation)
+        if name in at
+        else table.get_column(name)[[_typical_row(table.get_column(name), use == _LEVELS, used)]]
+        for name, use in columns.items()
         if name != x
     }
-    rows = {name: nw.maybe_reset_index(values) for name, values in (held | {x: varied}).items()}
-    return x, nw.from_dict(rows), grid, observed, levels
+    rows = {name: value[[0] * len(grid)] for name, value in held.items()} | {x: varied}
+    frame = nw.from_dict({name: nw.maybe_reset_index(values) for name, values in rows.items()})
+    return _Slice(
+        x, frame, grid, observed, {name: value.to_list()[0] for name, value in held.items()}, levels
+    )
 
 
-def _along_array(model: Fit, X: Any, x: Any, used: Array) -> tuple[Any, Any, Array, Array, None]:
-    """Like `_along_table`, for a numeric design."""
-    design = model._spec.design
-    names = list(design.terms[design.intercept :])
-    at = names.index(x) if x in names else 0 if x is None else x
-    if at not in range(len(names)):
-        raise ValueError(f"x={x!r} is not one of the model's columns, {names[:20]}, or a position among them")
+def _along_array(design: Design, X: Any, x: Any, at: Mapping[Any, Any], used: Array) -> _Slice:
     if is_sparse(X):
         raise TypeError("plot.fit takes dense rows: pass X.toarray(), or some of its rows")
+    names = list(design.terms[design.intercept :])
+    by_position = dict(enumerate(names))
+    at = {by_position.get(name, name): value for name, value in at.items()}
+    x = min(names, key=at.__contains__) if x is None else by_position.get(x, x)
+    _check_names(x, at, names)
     matrix = np.hstack([block.dense() for block in design.encode(X, strict=True)])
-    rows = np.tile(np.nanmedian(matrix[used], axis=0), (_POINTS, 1))
-    rows[:, at] = _span(matrix[:, at], used)
-    return names[at], rows, rows[:, at], matrix[:, at], None
+    held, varied = dict(zip(names, np.nanmedian(matrix[used], axis=0), strict=True)) | at, names.index(x)
+    rows = np.tile(np.array(list(held.values()), np.float64), (_POINTS, 1))
+    rows[:, varied] = _span(matrix[:, varied], used)
+    del held[x]
+    return _Slice(x, rows, rows[:, varied], matrix[:, varied], held)
+
+
+def _subtitle(held: dict[Any, Any]) -> str:
+    parts = [
+        f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}"
+        for name, value in held.items()
+    ]
+    return "\n" + textwrap.shorten(f"at {', '.join(parts)}", 60, placeholder=" …") if held else ""
 
 
 def fit(
@@ -93,6 +134,7 @@ def fit(
     y: Any = None,
     *,
     x: Any = None,
+    at: Mapping[Any, Any] | None = None,
     band: Literal["confidence", "prediction"] | None = "confidence",
     level: float = 0.95,
     offset: Any = None,
@@ -101,7 +143,8 @@ def fit(
 ) -> Axes:
     """Draw the data, and the fitted line or curve along one predictor with its band.
 
-    The other predictors and any offset are held at their medians or commonest levels.
+    The other predictors and any offset are held at their medians or commonest levels, unless `at` says
+    otherwise.
 
     Parameters
     ----------
@@ -111,6 +154,8 @@ def fit(
         The rows to show, as for `Fit.evaluate`.
     x : column name or position, optional
         The predictor to vary. The default is the first that is a number.
+    at : mapping, optional
+        Values at which to hold other predictors.
     band : {"confidence", "prediction", None}, default "confidence"
         The kind of interval. A prediction band is for a new row of weight 1.
     level : float
@@ -136,30 +181,32 @@ def fit(
     X = wrap(X)
     X = X.alias(next(iter(design.levels))).to_frame() if is_series(X) and design.levels else X
     by_name = is_table(X) and (design.formula is not None or design.names is not None)
-    x, new, grid, observed, levels = _along_table(design, X, x, used) if by_name else _along_array(model, X, x, used)
+    along = (_along_table if by_name else _along_array)(design, X, x, at or {}, used)
 
     held = None if rows.offset is None else float(np.median(rows.offset[0][used]))
-    centres = model.predict(new, offset=held).reshape(len(grid), -1)
+    centres = model.predict(along.rows, offset=held).reshape(len(along.grid), -1)
     ends = np.full((*centres.shape, 2), np.nan)
     if band and e.root is not None:
-        ends = model.predict_interval(new, band, level, weights=1, offset=held).reshape(ends.shape)
+        ends = model.predict_interval(along.rows, band, level, weights=1, offset=held).reshape(ends.shape)
 
-    name, several = model._spec.names.get("y", "y"), centres.shape[1] > 1
+    name = model._spec.names.get("y", "y")
     quantity = f"P({name} = {model.classes[-1]})" if model.family == "logit" else name
-    others = len(_table_columns(design)) > 1 if by_name else design.width > 1
-    heading = title(e) + "\nother predictors at typical values" * others
-    ax = labelled(ax, heading, x, "Probability" if several else quantity)
-    if levels is not None:
-        name_ticks(ax.xaxis, levels)
+    ax = labelled(ax, title(e) + _subtitle(along.held), along.name, "Probability" if e.several else quantity)
+    observed, labels = along.observed[used], model.classes if e.several else [label]
+    if along.levels is not None:
+        name_ticks(ax.xaxis, along.levels)
+        ax.set_xlim(-0.5, len(along.levels) - 0.5)
         observed = observed + np.random.default_rng(0).uniform(-0.15, 0.15, len(observed))
-    if not several:
-        dots(ax, observed[used], response[used], color="0.35")
-    for k, name in enumerate(model.classes if several else [label]):
-        style = "-" if levels is None else "o"
-        [line] = ax.plot(grid, centres[:, k], style, linewidth=2, label=None if name is None else entry(name))
-        if levels is None:
-            ax.fill_between(grid, *ends[:, k].T, color=line.get_color(), alpha=0.2, linewidth=0)
+    if not e.several:
+        dots(ax, observed, response[used], color="0.35")
+    for k, (text, shift) in enumerate(zip(labels, dodges(len(labels)), strict=True)):
+        style: dict[str, Any] = {"linewidth": 2, "label": None if text is None else entry(text)}
+        if along.levels is None:
+            [line] = ax.plot(along.grid, centres[:, k], **style)
+            ax.fill_between(along.grid, *ends[:, k].T, color=line.get_color(), alpha=0.2, linewidth=0)
         else:
-            ax.vlines(grid, *ends[:, k].T, color=line.get_color(), linewidth=2, zorder=3)
+            [line] = ax.plot(along.grid + shift, centres[:, k], "o", **style)
+            ax.vlines(along.grid + shift, *ends[:, k].T, color=line.get_color(), linewidth=2, zorder=3)
+    date_ticks(ax, along.grid)
     legend(ax)
     return ax

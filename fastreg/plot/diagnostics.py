@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import special
 
+from ..inputs.columns import Array
 from ..results.fit import Fit
 from .canvas import GUIDE, bin_means, check_single, dots, labelled, legend
 
@@ -13,16 +14,18 @@ from .canvas import GUIDE, bin_means, check_single, dots, labelled, legend
 def _diagnose(caller: str, model: Fit, X: Any, y: Any, weights: Any, offset: Any) -> Any:
     check_single(model, caller)
     if model.family in ("multinomial", "ordinal"):
-        raise TypeError(f"plot.{caller} needs one fitted value a row, unlike {model.family}: try plot.calibration")
+        raise TypeError(
+            f"plot.{caller} needs one fitted value a row, unlike {model.family}: try plot.calibration"
+        )
     return model.diagnose(X, y, weights=weights, offset=offset)
 
 
 def residuals(
     model: Fit, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw Pearson residuals against fitted values. A bend suggests a missing term; a funnel, unequal variance.
+    """Draw Pearson residuals against fitted values. For unweighted `ols` they are the plain residuals.
 
-    For unweighted `ols` these are the plain residuals. A line joins their means in bins, which should be near 0.
+    A line joins their means in bins. A bend in it suggests a missing term, and a funnel unequal variance.
 
     Parameters
     ----------
@@ -40,7 +43,13 @@ def residuals(
     found = _diagnose("residuals", model, X, y, weights, offset)
     known = np.isfinite(found.fitted) & np.isfinite(found.resid_pearson)
     fitted, errors = found.fitted[known], found.resid_pearson[known]
-    kind = "Pearson residual" if model.family != "ols" else "Weighted residual" if model._spec.weighted else "Residual"
+    kind = (
+        "Pearson residual"
+        if model.family != "ols"
+        else "Weighted residual"
+        if model._spec.weighted
+        else "Residual"
+    )
     ax = labelled(ax, "Residuals against fitted values", "Fitted value", kind)
     ax.axhline(0, **GUIDE)
     dots(ax, fitted, errors, color="C0")
@@ -77,6 +86,21 @@ def qq(
     return ax
 
 
+def _name_points(ax: Axes, points: Array, chosen: Array, rows: Array) -> None:
+    """Label the `chosen` points (any, 2) with their rows. Those that nearly coincide share a label."""
+    near = np.ptp(points, axis=0) * [0.15, 0.04]
+    while len(chosen):
+        point = points[chosen[0]]
+        shared = (abs(points[chosen] - point) <= near).all(axis=1)
+        text = f"row{'s' * bool(shared.sum() > 1)} {', '.join(map(str, rows[chosen[shared]]))}"
+        side = -1 if point[0] > np.mean(ax.get_xlim()) else 1
+        align = "right" if side < 0 else "left"
+        ax.annotate(
+            text, point, (11 * side, 0), textcoords="offset points", ha=align, va="center", size="small"
+        )
+        chosen = chosen[~shared]
+
+
 def influence(
     model: Fit, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, ax: Axes | None = None
 ) -> Axes:
@@ -101,11 +125,13 @@ def influence(
     ax = labelled(ax, "Influence (area: Cook's distance)", "Leverage", "Studentized residual")
     ax.axhline(0, **GUIDE)
     if len(rows):
-        ax.axvline(2 * np.nanmean(found.leverage), **GUIDE | {"linestyle": ":"}, label="twice the mean leverage")
+        ax.axvline(
+            2 * np.nanmean(found.leverage), **GUIDE | {"linestyle": ":"}, label="twice the mean leverage"
+        )
     areas = 6 + 300 * cook / (cook.max(initial=0) or 1)
     ax.scatter(leverage, errors, areas, "C0", alpha=0.5, linewidths=0, rasterized=len(rows) > 5000)
-    for at in np.argsort(-cook)[:3]:
-        ax.annotate(f"row {rows[at]}", (leverage[at], errors[at]), (-9, 4), textcoords="offset points", ha="right", size="small")
+    if len(rows):
+        _name_points(ax, np.column_stack([leverage, errors]), np.argsort(-cook)[:3], rows)
     ax.margins(0.08)
     legend(ax, "lower right")
     return ax

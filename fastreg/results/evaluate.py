@@ -58,17 +58,19 @@ class Evaluation(Printed):
     gini: Any
 
     def __init__(self, e: Estimates, metrics: dict[str, Any], single: bool) -> None:
-        self._curves: tuple[Floats, Integers] | None = metrics.pop("roc", None)
+        self._curves: list[tuple[Floats, Integers]] | None = metrics.pop("roc", None)
         self._e, self._metrics, self._single = e, metrics, single
         self.__dict__.update({name: first(values) if single else values for name, values in metrics.items()})
 
     @functools.cached_property
     def roc(self) -> Any:
-        """For two classes, the arrays ``(fpr, tpr, thresholds)``; in a batch, a list of them."""
+        """The arrays ``(fpr, tpr, thresholds)``, in lists by model and then by class if there are several."""
         if self._curves is None:
-            raise AttributeError("an ROC curve needs a response of two classes")
-        points, ends = self._curves
-        curves = [Roc(*curve) for curve in np.split(points, ends, axis=1)[:-1]]
+            raise AttributeError("an ROC curve needs a response of classes")
+        by_class = [
+            [Roc(*curve) for curve in np.split(points, ends, axis=1)[:-1]] for points, ends in self._curves
+        ]
+        curves = [list(own) for own in zip(*by_class, strict=True)] if self._e.several else by_class[0]
         return curves[0] if self._single else curves
 
     @property
@@ -167,7 +169,7 @@ def _of_means(
     brier = mse + _mean(observed, y * (1 - y), w) if not_binary.any() else mse
     losses = {"log_loss": _mean(observed, binary_loss(log_odds, y), w), "brier": brier}
     return (
-        _rates(confusion, auc, 1, w is not None or bool(not_binary.any())) | losses | metrics | {"roc": roc}
+        _rates(confusion, auc, 1, w is not None or bool(not_binary.any())) | losses | metrics | {"roc": [roc]}
     )
 
 
@@ -176,10 +178,11 @@ def _of_classes(observed: Observed, logs: Floats, y: Floats, w: Floats | None) -
     own = np.arange(len(y)), true
     pairs = (observed.models * classes + true) * classes + p.argmax(axis=1)
     confusion = np.bincount(pairs, w, observed.count * classes**2).reshape(-1, classes, classes)
-    auc = np.column_stack([sweep(observed, p[:, k], 1.0 * (true == k), w, 0.5)[1] for k in range(classes)])
+    sweeps = [sweep(observed, p[:, k], 1.0 * (true == k), w, 0.5) for k in range(classes)]
+    auc, roc = np.column_stack([own[1] for own in sweeps]), [own[2:] for own in sweeps]
     p[own] -= 1
     metrics = {"log_loss": -_mean(observed, logs[own], w), "brier": _mean(observed, np.sum(p**2, axis=1), w)}
-    return metrics | _rates(confusion.astype(np.float64), auc, slice(None), w is not None)
+    return metrics | _rates(confusion.astype(np.float64), auc, slice(None), w is not None) | {"roc": roc}
 
 
 @np.errstate(all="ignore")
