@@ -150,6 +150,12 @@ def test_missing_rows_are_dropped_and_counted(right, frame, convert):
         fr.ols(f"y ~ {right}", data=convert(holed), missing="raise")
 
 
+def test_rows_without_any_label_predict_nan(frame, convert):
+    fit, blank = fr.ols("y ~ x + a", data=frame), frame.assign(a=frame.a.astype("string").where(frame.x < 0))
+    assert np.isnan(fit.predict(convert(blank))).all()
+    assert fit.predict(convert(blank[:0])).shape == (0,)
+
+
 def test_a_null_level_is_not_the_baseline(frame, convert):
     holed = convert(frame.assign(a=frame.a.mask(frame.index < 7)))
     for right in ("a", "a:b", "a:x", "C(a, Sum)", "0 + a"):

@@ -131,6 +131,8 @@ def _code_series(series: Any, name: str) -> Coded:
     else:
         series = series.cast(nw.String) if series.dtype in (nw.Categorical, nw.Enum) else series
         distinct = series.drop_nulls().unique()
+        if not len(distinct):  # Arrow cannot tell the type of an empty list of labels.
+            return Coded(np.full(len(series), -1, np.int32), np.empty(0, object))
         codes = series.replace_strict(
             distinct.to_list(), range(len(distinct)), default=-1, return_dtype=nw.Int32
         )
