@@ -84,7 +84,8 @@ def _lower(collections: Mapping[str, Any]) -> tuple[dict[Any, Any], dict[str, li
     Data frames are optimised together. Apart, each would get its own copy of a merge or shuffle that they
     share, and the copies would put the rows in different orders.
     """
-    graph, keys = {}, {}
+    graph: dict[Any, Any] = {}
+    keys: dict[str, list[Any]] = {}
     frames = {role: values for role, values in collections.items() if is_frame(values)}
     if frames:
         joint = dask.base.collections_to_expr(list(frames.values())).optimize()

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from . import tables
 from .diagnose import diagnose
 from .estimates import Estimates
 from .evaluate import Evaluation, evaluate
+from .fields import Field, TermField
 from .findings import Diagnosis
 from .new_rows import NewRows, read_rows
 from .page import Page
@@ -25,24 +26,15 @@ from .spec import Spec
 from .summary import summarise
 
 
-class _Field:
-    """An attribute of `Fit` that is read from its `Estimates` when first used, and then kept."""
+class _Predicting(TypedDict, total=False):
+    offset: Any
+    by: Any
+    kind: Literal["response", "link"]
+    threads: int | None
 
-    def __init__(self, doc: str, per_term: bool = False, only: str = "") -> None:
-        self.__doc__, self.per_term, self.only = doc, per_term, only
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, fit: Any, owner: type) -> Any:
-        if fit is None:
-            return self
-        if self.only and (self.only == "ols") != (fit.family == "ols"):
-            raise AttributeError(f"{fit.family} fits have no {self.name}")
-        with np.errstate(all="ignore"):
-            values = getattr(fit._estimates, self.name)
-        value = fit.__dict__[self.name] = fit._present(fit._by_term(values) if self.per_term else values)
-        return value
+class _Lazy(Protocol):
+    def __dask_graph__(self) -> Any: ...
 
 
 class Fit:
@@ -55,27 +47,27 @@ class Fit:
     _spec: Spec
     _solution: Solution
 
-    coef = _Field("The coefficients, in the order of `terms`; for `multinomial`, a row for each class.", True)
-    stderr = _Field("The standard errors.", True)
-    statistic = _Field("coef / stderr: t for `ols`, and otherwise z.", True)
-    pvalue = _Field("Two-sided p-values of the hypotheses that each coefficient is 0.", True)
-    log10_pvalue = _Field("log10 of `pvalue`, which stays finite where that underflows.", True)
-    n_iter = _Field("The number of iterations.")
-    nobs = _Field("The number of rows used.")
-    n_dropped = _Field("The number of rows dropped for a missing value.")
-    df_resid = _Field("`nobs` less the number of estimated coefficients.")
-    loglik = _Field("The log-likelihood.")
-    deviance = _Field("The deviance; for `ols`, the weighted residual sum of squares.")
-    null_deviance = _Field("The deviance with only the intercept and the offset.")
-    aic = _Field("Akaike's information criterion.")
-    bic = _Field("The Bayesian information criterion.")
-    r2 = _Field("R squared; about zero if there is no intercept.", only="ols")
-    adj_r2 = _Field("R squared, adjusted for the number of terms.", only="ols")
-    sigma = _Field("The residual standard deviation.", only="ols")
-    fstat = _Field("The classical F statistic of all terms but the intercept.", only="ols")
-    f_pvalue = _Field("The p-value of `fstat`.", only="ols")
-    pseudo_r2 = _Field("McFadden's pseudo R squared.", only="others")
-    firth = _Field("Whether Firth's penalty was used.", only="others")
+    coef = TermField("The coefficients, in the order of `terms`; for `multinomial`, a row for each class.")
+    stderr = TermField("The standard errors.")
+    statistic = TermField("coef / stderr: t for `ols`, and otherwise z.")
+    pvalue = TermField("Two-sided p-values of the hypotheses that each coefficient is 0.")
+    log10_pvalue = TermField("log10 of `pvalue`, which stays finite where that underflows.")
+    n_iter = Field("The number of iterations.")
+    nobs = Field("The number of rows used.")
+    n_dropped = Field("The number of rows dropped for a missing value.")
+    df_resid = Field("`nobs` less the number of estimated coefficients.")
+    loglik = Field("The log-likelihood.")
+    deviance = Field("The deviance; for `ols`, the weighted residual sum of squares.")
+    null_deviance = Field("The deviance with only the intercept and the offset.")
+    aic = Field("Akaike's information criterion.")
+    bic = Field("The Bayesian information criterion.")
+    r2 = Field("R squared; about zero if there is no intercept.", only="ols")
+    adj_r2 = Field("R squared, adjusted for the number of terms.", only="ols")
+    sigma = Field("The residual standard deviation.", only="ols")
+    fstat = Field("The classical F statistic of all terms but the intercept.", only="ols")
+    f_pvalue = Field("The p-value of `fstat`.", only="ols")
+    pseudo_r2 = Field("McFadden's pseudo R squared.", only="others")
+    firth = Field("Whether Firth's penalty was used.", only="others")
 
     def __init__(self, spec: Spec, solution: Solution) -> None:
         self.__dict__.update(_spec=spec, _solution=solution)
@@ -147,12 +139,12 @@ class Fit:
         return self._present(values[:, len(self.terms) :])
 
     @property
-    def thresholds(self) -> Any:
+    def thresholds(self) -> Floats:
         """An ordinal model's thresholds: logit P(y <= class j) = thresholds[j] - x'b."""
         return self._thresholds(self._estimates.coef)
 
     @property
-    def thresholds_stderr(self) -> Any:
+    def thresholds_stderr(self) -> Floats:
         """The standard errors of `thresholds`."""
         return self._thresholds(self._estimates.stderr)
 
@@ -162,7 +154,7 @@ class Fit:
         history = self._solution.loss_history
         return None if history is None else self._present(history)
 
-    def conf_int(self, level: float = 0.95) -> Any:
+    def conf_int(self, level: float = 0.95) -> Floats:
         """Wald confidence intervals of the coefficients.
 
         Parameters
@@ -184,11 +176,11 @@ class Fit:
             return np.exp(values)
 
     @property
-    def odds_ratio(self) -> Any:
+    def odds_ratio(self) -> Floats:
         """exp(coef): what a unit of each term multiplies the odds by, or for `poisson` the rate."""
         return self._exponentiate(self.coef)
 
-    def odds_ratio_int(self, level: float = 0.95) -> Any:
+    def odds_ratio_int(self, level: float = 0.95) -> Floats:
         """Confidence intervals of `odds_ratio`, shaped like those of `conf_int`."""
         return self._exponentiate(self.conf_int(level))
 
@@ -224,6 +216,10 @@ class Fit:
     def _rows(self, X: Any, offset: Any, by: Any) -> NewRows:
         return read_rows(self._estimates, X, offset, by)
 
+    @overload
+    def predict(self, X: _Lazy, **options: Unpack[_Predicting]) -> Any: ...
+    @overload
+    def predict(self, X: object, **options: Unpack[_Predicting]) -> Floats: ...
     def predict(
         self,
         X: Any,
