@@ -100,7 +100,7 @@ def faults():
     yield "no outliers", "ols", x, x + noise + 9 * last, "row 399"
     yield "no influential rows", "ols", x + 60 * last, x + noise, "row 399"
     yield "no overdispersion", "poisson", x, rng.poisson(np.exp(x + z)), "HC3"
-    yield "numeric response", "ols", x, z > 0, "logit"
+    yield "no 0/1 response", "ols", x, z > 0, "logit"
     yield "class balance", "logit", x, z > 1.8, "threshold"
     yield "sample size", "logit", x[:16], z[:16] > 0, "10 events"
     yield "sample size", "ols", x[:4], z[:4], "5 rows"

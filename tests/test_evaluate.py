@@ -161,3 +161,14 @@ def test_wrong_responses_are_named():
         fr.logit(X, np.where(y, "yes", "no")).evaluate(X[:2], ["yes", "maybe"])
     with pytest.raises(ValueError, match="threshold"):
         fit.evaluate(X, y, threshold=50)
+
+
+def test_many_unequal_groups_are_ranked_each_alone(rng):
+    X, y = make_data("logit", n=60_000, p=1)
+    keys = (400 * rng.random(len(y)) ** 3).astype(int)
+    fits = fr.ols(X, y, by=keys)
+    scores, p = fits.evaluate(X, y, by=keys), fits.predict(X, by=keys)
+    for key in (0, 1, 57, 200, 399):
+        own = y[keys == key], p[keys == key]
+        assert_allclose(scores.auc[key], metrics.roc_auc_score(*own))
+        assert_allclose(scores.roc[key], metrics.roc_curve(*own, drop_intermediate=False))

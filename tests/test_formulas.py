@@ -353,3 +353,10 @@ def test_uncleaned_titanic(read, test_data):
     )
     assert (fit.nobs, fit.n_dropped) == (712, 179)
     assert_allclose(fit.coef, reference.irls(X.to_numpy(float), y.to_numpy(float)[:, 0]).coef, rtol=1e-7)
+
+
+@pytest.mark.parametrize("power", ["x**2", "x ^ 2", "log(x)**3", "`unit price`**2"])
+def test_a_bare_power_is_refused_and_not_left_out(power, frame):
+    with pytest.raises(ValueError, match="for a power write I"):
+        fr.ols(f"y ~ z + {power}", data=frame)
+    assert fr.ols("y ~ .**2", data=frame[["x", "y", "z"]]).terms == ["Intercept", "x", "z", "x:z"]

@@ -232,3 +232,10 @@ def test_summary_points_out_overdispersion(rng):
     assert "overdispersed" not in fr.poisson(X, y).summary()
     assert "overdispersed" in fr.poisson(X, 9 * y).summary()
     assert "overdispersed" not in fr.poisson(X, 9 * y, cov="HC0").summary()
+
+
+def test_a_key_in_place_of_a_position_points_to_get(passengers):
+    fits = fr.logit("survived ~ age", data=passengers, by="passengerClass")
+    for wrong in ["1st", ("1st", "male"), 3, -4, 1.0]:
+        with pytest.raises((TypeError, IndexError), match=r"fits\.get"):
+            fits[wrong]

@@ -125,9 +125,8 @@ def influence(
     ax = labelled(ax, "Influence (area: Cook's distance)", "Leverage", "Studentized residual")
     ax.axhline(0, **GUIDE)
     if len(rows):
-        ax.axvline(
-            2 * np.nanmean(found.leverage), **GUIDE | {"linestyle": ":"}, label="twice the mean leverage"
-        )
+        style: Any = GUIDE | {"linestyle": ":", "label": "twice the mean leverage"}
+        ax.axvline(2 * np.nanmean(found.leverage), **style)
     areas = 6 + 300 * cook / (cook.max(initial=0) or 1)
     ax.scatter(leverage, errors, areas, "C0", alpha=0.5, linewidths=0, rasterized=len(rows) > 5000)
     if len(rows):

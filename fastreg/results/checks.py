@@ -32,9 +32,9 @@ _ADVICE = {
         "Neighbouring rows have correlated residuals. If their order is one of time or place, try cluster= "
         "or add a trend or lag. Sorting the rows by the response has the same effect, and is harmless."
     ),
-    "numeric response": (
-        "The response is 0 or 1, so the residuals can be neither normal nor of equal variance, and a line's"
-        " probabilities can leave [0, 1]. Try logit."
+    "no 0/1 response": (
+        "A line's probabilities can leave [0, 1], and its residuals can be neither normal nor of equal "
+        "variance. Try logit."
     ),
     "no outliers": (
         "Some responses are further from the model than chance explains{rows}. Check them for errors."
@@ -74,6 +74,9 @@ def _check(assumption: str, measure: str, values: Floats, broken: Array, **words
 def _of_residuals(e: Estimates, d: dict[str, Any], counted: bool) -> Iterator[Check]:
     from scipy import special
 
+    if e.linear:
+        ones = d["class_balance"][:, 1]
+        yield _check("no 0/1 response", "share of ones", ones, ones >= 0)
     robust = "Try cov='HC3'." if e.spec.cov == "classical" else "Your robust standard errors allow for that."
     scale = {"logit": "log-odds", "poisson": "log of the mean"}.get(e.spec.family, "mean")
     for assumption, name, p in (
@@ -126,8 +129,6 @@ def _of_design(e: Estimates, d: dict[str, Any]) -> Iterator[Check]:
     shares = d["class_balance"]
     rarest, costs = np.fmin.reduce(shares, axis=1), ", and choose a threshold to suit the costs" * is_logit
     yield _check("class balance", "rarest class's share", rarest, rarest < 0.2 / shares.shape[1], costs=costs)
-    if e.linear:
-        yield _check("numeric response", "distinct values", 2 + 0 * rarest, rarest > 0)
 
 
 def judge(

@@ -1,27 +1,19 @@
 """How well a fit predicts given rows."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ..engine.views import Floats, Integers
+from ..engine.views import Floats
 from .estimates import Estimates
 from .new_rows import NewRows
 from .observed import Observed, read_response
 from .page import Grid, Page, Printed, compose, number
 from .predict import check_threshold, log_probabilities, predict_cells
-from .scores import error_sums, sweep
+from .scores import Sweep, error_sums, sweep
 from .summary import spread_grid, title
 from .tables import build_table
-
-
-class Roc(NamedTuple):
-    """An ROC curve: the false and true positive rates of calling positive what reaches each threshold."""
-
-    fpr: Floats
-    tpr: Floats
-    thresholds: Floats
 
 
 class Evaluation(Printed):
@@ -58,7 +50,7 @@ class Evaluation(Printed):
     gini: Any
 
     def __init__(self, e: Estimates, metrics: dict[str, Any], single: bool) -> None:
-        self._curves: list[tuple[Floats, Integers]] | None = metrics.pop("roc", None)
+        self._curves: list[Sweep] | None = metrics.pop("roc", None)
         self._e, self._metrics, self._single = e, metrics, single
         self.__dict__.update({name: first(values) if single else values for name, values in metrics.items()})
 
@@ -67,9 +59,7 @@ class Evaluation(Printed):
         """The arrays ``(fpr, tpr, thresholds)``, in lists by model and then by class if there are several."""
         if self._curves is None:
             raise AttributeError("an ROC curve needs a response of classes")
-        by_class = [
-            [Roc(*curve) for curve in np.split(points, ends, axis=1)[:-1]] for points, ends in self._curves
-        ]
+        by_class = [own.curves() for own in self._curves]
         curves = [list(own) for own in zip(*by_class, strict=True)] if self._e.several else by_class[0]
         return curves[0] if self._single else curves
 
@@ -164,12 +154,15 @@ def _of_means(
         log_odds = np.log(p / (1 - p))
     else:
         return metrics
-    confusion, auc, *roc = sweep(observed, fitted, y, w, threshold)
+    roc = sweep(observed, fitted, y, w, threshold)
     # A share y stands for trials that are each 0 or 1, which adds y (1 - y) to their squared error.
     brier = mse + _mean(observed, y * (1 - y), w) if not_binary.any() else mse
     losses = {"log_loss": _mean(observed, binary_loss(log_odds, y), w), "brier": brier}
     return (
-        _rates(confusion, auc, 1, w is not None or bool(not_binary.any())) | losses | metrics | {"roc": [roc]}
+        _rates(roc.confusion, roc.auc, 1, w is not None or bool(not_binary.any()))
+        | losses
+        | metrics
+        | {"roc": [roc]}
     )
 
 
@@ -179,10 +172,10 @@ def _of_classes(observed: Observed, logs: Floats, y: Floats, w: Floats | None) -
     pairs = (observed.models * classes + true) * classes + p.argmax(axis=1)
     confusion = np.bincount(pairs, w, observed.count * classes**2).reshape(-1, classes, classes)
     sweeps = [sweep(observed, p[:, k], 1.0 * (true == k), w, 0.5) for k in range(classes)]
-    auc, roc = np.column_stack([own[1] for own in sweeps]), [own[2:] for own in sweeps]
+    auc = np.column_stack([own.auc for own in sweeps])
     p[own] -= 1
     metrics = {"log_loss": -_mean(observed, logs[own], w), "brier": _mean(observed, np.sum(p**2, axis=1), w)}
-    return metrics | _rates(confusion.astype(np.float64), auc, slice(None), w is not None) | {"roc": roc}
+    return metrics | _rates(confusion.astype(np.float64), auc, slice(None), w is not None) | {"roc": sweeps}
 
 
 @np.errstate(all="ignore")

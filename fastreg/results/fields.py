@@ -1,10 +1,16 @@
-"""The attributes of a `Fit`, which are read from its `Estimates` when first used, and then kept."""
+"""The numbers that a fit offers, in the shapes that callers expect."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from ..engine.views import Floats
+from ..inputs.columns import Array
+from ..solution import Solution
+from ..status import Status
+from .estimates import Estimates
+from .spec import Spec
 
 
 class Field:
@@ -38,3 +44,147 @@ class TermField(Field):
 
     def __get__(self, fit: Any, owner: type) -> Floats:
         return super().__get__(fit, owner)
+
+
+class Fields:
+    """The part of `Fit` that only reads its estimates. Each field is read when first used, and then kept."""
+
+    _spec: Spec
+    _solution: Solution
+
+    coef = TermField("The coefficients, in the order of `terms`; for `multinomial`, a row for each class.")
+    stderr = TermField("The standard errors.")
+    statistic = TermField("coef / stderr: t for `ols`, and otherwise z.")
+    pvalue = TermField("Two-sided p-values of the hypotheses that each coefficient is 0.")
+    log10_pvalue = TermField("log10 of `pvalue`, which stays finite where that underflows.")
+    n_iter = Field("The number of iterations.")
+    nobs = Field("The number of rows used.")
+    n_dropped = Field("The number of rows dropped for a missing value.")
+    df_resid = Field("`nobs` less the number of estimated coefficients.")
+    loglik = Field("The log-likelihood.")
+    deviance = Field("The deviance; for `ols`, the weighted residual sum of squares.")
+    null_deviance = Field("The deviance with only the intercept and the offset.")
+    aic = Field("Akaike's information criterion.")
+    bic = Field("The Bayesian information criterion.")
+    r2 = Field("R squared; about zero if there is no intercept.", only="ols")
+    adj_r2 = Field("R squared, adjusted for the number of terms.", only="ols")
+    sigma = Field("The residual standard deviation.", only="ols")
+    fstat = Field("The classical F statistic of all terms but the intercept.", only="ols")
+    f_pvalue = Field("The p-value of `fstat`.", only="ols")
+    pseudo_r2 = Field("McFadden's pseudo R squared.", only="others")
+    firth = Field("Whether Firth's penalty was used.", only="others")
+
+    def __init__(self, spec: Spec, solution: Solution) -> None:
+        self.__dict__.update(_spec=spec, _solution=solution)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("a Fit is immutable")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._spec, self._solution)
+
+    @functools.cached_property
+    def _estimates(self) -> Estimates:
+        return Estimates(self._spec, self._solution)
+
+    @property
+    def _single(self) -> bool:
+        return self._spec.layout == "single"
+
+    def _by_term(self, values: Floats) -> Floats:
+        """From (models, size, ...) to the shape of `coef`."""
+        q = len(self.terms)
+        if self.family == "multinomial":
+            return values.reshape(len(values), values.shape[1] // q, q, *values.shape[2:])
+        return values[:, :q]
+
+    def _present(self, values: Array) -> Any:
+        """Drop a single fit's axis of models, and protect the rest from writing."""
+        if self._single and values.ndim == 1:
+            return values.item()
+        shown = values[0] if self._single else values.view()
+        shown.flags.writeable = False
+        return shown
+
+    @property
+    def family(self) -> str:
+        """The name of the function that fits this kind of model."""
+        return self._spec.family
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the coefficients."""
+        return list(self._spec.design.terms[self.family == "ordinal" :])
+
+    @property
+    def classes(self) -> Any:
+        """The class labels; for `logit`, the last is the one modelled. None for `ols` and `poisson`."""
+        return None if self._spec.classes is None else self._spec.classes.copy()
+
+    @property
+    def status(self) -> Any:
+        """A `Status`; in a batch, an integer array of them."""
+        flags = self._present(self._estimates.status)
+        return Status(flags) if self._single else flags
+
+    @property
+    def ok(self) -> Any:
+        """Whether `status` is ``Status.OK``."""
+        return self._present(self._estimates.status == Status.OK)
+
+    @property
+    def cov(self) -> Any:
+        """The covariance of the coefficients, flattened, then any thresholds; or None if it is not kept."""
+        cov = self._estimates.cov
+        return None if cov is None else self._present(cov)
+
+    def _thresholds(self, values: Floats) -> Any:
+        if self.family != "ordinal":
+            raise AttributeError(f"{self.family} fits have no thresholds")
+        return self._present(values[:, len(self.terms) :])
+
+    @property
+    def thresholds(self) -> Floats:
+        """An ordinal model's thresholds: logit P(y <= class j) = thresholds[j] - x'b."""
+        return self._thresholds(self._estimates.coef)
+
+    @property
+    def thresholds_stderr(self) -> Floats:
+        """The standard errors of `thresholds`."""
+        return self._thresholds(self._estimates.stderr)
+
+    @property
+    def loss_history(self) -> Any:
+        """The objective at each step of ``solver="gd"``, padded with NaN in a batch; otherwise None."""
+        history = self._solution.loss_history
+        return None if history is None else self._present(history)
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        """Wald confidence intervals of the coefficients.
+
+        Parameters
+        ----------
+        level : float
+            The coverage.
+
+        Returns
+        -------
+        numpy.ndarray
+            The shape of `coef`, with the lower and upper ends as a last axis.
+        """
+        return self._present(self._by_term(self._estimates.conf_int(level)))
+
+    def _exponentiate(self, values: Floats) -> Any:
+        if self.family == "ols":
+            raise AttributeError("ols fits have no odds ratios")
+        with np.errstate(over="ignore"):
+            return np.exp(values)
+
+    @property
+    def odds_ratio(self) -> Floats:
+        """exp(coef): what a unit of each term multiplies the odds by, or for `poisson` the rate."""
+        return self._exponentiate(self.coef)
+
+    def odds_ratio_int(self, level: float = 0.95) -> Floats:
+        """Confidence intervals of `odds_ratio`, shaped like those of `conf_int`."""
+        return self._exponentiate(self.conf_int(level))

@@ -78,15 +78,20 @@ def _grid_text(grid: Grid) -> str:
 
 
 def _grid_html(grid: Grid) -> str:
+    """Styles are inline, since notebooks strip style sheets from outputs that they do not trust."""
+
     def line(row: Sequence[str], tag: str) -> str:
+        sides = ("left" if at in grid.text else "right" for at in range(len(row)))
         cells = (
-            f'<{tag} style="text-align:{"left" if at in grid.text else "right"}">{html.escape(cell)}</{tag}>'
-            for at, cell in enumerate(row)
+            f'<{tag} style="text-align:{side};padding:.2em .7em">{html.escape(cell)}</{tag}>'
+            for side, cell in zip(sides, row, strict=True)
         )
         return f"<tr>{''.join(cells)}</tr>"
 
+    head = f'<thead style="border-bottom:1px solid">{line(grid.rows[0], "th")}</thead>'
     body = "".join(line(row, "td") for row in grid.rows[1:])
-    return f"<table><thead>{line(grid.rows[0], 'th')}</thead><tbody>{body}</tbody></table>"
+    style = "border-collapse:collapse;margin:0 0 1em;white-space:nowrap;font-variant-numeric:tabular-nums"
+    return f'<table style="{style}">{head}<tbody>{body}</tbody></table>'
 
 
 def compose(title: str, *parts: Grid | list[str]) -> Page:

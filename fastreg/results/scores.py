@@ -1,7 +1,7 @@
 """The compiled sums behind `evaluate`. Model b's cells lie from ``borders[b]`` to ``borders[b + 1]``."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from ..engine.jit import inline, kernel
 from ..engine.simd import LANES, splat, total
 from ..engine.views import Floats, Integers, load, span
 from ..inputs.groups import sort_codes
+from ..parallel import borders_by_work, run_chunks
 from .observed import Observed
 
 
@@ -70,38 +71,69 @@ def _sweep(
     """Lower a cut through each model's scores, which are in rising order. `y` is each cell's positive share.
 
     out (models, 6) = true negatives, false positives, false negatives and true positives at `threshold`,
-    the area under the ROC curve, and where its points end in `curve` (3, any), which holds the false and
-    true positive rates and the cuts.
+    the area under the ROC curve, and the number of its points. Those of model b are the rows of `curve`
+    (cells + models, 3) from ``borders[b] + b`` on: the false and the true positive rate, and the cut.
     """
-    at = 0
     for model in range(len(borders) - 1):
-        start, first = borders[model], at
+        start, stop = borders[model], borders[model + 1]
+        points, at = span(curve, start + model, stop - start + 1), 0
         positives = negatives = hits = alarms = area = 0.0
-        curve[0, at], curve[1, at], curve[2, at] = 0.0, 0.0, math.inf
-        for i in range(borders[model + 1] - 1, start - 1, -1):
+        points[0, 0], points[0, 1], points[0, 2] = 0.0, 0.0, math.inf
+        for i in range(stop - 1, start - 1, -1):
             w = weights[i] if len(weights) else 1.0
             positives, negatives = positives + w * y[i], negatives + w * (1.0 - y[i])
             if score[i] >= threshold:
                 hits, alarms = positives, negatives
             if i == start or score[i - 1] != score[i]:
-                area += (negatives - curve[0, at]) * (positives + curve[1, at]) / 2.0
+                area += (negatives - points[at, 0]) * (positives + points[at, 1]) / 2.0
                 at += 1
-                curve[0, at], curve[1, at], curve[2, at] = negatives, positives, score[i]
-        at += 1
-        for point in range(first, at):
-            curve[0, point], curve[1, point] = curve[0, point] / negatives, curve[1, point] / positives
+                points[at, 0], points[at, 1], points[at, 2] = negatives, positives, score[i]
+        for point in range(at + 1):
+            points[point, 0], points[point, 1] = points[point, 0] / negatives, points[point, 1] / positives
         out[model, 0], out[model, 1], out[model, 2] = negatives - alarms, alarms, positives - hits
-        out[model, 3], out[model, 4], out[model, 5] = hits, area / (positives * negatives), at
+        out[model, 3], out[model, 4], out[model, 5] = hits, area / (positives * negatives), at + 1
 
 
-def sweep(
-    observed: Observed, score: Floats, y: Floats, weights: Floats | None, threshold: float
-) -> tuple[Floats, Floats, Floats, Integers]:
-    """Each model's confusion matrix and AUC; then the ROC curves side by side, and where each ends."""
-    order = np.argsort(score)
-    if observed.count > 1:
-        order = order[sort_codes(observed.models[order], observed.count)[0]]
-    ranked = _read_only(score[order], y[order], None if weights is None else weights[order])
-    curve, out = np.empty((3, len(score) + observed.count)), np.empty((observed.count, 6))
-    _sweep(observed.borders, *ranked, float(threshold), curve, out)
-    return out[:, :4].reshape(-1, 2, 2), out[:, 4], curve, out[:, 5].astype(np.int64)
+class Roc(NamedTuple):
+    """An ROC curve: the false and true positive rates of calling positive what reaches each threshold."""
+
+    fpr: Floats
+    tpr: Floats
+    thresholds: Floats
+
+
+class Sweep(NamedTuple):
+    """Each model's confusion matrix and AUC, and where its ROC curve lies among `points`."""
+
+    confusion: Floats
+    auc: Floats
+    points: Floats
+    starts: Integers
+    lengths: Integers
+
+    def curves(self) -> list[Roc]:
+        """Each model's ROC curve."""
+        return [Roc(*self.points[at : at + n].T) for at, n in zip(self.starts, self.lengths, strict=True)]
+
+
+def sweep(observed: Observed, score: Floats, y: Floats, weights: Floats | None, threshold: float) -> Sweep:
+    """Rank each model's cells by their scores."""
+    borders, count = observed.borders, observed.count
+    points, out = np.empty((len(score) + count, 3)), np.empty((count, 6))
+
+    def task(first: int, last: int) -> None:
+        start, stop = borders[first], borders[last]
+        order = np.argsort(score[start:stop])
+        if last - first > 1:
+            models = np.repeat(np.arange(last - first), observed.nobs[first:last])
+            order = order[sort_codes(models[order], last - first)[0]]
+        ranked = _read_only(
+            *(None if each is None else each[start:stop][order] for each in (score, y, weights))
+        )
+        own = points[start + first : stop + last]
+        _sweep(borders[first : last + 1] - start, *ranked, float(threshold), own, out[first:last])
+
+    if count:
+        run_chunks(task, borders_by_work(600.0 * (observed.nobs + 1)), None)
+    starts = borders[:-1] + np.arange(count)
+    return Sweep(out[:, :4].reshape(-1, 2, 2), out[:, 4], points, starts, out[:, 5].astype(np.int64))

@@ -51,8 +51,8 @@ def inflation(root: Floats, groups: list[Integers]) -> tuple[Floats, list[Floats
     inverse = np.linalg.inv(upper).swapaxes(1, 2)
     known = free & regular[:, None]
 
-    def log_volume(factor: Floats) -> Floats:
-        return np.asarray(np.linalg.slogdet(factor.swapaxes(1, 2) @ factor)[1])
+    def log_volume(factor: Array) -> Any:
+        return np.linalg.slogdet(factor.swapaxes(1, 2) @ factor)[1]
 
     joint = [
         np.where(

@@ -47,6 +47,8 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save to {os.fspath(path)!r}: its folder does not exist")
+    if target.is_dir():
+        raise IsADirectoryError(f"cannot save to {os.fspath(path)!r}: it is a folder")
     # Not tempfile: its files are readable only by their owner, whatever the umask.
     draft = target.with_name(f".fastreg-{secrets.token_hex(8)}.tmp")
     try:

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import math
 import sys
 from collections import ChainMap
@@ -12,6 +13,7 @@ import formulaic
 import pandas as pd
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos import tokenize
 
 from ..blocks import Block
 from ..design import MAX_LEVELS, Design
@@ -41,6 +43,13 @@ def _sides(text: str, available: tuple[str, ...]) -> tuple[list[Any], list[Any]]
         raise ValueError(f"the formula {text!r} has no response: write it before the ~")
     if not all(isinstance(side, formulaic.SimpleFormula) for side in (parsed.lhs, parsed.rhs)):
         raise ValueError(f"the formula {text!r} has parts divided by |: for one model a group, pass by=")
+    for before, token in itertools.pairwise(tokenize(text)):
+        # The grammar crosses a factor with itself, which would silently leave the power out.
+        if token.token in ("**", "^") and before.token not in (")", "."):
+            raise ValueError(
+                f"in a formula, {before}{token}2 means just {before}: "
+                f"for a power write I({before}**2) or poly({before}, 2)"
+            )
     return list(parsed.lhs), list(parsed.rhs)
 
 
