@@ -204,3 +204,10 @@ def test_a_rare_ordinal_class_leaves_the_sample_large_enough():
     y[:2] = 3
     events = max(min(np.sum(y <= k), np.sum(y > k)) for k in range(3))
     assert_allclose(fr.ordinal(X, y).diagnose(X, y).events_per_predictor, events / 3)
+
+
+@pytest.mark.parametrize("family", ["logit", "poisson"])
+def test_rare_events_are_not_taken_for_dependence(family, rng):
+    x = rng.normal(size=50_000)
+    y = draw_response(rng, family, x / 2 - 3)
+    assert not getattr(fr, family)(x, y).diagnose(x, y).doubtful["independence"]

@@ -172,7 +172,8 @@ def _reset(s: _Sample) -> Test:
 
 
 def _tests(s: _Sample) -> dict[str, Any]:
-    e, observed, residual = s.e, s.observed, s.deviance
+    # Deviance residuals do not average zero, which Durbin and Watson would take for correlation.
+    e, observed, residual = s.e, s.observed, s.pearson
     total, n, nothing = observed.total, observed.nobs, np.full(e.count, np.nan)
     tests = dict.fromkeys(["breusch_pagan", "jarque_bera", "reset"], Test(nothing, nothing, nothing))
     squares = residual**2
