@@ -5,6 +5,7 @@ those of the installed scikit-learn.
 """
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -15,12 +16,15 @@ from .engine.views import Floats
 from .extras import require
 from .inputs.columns import is_sparse
 from .inputs.levels import code
-from .inputs.problem import build
+from .inputs.problem import Problem, build
 from .models import solve_problem
-from .options import parse
+from .options import Options, parse
+from .penalised import is_wide, penalised_request
+from .penalised.narrow import Narrow
 from .results.fit import Fit
 from .results.spec import spec_for
 from .solution import Layout, Solution
+from .solve import MAX_COEFFICIENTS
 from .status import Status
 
 require("sklearn", "sklearn")
@@ -34,6 +38,8 @@ from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import assert_all_finite, check_array, validate_data  # noqa: E402
 
 __all__ = ["ElasticNet", "Lasso", "LinearRegression", "LogisticRegression", "Ridge"]
+
+Solver = Callable[[Problem, Options], Solution]
 
 _ROWS_AT_ONCE = 1 << 13
 
@@ -75,17 +81,31 @@ def _too_few_rows(models: int, size: int, rows: int) -> Solution:
     return Solution(Layout(size, records.COEF + size, end, end, end, end, end), table)
 
 
-def _fit(estimator: Any, family: str, X: Any, y: Any, labels: Any = None, **keywords: Any) -> Fit:
+def _fit(
+    estimator: Any,
+    family: str,
+    X: Any,
+    y: Any,
+    labels: Any = None,
+    solve: Solver = solve_problem,
+    **keywords: Any,
+) -> Fit:
     """Fit without fastreg's warnings. `labels` are the classes that `y` holds the codes of."""
     max_iter = getattr(estimator, "max_iter", None) or None
     options = parse(family, {"intercept": bool(estimator.fit_intercept), "max_iter": max_iter, **keywords})
     problem = build(family, X, y, options)
+    size = problem.columns * (len(labels) if family == "multinomial" else 1)
     if problem.length < problem.columns and not options.alpha:
         assert_all_finite(X, input_name="X")
-        size = problem.columns * (len(labels) if family == "multinomial" else 1)
         solution = _too_few_rows(problem.count, size, problem.length)
+    elif size > MAX_COEFFICIENTS and not options.alpha:
+        remedy = "Ridge" if family == "ols" else "a finite C"
+        raise ValueError(
+            f"the model has {size:,} coefficients, and the limit without a penalty is {MAX_COEFFICIENTS:,}: "
+            f"use {remedy}"
+        )
     else:
-        solution = solve_problem(problem, options)
+        solution = solve(problem, options)
     names = getattr(estimator, "feature_names_in_", None)
     design = replace(problem.design, names=None if names is None else tuple(names))
     fit = Fit(spec_for(problem, options)._replace(design=design, classes=labels), solution)
@@ -148,9 +168,7 @@ def _centre(X: Any, roots: Floats, mean: Floats, again: bool) -> Floats:
     return (centred - again * np.average(centred, axis=0, weights=roots**2)) * roots[:, None]
 
 
-def _least_squares(
-    estimator: Any, X: Any, y: Any, weights: Floats | None, **penalty: float
-) -> tuple[Any, ...]:
+def _least_squares(estimator: Any, X: Any, y: Any, weights: Floats | None, **penalty: Any) -> tuple[Any, ...]:
     """The fit, and its slopes and intercepts with an axis of targets."""
     fit = _fit(estimator, "ols", X, y, weights=weights, **penalty)
     if _has(fit, Status.TOO_FEW_ROWS):
@@ -183,7 +201,8 @@ class LinearRegression(linear_model.LinearRegression):
         if not estimates.status[0] and estimates.sigma[0] > 0:
             self.singular_ = estimates.sigma[0] / linalg.svdvals(estimates.root[0, :, first:])[::-1]
         else:
-            self.singular_ = linalg.svdvals(_centre(X, *_centring(self, weights, X), self.fit_intercept))
+            roots, mean = _centring(self, weights, X)
+            self.singular_ = linalg.svdvals(_centre(X, roots, mean, self.fit_intercept))
         least = self.singular_[0] * max(X.shape) * np.finfo(float).eps
         rank = estimates.rank[0] - first
         self.rank_ = int(np.sum(self.singular_ > least) if np.isnan(rank) else rank)
@@ -212,6 +231,16 @@ class Ridge(linear_model.Ridge):
         return self
 
 
+def _pulls(X: Any, Y: Any, weights: Floats | None, slopes: Floats, intercepts: Floats) -> Floats:
+    """(targets, columns): X' W residuals. In pieces, X is read from memory once and never cast whole."""
+    pulls, step = np.zeros(slopes.shape), len(Y) if is_sparse(X) else _ROWS_AT_ONCE
+    for start in range(0, len(Y), step):
+        rows = slice(start, start + step)
+        residuals = Y[rows] - (piece := X[rows]) @ slopes.T - intercepts
+        pulls += (residuals if weights is None else residuals * weights[rows, None]).T @ piece
+    return pulls
+
+
 class _ElasticNetFit:
     alpha: float
     l1_ratio: float
@@ -219,32 +248,39 @@ class _ElasticNetFit:
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Fit `y` of shape (n,) or (n, targets) to a dense or sparse `X`."""
         X, y, weights = _validate(self, X, y, sample_weight, multi_output=True, y_numeric=True)
-        fit, slopes, intercepts = _least_squares(
-            self, X, y, weights, alpha=self.alpha, l1_ratio=self.l1_ratio
-        )
-        flat, gaps = len(slopes) == 1, self._dual_gaps(X, y.reshape(len(y), -1), weights, slopes, intercepts)
+        pulls = None
+
+        def solve(problem: Problem, options: Options) -> Solution:
+            """A solver that forms the Gram matrix ends with the pulls, which saves the second pass over X."""
+            nonlocal pulls
+            request = penalised_request(problem, options)
+            if problem.count > 1 or not options.alpha or is_wide(problem, request):
+                return solve_problem(problem, options)
+            model = Narrow(problem, request, None)
+            record = model.fit(options.alpha)
+            pulls = model.m.gradient[None, problem.design.intercept : problem.columns].copy()
+            return Solution(model.layout, record[None])
+
+        penalty = {"alpha": self.alpha, "l1_ratio": self.l1_ratio}
+        fit, slopes, intercepts = _least_squares(self, X, y, weights, solve=solve, **penalty)
+        if pulls is None:
+            pulls = _pulls(X, y.reshape(len(y), -1), weights, slopes, intercepts)
+        total, flat = len(y) if weights is None else weights.sum(), len(slopes) == 1
+        gaps = self._dual_gaps(slopes, pulls / total, np.nan_to_num(fit.deviance) / total)
         _keep(self, y, slopes, intercepts, flat)
-        self.result_, steps = fit, np.ravel(fit.n_iter).tolist()
+        self.result_: Fit = fit
+        steps = np.ravel(fit.n_iter).tolist()
         self.n_iter_, self.dual_gap_ = (steps[0], gaps[0]) if flat else (steps, gaps)
         return self
 
-    def _dual_gaps(
-        self, X: Any, Y: Any, weights: Floats | None, slopes: Floats, intercepts: Floats
-    ) -> Floats:
+    def _dual_gaps(self, slopes: Floats, pulls: Floats, mean_square: Any) -> Any:
         """For each target, the objective less its dual at the residuals, scaled to be feasible."""
         l1, l2 = self.alpha * self.l1_ratio, self.alpha * (1 - self.l1_ratio)
-        total, step = len(Y) if weights is None else weights.sum(), len(Y) if is_sparse(X) else _ROWS_AT_ONCE
-        pull, squares = -l2 * slopes, l2 * (slopes**2).sum(axis=1)
-        for start in range(0, len(Y), step):  # In pieces, X is read from memory once and never cast whole.
-            rows = slice(start, start + step)
-            residuals = Y[rows] - (piece := X[rows]) @ slopes.T - intercepts
-            weighted = residuals if weights is None else residuals * weights[rows, None]
-            pull += weighted.T @ piece / total
-            squares += np.einsum("ij,ij->j", weighted, residuals) / total
+        pulls, squares = pulls - l2 * slopes, mean_square + l2 * (slopes**2).sum(axis=1)
         if not l1:
-            return (pull**2).sum(axis=1) / (2 * l2 or 1.0)
-        scale = l1 / np.maximum(np.abs(pull).max(axis=1), l1)
-        slack = (l1 * np.abs(slopes) - scale[:, None] * slopes * pull).sum(axis=1)
+            return (pulls**2).sum(axis=1) / (2 * l2 or 1.0)
+        scale = l1 / np.maximum(np.abs(pulls).max(axis=1), l1)
+        slack = (l1 * np.abs(slopes) - scale[:, None] * slopes * pulls).sum(axis=1)
         return (1 - scale) ** 2 * squares / 2 + slack
 
 
@@ -291,7 +327,7 @@ class LogisticRegression(linear_model.LogisticRegression):
             self._centre_classes(totals > 0, penalised=bool(fit._spec.alpha))
         return self
 
-    def _penalty(self, total_weight: float) -> dict[str, float]:
+    def _penalty(self, total_weight: float) -> dict[str, Any]:
         """fastreg's options for `C`, and for `l1_ratio` or the older `penalty`."""
         kind = getattr(self, "penalty", "elasticnet")
         if kind == "elasticnet" and self.l1_ratio is None:

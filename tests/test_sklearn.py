@@ -106,6 +106,28 @@ def test_singular_values(intercept):
         assert_allclose(fitted.singular_, np.linalg.svd(X - intercept * X.mean(0), compute_uv=False))
 
 
+def test_too_many_coefficients_without_a_penalty():
+    X, y = sparse.eye_array(10_002, 10_001, format="csr"), np.arange(10_002) % 2
+    with pytest.raises(ValueError, match=r"10,002 coefficients.*use Ridge"):
+        ours.LinearRegression().fit(X, y)
+    with pytest.raises(ValueError, match="use a finite C"):
+        ours.LogisticRegression(C=np.inf).fit(X, y)
+
+
+@pytest.mark.parametrize("family", ["ols", "logit", "multinomial"])
+def test_sparse_and_too_wide_for_a_hessian(family, rng):
+    X = sparse.csr_array(rng.random((400, 1500)) < 0.02, dtype=float)
+    y = X @ rng.normal(size=1500)
+    if family == "ols":
+        cases = [("Ridge", {}, {"solver": "svd"}), ("Lasso", {"alpha": 0.05}, TIGHT)]
+    else:
+        y = np.digitize(y, [0] if family == "logit" else [-2, 2])
+        cases = [("LogisticRegression", {}, {"solver": "newton-cg", "tol": 1e-11})]
+    for name, settings, tight in cases:
+        expected = getattr(linear_model, name)(**settings, **tight).fit(X.toarray(), y)
+        assert_same(getattr(ours, name)(**settings).fit(X, y), expected, 1e-6)
+
+
 def test_an_alpha_for_each_target():
     X, y = make_data("ols")
     Y, alpha = np.column_stack([y, y**2]), np.array([0.0, 50.0])
