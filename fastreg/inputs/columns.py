@@ -91,8 +91,11 @@ def positions_of(table: Any, names: Any) -> list[int]:
 
 def column(table: Any, name: Any) -> Any:
     """A table's column, or an error that lists its columns."""
-    positions_of(table, [name])
-    return table.get_column(name)
+    try:
+        return table.get_column(name)
+    except Exception:  # Each library has its own. Checking first would list the columns for every one.
+        positions_of(table, [name])
+        raise
 
 
 def check_indexes(**arguments: Any) -> None:

@@ -53,19 +53,24 @@ def _sides(text: str, available: tuple[str, ...]) -> tuple[list[Any], list[Any]]
     return list(parsed.lhs), list(parsed.rhs)
 
 
-def _tree(factor: Any, table: Any) -> ast.expr:
+def _labels(table: Any) -> dict[str, Any]:
+    """Each column's label, which pandas allows to be a number, by the way that a formula spells it."""
+    return {str(name): name for name in table.columns}
+
+
+def _tree(factor: Any, labels: Mapping[str, Any]) -> ast.expr:
     if factor.eval_method.value == "literal":
         raise ValueError(f"the formula has the constant {factor.expr} as a factor: put arithmetic inside I()")
     if factor.eval_method.value == "python":
         return parse(factor.expr)
-    return column_node(next((name for name in table.columns if str(name) == factor.expr), factor.expr))
+    return column_node(labels.get(factor.expr, factor.expr))
 
 
 def _describe_response(term: Any, table: Any, scope: Mapping[str, Any]) -> tuple[Response, Any]:
     if len(term.factors) > 1:
         raise ValueError(f"the response {term} is an interaction: put arithmetic inside I()")
     name = term.factors[0].expr
-    tree, call = split_categorical(_tree(term.factors[0], table))
+    tree, call = split_categorical(_tree(term.factors[0], _labels(table)))
     expression = Expression.resolve(tree, table, scope)
     value = learn(expression, table, name)
     listed = None if call is None else categorical_options(call, table, scope, name).get("levels")
@@ -128,7 +133,8 @@ def outline(text: str, table: Any, reserved: Collection[Any]) -> tuple[list[Writ
     scope, names = _caller_scope(), tuple(str(name) for name in table.columns if name not in reserved)
 
     def factors(terms: list[Any]) -> list[Written]:
-        trees = {part.expr: split_categorical(_tree(part, table)) for term in terms for part in term.factors}
+        labels = _labels(table)
+        trees = {part.expr: split_categorical(_tree(part, labels)) for term in terms for part in term.factors}
         return [
             Written(name, Expression.resolve(tree, table, scope), call is not None)
             for name, (tree, call) in trees.items()
@@ -154,7 +160,8 @@ def describe_formula(
     intercept = intercept and has_one
 
     distinct = list(dict.fromkeys(factor for term in written for factor in term.factors))
-    described = [describe_factor(factor.expr, _tree(factor, table), table, scope) for factor in distinct]
+    labels = _labels(table)
+    described = [describe_factor(factor.expr, _tree(factor, labels), table, scope) for factor in distinct]
     factors = [factor for factor, _ in described]
     numbers = {factor: number for number, factor in enumerate(distinct)}
     products = _full_rank(

@@ -205,7 +205,7 @@ def describe_factor(name: str, tree: ast.expr, table: Any, scope: Mapping[str, A
     else:
         intended = call is not None or value.dtype == nw.Categorical or declared_levels(value) is not None
         codes, levels = code_predictor(value, source, intended)
-    from_integers = all(table.schema[name].is_integer() for name in expression.columns)
+    from_integers = all(column(table, name).dtype.is_integer() for name in expression.columns)
     if (
         from_integers
         and levels.dtype.kind == "f"
