@@ -2,14 +2,13 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from .engine import status
-from .engine.records import COEF, STATUS
 from .engine.views import Floats
 from .inputs.columns import as_numbers
 from .inputs.problem import Problem
@@ -216,7 +215,9 @@ def path(
             fold = walk(kind(replace(problem, order=train), request, chosen.threads))
             _check_fold(problem, whole, fold)
             unfinished += np.count_nonzero(fold.status & status.NOT_CONVERGED)
-            totals[number], weights[number] = held_out_loss(problem, request, model.m, fold, test, chosen.threads)
+            totals[number], weights[number] = held_out_loss(
+                problem, request, model.m, fold, test, chosen.threads
+            )
     if not splits:
         return result
     if unfinished:

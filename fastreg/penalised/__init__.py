@@ -13,9 +13,8 @@ from ..solution import Solution
 from ..solve import FAMILIES, Request, solve
 from . import proximal
 from .descent import check_descent, descend
-from .matrix import is_sparse
 from .narrow import fit_rows, penalised_request
-from .wide import Wide
+from .wide import Wide, is_sparse
 
 __all__ = ["fit_rows", "is_wide", "penalised_request", "solve_penalised"]
 
@@ -27,7 +26,11 @@ def is_wide(problem: Problem, request: Request) -> bool:
         return False
     if is_sparse(problem.predictors):
         return True
-    return bool(size > 1024 or problem.columns > problem.length if request.l1_ratio else size > 2048)
+    rows = problem.length / problem.count if problem.layout == "groups" else problem.length
+    if problem.columns > (1 if request.l1_ratio else 1.5) * rows:
+        return True
+    # A path reaches most columns in the end, so it may as well form their Hessian at once.
+    return bool(size > (2048 if not request.l1_ratio else 1024 if request.chained else 512))
 
 
 def solve_penalised(problem: Problem, options: Options) -> Solution:
@@ -37,7 +40,7 @@ def solve_penalised(problem: Problem, options: Options) -> Solution:
         usual = options._replace(solver="auto", max_iter=None, tol=min(options.tol, DEFAULT_TOL))
         return descend(problem, options, (solve_penalised if options.alpha else solve)(problem, usual))
     request = penalised_request(problem, options)
-    if not is_wide(problem, request) or not problem.count:
+    if not problem.count or not is_wide(problem, request):
         return solve(problem, options, request, solver=proximal)
     fitted = {}
 

@@ -66,6 +66,38 @@ def _add_inverse(m: Model, sign: float, vector: Floats, out: Floats) -> None:
 
 
 @inner
+def learn(m: Model, gradient: Floats) -> None:
+    """Correct the Hessian and R by the BFGS formula, now that `m.step` has led to `gradient`, not `m.gradient`.
+
+    With s the step, h = hessian s and y its true value, hessian += y y' / y's - h h' / h's and R -= R q s'.
+    """
+    size, step, believed, true, q = m.parameters, m.step, m.spare[1], m.spare[2], m.spare[3]
+    fill(believed, size, 0.0)
+    fill(true, size, 0.0)
+    for j in range(size):
+        if step[j]:
+            add_multiple(believed, step[j], m.hessian[j], size)
+    for j in range(size):
+        if step[j] and m.frozen[j]:
+            return
+        true[j] = believed[j] + m.gradient[j] - gradient[j]
+    old, new = dot(believed, step, size), dot(true, step, size)
+    if not (0.5 * old < new < 2.0 * old and old > 1e-20 * m.null_loss):
+        return
+    fill(q, size, 0.0)
+    add_multiple(q, 1.0 / new, true, size)
+    add_multiple(q, -1.0 / math.sqrt(old * new), believed, size)
+    for i in range(size):
+        add_multiple(m.hessian[i], true[i] / new, true, size)
+        add_multiple(m.hessian[i], -believed[i] / old, believed, size)
+        square = m.norms[i] * m.norms[i]
+        grown = square + true[i] * true[i] / new - believed[i] * believed[i] / old
+        m.norms[i] = math.sqrt(max(grown, 0.25 * square)) if square else 0.0
+        if not m.frozen[i]:
+            add_multiple(m.inverse[i], -dot(m.inverse[i], q, size), step, size)
+
+
+@inner
 def _retire(m: Model, j: int) -> None:
     """Freeze parameter j. A reflection of the rows of R gathers column j into row j, which is then dropped."""
     size, root, mixed = m.parameters, m.inverse, m.spare[3]
@@ -150,9 +182,8 @@ def minimise(m: Model) -> None:
     for j in range(size):
         pull[j] = m.gradient[j] - m.ridge[j] * m.coef[j]
     joining = -1
-    for _ in range(
-        20 * size + 100
-    ):  # Each move lowers the objective, so only rounding could make them cycle.
+    # Each move lowers the objective, so only rounding could make them cycle.
+    for _ in range(20 * size + 100):
         blocked = _move(m, pull, joining)
         joining = -1 if blocked else _worst_frozen(m, pull)
         if joining < 0 and not blocked:

@@ -5,12 +5,12 @@ import numpy as np
 from ..engine import status
 from ..engine.batch import fit_models
 from ..engine.records import COEF, DEVIANCE, N_ITER, STATUS
+from ..engine.state import TILE, Model, Sums
 from ..inputs.problem import Problem
 from ..options import Options
 from ..parallel import LARGEST_CHUNK, Progress, even_borders, run_chunks
 from ..solution import Solution
 from ..solve import FAMILIES, NO_START, settings_for
-from ..engine.state import TILE, Model, Sums
 from ..tall import ChunkedRows
 from . import gradient
 from .narrow import penalised_request
@@ -40,7 +40,9 @@ def descend(problem: Problem, options: Options, exact: Solution) -> Solution:
     )
     flags, errors = exact.records[:, STATUS].astype(np.int64), slice(COEF + size, COEF + 2 * size)
     records = exact.records[:, : errors.stop].copy()
-    records[:, errors] = 0.5 * options.tol * np.fmax(np.abs(records[:, COEF : errors.start]), records[:, errors])
+    records[:, errors] = (
+        0.5 * options.tol * np.fmax(np.abs(records[:, COEF : errors.start]), records[:, errors])
+    )
     pending = flags & status.NO_ESTIMATE == 0
     records[pending, STATUS] = status.NEEDS_CARE
 
@@ -59,12 +61,16 @@ def descend(problem: Problem, options: Options, exact: Solution) -> Solution:
             return
         history = np.empty((len(models), steps + 1))
         if is_long:
-            rows = ChunkedRows(settings, source, first, int(starts[first]), int(stops[first]), options.threads)
+            rows = ChunkedRows(
+                settings, source, first, int(starts[first]), int(stops[first]), options.threads
+            )
             rows.progress = progress if problem.count == 1 else None
             m, sums = Model.new(settings), Sums.new(settings)
             gradient.solve(family, rows, m, sums, NO_START, records[first], history[0])
         else:
-            fit_models(gradient, family, settings.words, source, first, NO_START, records[first:last], history)
+            fit_models(
+                gradient, family, settings.words, source, first, NO_START, records[first:last], history
+            )
         taken = records[models, N_ITER, None]
         kept = np.arange(int(taken.max()) + 1)
         histories.append((models, np.where(kept <= taken, history[:, : len(kept)], np.nan)))

@@ -14,8 +14,8 @@ from ..results.estimates import Estimates
 from ..results.new_rows import NewRows
 from ..results.predict import rule_of
 from ..solve import Request
-from .matrix import is_sparse
 from .row_terms import RowTerms, responses_of
+from .wide import is_sparse
 
 Split = tuple[Integers, Integers]
 
@@ -41,8 +41,16 @@ def _row_numbers(rows: Any, length: int) -> Integers:
     rows = np.asarray(rows)
     if rows.dtype == bool and rows.shape == (length,):
         rows = np.flatnonzero(rows)
-    if rows.ndim != 1 or not len(rows) or rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= length:
-        raise ValueError(f"each split of cv must be two lists of row numbers from 0 to {length - 1}, not empty")
+    if (
+        rows.ndim != 1
+        or not len(rows)
+        or rows.dtype.kind not in "iu"
+        or rows.min() < 0
+        or rows.max() >= length
+    ):
+        raise ValueError(
+            f"each split of cv must be two lists of row numbers from 0 to {length - 1}, not empty"
+        )
     return np.array(rows, np.int64)
 
 
@@ -57,7 +65,9 @@ def splits_of(problem: Problem, cv: Any, seed: Any) -> list[Split]:
     pairs = [tuple(pair) if np.iterable(pair) else () for pair in cv]
     if len(pairs) < 2 or any(len(pair) != 2 for pair in pairs):
         raise ValueError("cv must give at least two (train, test) pairs of row numbers")
-    return [(_row_numbers(train, problem.length), _row_numbers(test, problem.length)) for train, test in pairs]
+    return [
+        (_row_numbers(train, problem.length), _row_numbers(test, problem.length)) for train, test in pairs
+    ]
 
 
 def held_out_loss(

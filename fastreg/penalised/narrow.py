@@ -5,15 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.jit import Family, row_pass
+from ..engine.passes import add_derivatives, add_gram
 from ..engine.state import TILE, Model, Settings, Sums
-from ..engine.views import Floats
+from ..engine.views import Floats, Integers
 from ..inputs.problem import Problem
 from ..options import Options
+from ..parallel import even_borders
 from ..solution import Solution, assemble, worth_keeping
 from ..solve import FAMILIES, MAX_COEFFICIENTS, NO_START, Request, layout_of, request_for, settings_for
 from ..tall import ChunkedRows, solve_tall
 from . import proximal
 from .penalty import write_record
+
+DEFAULT_STEPS = 1000
+"""A wide lasso takes several steps for each enlargement of its working set."""
 
 ENORMOUS = 1e200
 """An alpha at which a lasso has no slopes."""
@@ -23,6 +29,7 @@ def penalised_request(problem: Problem, options: Options) -> Request:
     """What the options of a penalised fit ask of the engine."""
     return request_for(problem, options)._replace(
         robust=0,
+        max_iter=options.max_iter or DEFAULT_STEPS,
         keep_root=False,
         alpha=float(options.alpha),
         l1_ratio=float(options.l1_ratio),
@@ -42,6 +49,21 @@ def fit_rows(name: str, request: Request, rows_for: Callable[[Settings], Any]) -
     return assemble(layout_of(settings), records, [worth_keeping(records, np.array([0]), detail[None])])
 
 
+class _RepeatedRows(ChunkedRows):
+    """Rows that are read hundreds of times, mostly by light passes, which are cut into fewer chunks."""
+
+    def __init__(self, settings: Settings, source: Integers, length: int, threads: int | None) -> None:
+        super().__init__(settings, source, 0, 0, length, threads)
+        work = 40.0 * (settings.columns + 20) * settings.predictors
+        self.choices = even_borders(length, work / 4, TILE), self.borders
+
+    def run(self, kernel: row_pass, family: Family, m: Model, sums: Sums) -> None:
+        self.borders = self.choices[
+            bool(kernel is add_gram or (kernel is add_derivatives and m.with_hessian))
+        ]
+        super().run(kernel, family, m, sums)
+
+
 class Narrow:
     """A problem's only model, which goes from one alpha to the next and keeps its Hessian and factor."""
 
@@ -51,7 +73,7 @@ class Narrow:
         self.problem, self.family = problem, FAMILIES[problem.family]
         settings = settings_for(self.family, request, TILE, careful=False)
         self.layout, self.m, self.sums = layout_of(settings), Model.new(settings), Sums.new(settings)
-        self.rows = ChunkedRows(settings, problem.source(), 0, 0, len(problem.rows_of(0)), threads)
+        self.rows = _RepeatedRows(settings, problem.source(), len(problem.rows_of(0)), threads)
         proximal.set_out(self.family, self.rows, self.m, self.sums, start)
 
     def fit(self, alpha: float) -> Floats:

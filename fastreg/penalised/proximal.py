@@ -12,7 +12,7 @@ from ..engine.passes import add_derivatives, add_gram
 from ..engine.products import clear, copy, fill
 from ..engine.state import Model, Rows, Sums
 from ..engine.views import Floats
-from .active_set import ROUNDING, gradient_noise, is_pinned, minimise
+from .active_set import ROUNDING, gradient_noise, is_pinned, learn, minimise
 from .penalty import measure_columns, penalty, penalty_scale, set_penalty, write_record
 
 _numba_type_ = module_type(__name__)
@@ -162,8 +162,11 @@ def _advance(m: Model, sums: Sums) -> bool:
         retreat(m)
         m.with_hessian = True
         return False
+    if not (fresh or m.linear):
+        learn(m, sums.gradient)
     _take_sums(m, sums)
     m.violation = _violation(m)
+    m.factored &= m.violation < 0.5 * violation  # Rounding errors build up in an updated factor.
     _step(m)
     rate = math.sqrt(max(m.decrement, 0.0) / decrement) if decrement > 0.0 else 0.0
     m.contraction = 2.0 * rate * rate if fresh else rate

@@ -1,0 +1,117 @@
+"""Preconditioners for conjugate gradients: approximate inverses of the Hessian plus a ridge.
+
+``inverse(free, ridge)`` gives the function from a residual to a step, which moves only the `free` coefficients.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...engine import cholesky
+from ...engine.state import Model, Settings
+from ...engine.views import Floats
+from ..penalty import CONSTANT
+from .matrix import Matrix, roomy
+
+Inverse = Callable[[Floats], Floats]
+
+_TINY = 1e-300
+
+_LEAST_RIDGE = 1e-11
+"""Woodbury's identity cancels as many digits as the ridge is smaller than the Hessian's diagonal."""
+
+
+class Diagonal:
+    """The Hessian's diagonal, taken as if the columns were centred.
+
+    Centring parts the slopes from the intercept, but would fill a sparse matrix, so it is done to the steps.
+    """
+
+    def __init__(self, matrix: Matrix, curvature: Floats, intercept: bool) -> None:
+        if (classes := len(curvature)) > 1:
+            curvature = (
+                curvature * (1.0 - curvature / (curvature.sum(axis=0) + _TINY)) / (1.0 - 1.0 / classes)
+            )
+        sums, squares = matrix.moments(curvature)
+        self.centres = intercept * sums.sum(axis=0) / (sums[:, 0].sum() + _TINY)
+        self.centres[0] = 0.0
+        centred = squares - self.centres * (2.0 * sums - self.centres * sums[:, :1])
+        self.diagonal = np.maximum(centred, CONSTANT * squares) + _TINY
+
+    def inverse(self, free: np.ndarray, ridge: Floats) -> Inverse:
+        """For softmax a column's block is diag(d) - d d' / sum(d), which is flat along a change of all classes."""
+        scale, share, joint = free / (self.diagonal + ridge), None, 0.0
+        if len(free) > 1:
+            share = scale * self.diagonal
+            left = np.where(free, share * ridge, self.diagonal).sum(axis=0)
+            joint = np.where(left > 1e-9 * self.diagonal.sum(axis=0), 1.0 / left, 0.0)
+
+        def apply(residual: Floats) -> Floats:
+            step = residual - self.centres * residual[:, :1]
+            if share is None:
+                step *= scale
+            else:
+                step = step * scale + share * (joint * np.einsum("ij,ij->j", share, step))
+            step[:, 0] -= np.einsum("j,ij->i", self.centres, step)
+            return step
+
+        return apply
+
+
+class RowSpace:
+    """The exact inverse from a matrix with a row and column for each row of data and predictor.
+
+    With D = 1 / ridge and the rows' curvature B B', it is D - D X' B (I + B' X D X' B)^-1 B' X D, by Woodbury.
+    """
+
+    def __init__(self, matrix: Matrix, predictors: int, squares: Floats) -> None:
+        n = len(matrix.index)
+        self.matrix, self.floor, self.size = matrix, _LEAST_RIDGE * squares + _TINY, predictors * n
+        self.products, self.weights = np.zeros((predictors, n, n)), np.zeros((predictors, len(squares)))
+        settings = Settings(np.zeros(Settings.layout[-1, 0], np.int64))
+        settings.order = self.size + 4
+        self.m, self.system = Model.new(settings), roomy(self.size, self.size)
+        self.m.parameters, self.level, self.roots = self.size, 1.0, np.empty(0)
+
+    def take(self, curvature: Floats, level: float) -> None:
+        """Move to rows of this curvature, and to ridges that are `level` times those at another alpha."""
+        roots = np.sqrt(curvature)
+        self.roots, self.level = np.eye(len(roots))[:, :, None] * roots, level
+        if len(roots) > 1:
+            self.roots -= curvature[:, None] * roots / (curvature.sum(axis=0) + _TINY)
+
+    def _update(self, weights: Floats) -> None:
+        """Bring X diag(weights) X' up to date, by the columns whose weights have changed, if those are few."""
+        for k, (new, old) in enumerate(zip(weights, self.weights, strict=True)):
+            change = np.where(np.abs(new - old) > 1e-12 * old, new - old, 0.0)
+            if k and np.array_equal(new, weights[0]):
+                self.products[k] = self.products[0]
+            elif np.count_nonzero(change) >= np.count_nonzero(new):
+                self.products[k] = self.matrix.row_products(new)
+            elif change[1:].any():
+                self.products[k] += self.matrix.row_products(change)
+            else:
+                self.products[k] += change[0]
+        self.weights = weights
+
+    def inverse(self, free: np.ndarray, ridge: Floats) -> Inverse:
+        """The inverse, until the next call."""
+        scale = free / np.maximum(ridge, self.floor)
+        self._update(scale * self.level)
+        (predictors, n, _), roots, size = self.products.shape, self.roots, self.size
+        for a in range(predictors):
+            left = self.products * (roots[:, a, :, None] / self.level)
+            for b in range(a, predictors):
+                block = self.system[a * n : (a + 1) * n, b * n : (b + 1) * n]
+                np.einsum("kij,kj->ij", left, roots[:, b], out=block)
+        self.system[np.diag_indices(size)] += 1.0
+        cholesky.factor(self.m, self.system, size, np.inf)
+
+        def apply(residual: Floats) -> Floats:
+            given, solved = roomy(2, size)
+            given[:size] = np.einsum("kai,ki->ai", roots, self.matrix.times(scale * residual)).ravel()
+            cholesky.solve(self.m, given, solved)
+            absorbed = np.einsum("kai,ai->ki", roots, solved[:size].reshape(predictors, n))
+            return scale * (residual - self.matrix.sums(np.ascontiguousarray(absorbed)))
+
+        return apply

@@ -1,0 +1,224 @@
+"""One wide model: its rows, its optimality conditions, and the choice of how to approach them.
+
+While a lasso keeps few columns, the narrow solver fits a working set of them, and one product with X shows
+whether any other is wanted. Otherwise `Newton` takes the steps. Coefficients are arrays (K, 1 + p) for the shifted
+columns; without an intercept, the first of each row stays 0.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...engine import status
+from ...engine.records import COEF, DEVIANCE, N_ITER, RANK, STATUS
+from ...engine.state import TILE
+from ...engine.views import Floats, Integers
+from ...inputs.blocks import Block
+from ...inputs.problem import Problem
+from ...solve import FAMILIES, NO_START, Request, layout_of, settings_for
+from ..active_set import ROUNDING, SLACK
+from ..narrow import Narrow
+from ..penalty import CONSTANT
+from ..proximal import VIOLATION
+from ..row_terms import RowTerms, responses_of, with_columns
+from .matrix import Matrix
+from .newton import Newton, Penalty, Point
+
+_LARGEST_WORKING_SET = 2048
+
+
+class _WorkingSet(NamedTuple):
+    """Some columns: their places among the coefficients after a 0, their solver, and a copy of them."""
+
+    places: Integers
+    solver: Narrow
+    matrix: Matrix
+
+
+class Wide:
+    """One of a problem's models, which goes from one alpha to the next."""
+
+    def __init__(self, problem: Problem, request: Request, threads: int | None, model: int = 0) -> None:
+        self.request, self.threads, self.first = (
+            request._replace(impute=False),
+            threads,
+            1 - request.intercept,
+        )
+        self.layout = layout_of(settings_for(FAMILIES[problem.family], request, TILE, careful=False))
+        rows = problem.rows_of(model)
+        matrix, self.means = Matrix.of(problem.predictors, model, rows, threads), np.empty(0)
+        if request.impute:
+            known = responses_of(problem, model, rows, np.zeros(len(rows)))
+            weights = known.weights.values if known.weights else 1.0
+            matrix, self.means = matrix.imputed((~np.isnan(known.response.values) & (weights > 0)).ravel())
+        self.matrix, self.responses = matrix, responses_of(problem, model, rows, matrix.faults())
+
+        # The engine counts the rows and judges them, as those of a model whose only column is empty.
+        null = self._narrow(Block(np.zeros((1, len(rows), 1))), NO_START)
+        self.m, self.null_record, self.predictors = null.m, null.fit_null(), int(null.m.predictors)
+        self.estimable = not null.m.status & (status.NO_ESTIMATE | status.SEPARATED)
+        self.null_coef = np.zeros((self.predictors, 1 + matrix.width))
+        if request.intercept:
+            self.null_coef[:, 0] = self._coefficients(self.null_record, 1)[:, 0]
+        if self.estimable:
+            self._survey()
+
+    def _narrow(self, block: Block, start: Floats) -> Narrow:
+        problem = with_columns(self.responses, block, self.request.intercept)
+        return Narrow(problem, self.request._replace(columns=problem.columns), self.threads, start)
+
+    def _coefficients(self, record: Floats, width: int) -> Floats:
+        return record[COEF : COEF + self.predictors * (width + 1 - self.first)].reshape(self.predictors, -1)
+
+    def _survey(self) -> None:
+        """Leave out the rows that cannot be used, and find what the penalty multiplies each coefficient by."""
+        matrix, intercept = self.matrix, self.request.intercept
+        self.row_terms = RowTerms(self.responses, self.request, self.m)
+        eta = np.repeat(self.null_coef[:, :1], len(matrix.index), axis=1)
+        terms = self.row_terms.at(eta)
+        matrix.keep(terms.weights > 0)
+        if matrix.dense and intercept:
+            matrix.shift[:] = matrix.values[matrix.index[0]]
+        means, squares = (sums[0] / self.m.weight for sums in matrix.moments(terms.weights[None]))
+        variances = np.where(squares - means**2 > CONSTANT * squares, squares - means**2, 0.0)
+        if not np.isfinite(squares).all():
+            self.estimable, self.null_record[STATUS] = False, status.BAD_VALUE
+        self.scale = np.sqrt(variances) if self.request.standardize else np.ones_like(variances)
+        self.scale[0] = 0.0
+        self.movable = np.tile((variances if intercept else squares) > 0, (self.predictors, 1))
+        self.movable[:, 0] = intercept
+        if self.predictors > 1:
+            self.movable &= self.m.totals[: self.predictors, None] > 0
+        self.norms, self.shifts = np.sqrt(squares * self.m.weight), np.abs(np.append(0.0, matrix.shift))
+        self.units = 1.0 / (self.m.weight * np.where(self.scale > 0, self.scale, 1.0))
+        self.newton = Newton(matrix, self.row_terms, self.norms**2, intercept)
+        self.working: _WorkingSet | None = None
+        self._move_to(Point(self.null_coef, eta, terms))
+
+    def _move_to(self, point: Point) -> None:
+        self.point, self.gradient = point, self.matrix.sums(point.terms.score)
+
+    def largest_alpha(self) -> float:
+        """The least alpha at which a lasso has no slopes. It is known only before the first fit."""
+        if not self.estimable:
+            return 0.0
+        return float((np.abs(self.gradient) * self.units)[self.movable & (self.scale > 0)].max(initial=0.0))
+
+    def _net_pull(self, penalty: Penalty) -> Floats:
+        """Minus the objective's shortest subgradient."""
+        coef = self.point.coef
+        pull = self.gradient - penalty.ridge * coef
+        if self.request.l1_ratio:
+            limit = penalty.lasso * (1 + SLACK)
+            held = np.minimum(np.maximum(pull, -limit), limit)
+            pull -= np.where(coef == 0, held, np.copysign(penalty.lasso, coef))
+        return np.asarray(pull * self.movable)
+
+    def _violation(self, pull: Floats, alpha: float, rounding: float = ROUNDING) -> float:
+        """The largest violation of optimality beyond rounding errors, for the caller's columns, over alpha.
+
+        Where all slopes are small so is a ridge's pull on them, which then takes the place of alpha.
+        """
+        sizes, l1_ratio = np.abs(self.point.coef), self.request.l1_ratio
+        size = np.sqrt(2 * self.m.null_loss + self.m.weight * (not self.m.linear))
+        noise = rounding * (size + np.einsum("j,ij->", self.norms, sizes)) * self.norms
+        excess = np.abs(pull) - noise
+        excess += self.shifts * np.maximum(excess[:, :1], 0.0)
+        strength = l1_ratio + (1.0 - l1_ratio) * min(1.0, 10.0 * (sizes * self.scale).max())
+        return float((excess * self.units).max() / (alpha * (strength or 1.0)))
+
+    def _wanted(self, penalty: Penalty) -> np.ndarray:
+        """The coefficients to move: those in use, and half as many again of those nearest to joining."""
+        if not self.request.l1_ratio:
+            return self.movable
+        wanted = self.movable & ((self.point.coef != 0) | (penalty.lasso == 0))
+        nearness = np.where(self.movable & ~wanted, np.abs(self.gradient) / penalty.lasso, 0.0).ravel()
+        count = min(32 + np.count_nonzero(wanted) // 2, nearness.size)
+        wanted.flat[np.argpartition(nearness, -count)[-count:]] = True
+        return np.asarray(wanted & self.movable)
+
+    def _working_set(self, wanted: np.ndarray) -> _WorkingSet | None:
+        """The narrow solver on the wanted columns, if that costs less than products with X would."""
+        columns, n = np.flatnonzero(wanted[:, 1:].any(axis=0)), len(self.matrix.index)
+        size = self.predictors * (1 + len(columns))
+        budget = 500 * self.predictors * self.matrix.work + self.newton.spent + 1e8
+        few_rows = self.request.l1_ratio < 1 and size > max(256, 1.5 * self.predictors * n)
+        if size > _LARGEST_WORKING_SET or size * size * (n + 4 * size) > budget or few_rows:
+            return None
+        block, places = self.matrix.columns(columns), np.append(0, 1 + columns)
+        solver = self._narrow(block, self.point.coef[:, places[self.first :]].ravel())
+        return _WorkingSet(places, solver, Matrix.of([block], 0, np.arange(n), self.threads))
+
+    def _fit_working_set(self, working: _WorkingSet, alpha: float, most: int) -> int:
+        """Return the number of steps."""
+        working.solver.m.max_iter, coef = most, self.point.coef.copy()
+        record = working.solver.fit(alpha)
+        coef[:, working.places[self.first :]] = self._coefficients(record, working.matrix.width)
+        eta = working.matrix.times(np.ascontiguousarray(coef[:, working.places]))
+        self._move_to(Point(coef, eta, self.row_terms.at(eta)))
+        return max(int(record[N_ITER]), 1)
+
+    def _descend(self, alpha: float) -> tuple[int, bool]:
+        """Go to the optimum at `alpha`. Return the number of steps, and whether they converged."""
+        request, steps, strength = self.request, 0, alpha * self.m.weight * self.scale
+        penalty = Penalty(alpha, strength * request.l1_ratio, strength * (1 - request.l1_ratio) * self.scale)
+        distance = np.inf
+        while steps < request.max_iter:
+            if self.working:
+                steps += self._fit_working_set(self.working, alpha, request.max_iter - steps)
+            pull = self._net_pull(penalty)
+            if self.working:
+                pull[:, self.working.places] = 0.0
+                if self.working.solver.m.status & ~status.ABSENT_CLASS:
+                    break
+                if not pull.any() or self._violation(pull, alpha) <= VIOLATION * request.tol:
+                    return steps, True
+            wanted, had_one = self._wanted(penalty), self.working is not None
+            self.working = self._working_set(wanted)
+            if self.working:
+                continue
+            pull = self._net_pull(penalty) if had_one else pull
+            # The bound on rounding errors is generous, so it ends the search only once a step has tried to beat it.
+            violation = self._violation(pull, alpha, ROUNDING if distance < request.tol else 0.01 * ROUNDING)
+            distance = np.sqrt(self.newton.distance(self.point, penalty, pull) / (2.0 * self.m.null_loss))
+            left = max(violation / VIOLATION, distance) / request.tol
+            if violation <= 0 or left <= 1:
+                return steps, True
+            quadratic = self.m.linear and not request.l1_ratio
+            share = max(1e-12 if quadratic else min(0.2, np.sqrt(distance)), 0.3 / left)
+            if request.l1_ratio:
+                wanted = wanted & ((self.point.coef != 0) | (pull != 0) | (penalty.lasso == 0))
+            self._move_to(self.newton.step(self.point, penalty, pull, wanted, share))
+            steps += 1
+        return steps, False
+
+    def _reported(self, coef: Floats) -> Floats:
+        """The coefficients of the caller's columns, with the classes centred as the narrow solver has them."""
+        coef = coef.copy()
+        coef[:, 0] -= np.einsum("ij,j->i", coef[:, 1:], self.matrix.shift)
+        if self.predictors > 1:
+            present, centred = (
+                self.m.totals[: self.predictors] > 0,
+                slice(1 if self.request.l1_ratio else None),
+            )
+            coef[present, centred] -= coef[present, centred].mean(axis=0)
+        return coef
+
+    @np.errstate(all="ignore")
+    def fit(self, alpha: float) -> Floats:
+        """The record at `alpha`."""
+        layout, record = self.layout, np.full(self.layout.record_length, np.nan)
+        record[:COEF] = self.null_record[:COEF]
+        record[layout.totals_at :] = self.m.totals[: self.m.classes]
+        if int(record[STATUS]) & status.NO_ESTIMATE:
+            record[RANK : DEVIANCE + 3] = np.nan
+            return record
+        if self.estimable:
+            record[N_ITER], converged = self._descend(alpha)
+            record[STATUS] = self.m.status & ~status.NOT_CONVERGED | (not converged) * status.NOT_CONVERGED
+            record[DEVIANCE] = 2.0 * max(self.point.terms.loss - self.m.least_loss, 0.0)
+        coef = self._reported(self.point.coef if self.estimable else self.null_coef)
+        record[COEF : layout.stderr_at] = coef[:, self.first :].ravel()
+        record[RANK] += np.count_nonzero(coef[:, 1:])
+        record[layout.means_at : layout.totals_at] = self.means[self.first :]
+        return record
