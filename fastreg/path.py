@@ -1,6 +1,7 @@
 """Fits along a falling sequence of penalties, and the choice among them by cross-validation."""
 
 import itertools
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -41,7 +42,7 @@ class Path:
     cv_loss : numpy.ndarray or None
         The mean loss of the held-out rows at each alpha; for `ols`, half their mean squared error.
     cv_stderr : numpy.ndarray or None
-        Its standard error, from the spread of the folds.
+        Its standard error, from the spread of the folds. It is NaN for a single split.
     """
 
     alphas: Floats
@@ -78,7 +79,11 @@ class Path:
         """The first alpha whose loss is within so many standard errors of the least."""
         if self.cv_loss is None:
             raise AttributeError("the path was not cross-validated: pass cv= to choose an alpha")
-        least = np.argmin(self.cv_loss)
+        least = int(np.argmin(self.cv_loss))
+        if not errors:
+            return least
+        if np.isnan(self.cv_stderr[least]):
+            raise AttributeError("one fold gives no standard error: use best, or give cv= more folds")
         return int(np.argmax(self.cv_loss <= self.cv_loss[least] + errors * self.cv_stderr[least]))
 
     @property
@@ -105,7 +110,7 @@ class Path:
         return len(self.alphas)
 
     def __getitem__(self, number: int) -> Fit:
-        number = range(len(self))[number]
+        number = range(len(self))[operator.index(number)]
         spec = self._spec._replace(alpha=float(self.alphas[number]))
         return Fit(spec, self._solution.take(np.array([number])))
 
@@ -125,11 +130,11 @@ def _given_alphas(alphas: Any) -> Floats:
 
 
 def _default_alphas(model: Narrow | Wide, count: int, l1_ratio: float, columns: int) -> Floats:
-    """From the least alpha that zeroes every slope. A ridge has none, so its range is 1,000 times as wide."""
-    largest = model.largest_alpha()
-    top = (largest if largest > 0 else 1.0) / max(l1_ratio, 1e-3)
-    ratio = (1e-3 if model.m.used >= columns else 1e-2) * (1.0 if l1_ratio >= 1e-3 else 1e-3)
-    return top * np.geomspace(1.0, ratio, count)
+    """From the least alpha that zeroes every slope. A ridge has none, so its range follows the curvatures."""
+    if not l1_ratio and len(curvatures := model.curvatures()):
+        return np.geomspace(100.0 * curvatures.sum(), 1e-3 * curvatures.min(), count)
+    largest, ratio = model.largest_alpha() or 1.0, 1e-3 if model.m.used >= columns else 1e-2
+    return np.geomspace(largest / max(l1_ratio, 1e-100), largest / max(l1_ratio, 0.1) * ratio, count)
 
 
 def _check_fold(problem: Problem, whole: Estimates, fold: Estimates) -> None:
@@ -164,7 +169,7 @@ def path(
         The default is "ols", but a response of two values must name its family.
     alphas : int or sequence, default 100
         The penalties, or how many to space evenly in the logarithm: from the least that zeroes every slope down
-        to 1e-3 of it, or to 1e-2 with more terms than rows.
+        to 1e-3 of it, or to 1e-2 with more terms than rows. A ridge's range follows the columns' variances.
     cv : int, splitter or iterable, optional
         A number of folds, which are shuffled and, for classes, stratified; a scikit-learn splitter; or
         (train, test) pairs of row numbers.
@@ -195,7 +200,7 @@ def path(
     splits = [] if cv is None else splits_of(problem, cv, seed)
     chosen = chosen._replace(alpha=1.0)
     request, spec = penalised_request(problem, chosen)._replace(chained=True), spec_for(problem, chosen)
-    kind = Wide if is_wide(problem, request) else Narrow
+    kind = Wide if is_wide(problem, request, for_path=True) else Narrow
     model, done = kind(problem, request, chosen.threads), itertools.count(1)
     penalties = _default_alphas(model, count, chosen.l1_ratio, problem.columns) if given is None else given
 
@@ -227,9 +232,9 @@ def path(
 
 def _average(totals: Floats, weights: Floats) -> dict[str, Any]:
     """The mean loss from the folds' totals (folds, alphas) and weights, and its standard error."""
-    if len(weights) < 2:
-        raise ValueError("fewer than two folds of cv hold out a usable row")
+    if not len(weights):
+        raise ValueError("no fold of cv holds out a usable row")
     mean = totals.sum(axis=0) / weights.sum()
     with np.errstate(all="ignore"):
         variance = np.average((totals / weights[:, None] - mean) ** 2, axis=0, weights=weights)
-    return {"cv_loss": mean, "cv_stderr": np.sqrt(variance / (len(weights) - 1))}
+        return {"cv_loss": mean, "cv_stderr": np.sqrt(variance / (len(weights) - 1 or np.nan))}

@@ -6,11 +6,13 @@
 import numpy as np
 
 from ..engine.settings import DEFAULT_TOL
+from ..engine.records import COEF, STATUS
+from ..engine.state import TILE
 from ..inputs.problem import Problem
 from ..options import Options
-from ..parallel import Progress, run_chunks
+from ..parallel import Progress
 from ..solution import Solution
-from ..solve import FAMILIES, Request, solve
+from ..solve import FAMILIES, Request, layout_of, settings_for, solve
 from . import proximal
 from .descent import check_descent, descend
 from .narrow import fit_rows, penalised_request
@@ -19,18 +21,21 @@ from .wide import Wide, is_sparse
 __all__ = ["fit_rows", "is_wide", "penalised_request", "solve_penalised"]
 
 
-def is_wide(problem: Problem, request: Request) -> bool:
+def is_wide(problem: Problem, request: Request, for_path: bool = False) -> bool:
     """Whether products with X are likely to cost less than its Hessian."""
     size = problem.columns * FAMILIES[problem.family].predictors(request.classes)
     if size <= 256 or not problem.predictors:
         return False
     if is_sparse(problem.predictors):
         return True
-    rows = problem.length / problem.count if problem.layout == "groups" else problem.length
+    if problem.layout == "groups":  # The choice must not depend on the other groups.
+        return bool(size > 512)
+    starts, stops = problem.starts, problem.stops
+    rows = problem.length if starts is None or stops is None else (stops - starts).max(initial=0)
     if problem.columns > (1 if request.l1_ratio else 1.5) * rows:
         return True
     # A path reaches most columns in the end, so it may as well form their Hessian at once.
-    return bool(size > (2048 if not request.l1_ratio else 1024 if request.chained else 512))
+    return bool(size > (2048 if not request.l1_ratio else 1024 if for_path else 512))
 
 
 def solve_penalised(problem: Problem, options: Options) -> Solution:
@@ -42,12 +47,20 @@ def solve_penalised(problem: Problem, options: Options) -> Solution:
     request = penalised_request(problem, options)
     if not problem.count or not is_wide(problem, request):
         return solve(problem, options, request, solver=proximal)
-    fitted = {}
+    return _solve_wide(problem, options, request)
 
-    def fit(model: int, _: int) -> None:
-        wide = Wide(problem, request, options.threads, model)
-        fitted[model] = wide.layout, wide.fit(request.alpha)
 
+def _solve_wide(problem: Problem, options: Options, request: Request) -> Solution:
+    """The models take turns, and share the threads within each product."""
+    layout, start = layout_of(settings_for(FAMILIES[problem.family], request, TILE, careful=False)), problem.start
+    records = np.empty((problem.count, layout.record_length))
     with Progress(options.progress, problem.count, "models") as progress:
-        run_chunks(fit, list(range(problem.count + 1)), 1, progress)
-    return Solution(fitted[0][0], np.array([fitted[model][1] for model in range(problem.count)]))
+        for model, record in enumerate(records):
+            wide = Wide(problem, request, options.threads, model)
+            if start is not None:
+                wide.start_from(start)
+            record[:] = wide.fit(request.alpha)
+            if request.chained:
+                start = None if record[STATUS] else record[COEF : layout.stderr_at]
+            progress.reach(model + 1)
+    return Solution(layout, records)

@@ -63,8 +63,8 @@ def splits_of(problem: Problem, cv: Any, seed: Any) -> list[Split]:
     if hasattr(cv, "split"):
         cv = cv.split(np.zeros((problem.length, 1)), np.nan_to_num(problem.response.dense()[:, 0], nan=-1.0))
     pairs = [tuple(pair) if np.iterable(pair) else () for pair in cv]
-    if len(pairs) < 2 or any(len(pair) != 2 for pair in pairs):
-        raise ValueError("cv must give at least two (train, test) pairs of row numbers")
+    if not pairs or any(len(pair) != 2 for pair in pairs):
+        raise ValueError("cv must give (train, test) pairs of row numbers")
     return [
         (_row_numbers(train, problem.length), _row_numbers(test, problem.length)) for train, test in pairs
     ]

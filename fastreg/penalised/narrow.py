@@ -91,6 +91,15 @@ class Narrow:
         m.l1_ratio, m.chained, m.factored = l1_ratio, chained, False
         return record
 
+    def curvatures(self) -> Floats:
+        """For each column that varies, the ridge that would halve its slope alone, at the null model."""
+        self.fit_null()
+        m, q = self.m, self.m.columns
+        hessian, scales = m.hessian[:q, :q], m.lasso[:q] / (ENORMOUS * m.weight)
+        with np.errstate(all="ignore"):
+            centred = hessian.diagonal() - m.intercept * hessian[:1].ravel() ** 2 / hessian[:1, :1].ravel()
+            return np.asarray(centred / (m.weight * scales**2))[(scales > 0) & (centred > 0) & (m.norms[:q] > 0)]
+
     def largest_alpha(self) -> float:
         """The least alpha at which a lasso has no slopes."""
         self.fit_null()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ..engine import records
-from ..engine.views import Floats
+from ..engine.views import Floats, Integers
 from ..inputs.blocks import Block
 from ..inputs.problem import Problem
 from ..status import FitWarning, Status
@@ -16,7 +16,7 @@ from .fit import Fit
 from .notes import count_flags, explain
 from .observed import RANGES
 
-_ROWS_AT_ONCE = 1 << 14
+_CELLS_AT_ONCE = 1 << 20
 
 Cell = tuple[str, int, float]
 Finder = Callable[[int, Callable[[Floats], np.ndarray]], Cell]
@@ -43,12 +43,26 @@ def _named_blocks(problem: Problem) -> Iterator[tuple[list[str], Block]]:
             yield [role], other
 
 
+def _suspects(problem: Problem, model: int) -> Integers:
+    """A model's rows, or for sparse predictors, which are dear to expand, those with an odd value."""
+    rows, blocks = problem.rows_of(model), [block for _, block in _named_blocks(problem)]
+    if isinstance(matrix := blocks[0].values, np.ndarray):
+        return rows
+    low, high = RANGES.get(problem.family, (-np.inf, np.inf))
+    others = np.hstack([block.dense(model, rows) for block in blocks[1:]])
+    odd = ~np.isfinite(others).all(axis=1) | (others[:, 0] < low) | (others[:, 0] > high)
+    if problem.weights is not None:
+        odd |= others[:, 1] < 0
+    broken = np.searchsorted(matrix.indptr, np.flatnonzero(~np.isfinite(matrix.data)), "right") - 1
+    return rows[odd | np.isin(rows, broken)]
+
+
 def first_cell(problem: Problem, model: int, is_wrong: Callable[[Floats], np.ndarray]) -> Cell:
     """The column, row and value of the first cell that `is_wrong` marks, in rows whose weight is not 0."""
     names = [name for block_names, _ in _named_blocks(problem) for name in block_names]
-    all_rows = problem.rows_of(model)
-    for start in range(0, len(all_rows), _ROWS_AT_ONCE):
-        rows = all_rows[start : start + _ROWS_AT_ONCE]
+    all_rows, step = _suspects(problem, model), 1 + _CELLS_AT_ONCE // len(names)
+    for start in range(0, len(all_rows), step):
+        rows = all_rows[start : start + step]
         table = np.hstack([block.dense(model, rows) for _, block in _named_blocks(problem)])
         wrong = is_wrong(table)
         if problem.weights is not None:

@@ -17,7 +17,7 @@ Inverse = Callable[[Floats], Floats]
 
 _TINY = 1e-300
 
-_LEAST_RIDGE = 1e-11
+_LEAST_RIDGE = 1e-12
 """Woodbury's identity cancels as many digits as the ridge is smaller than the Hessian's diagonal."""
 
 

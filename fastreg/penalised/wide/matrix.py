@@ -36,6 +36,18 @@ def _chunk_count(work: float, sums: int) -> int:
     return 1 << max(1, min(_MOST_CHUNKS, int(work / (SMALLEST_CHUNK + 400 * sums)))).bit_length() - 1
 
 
+def _as_sparse(block: Block, model: int, rows: Integers) -> Any:
+    """`Block.dense` as a CSR array, without a dense copy of a categorical column's indicators."""
+    from scipy.sparse import csr_array, vstack
+
+    if block.levels is None:
+        return csr_array(block.dense(model, rows))
+    width, codes = block.width, block._replace(levels=None).dense(model, rows)[:, 0]
+    indicators = csr_array((np.ones(width), np.arange(width), np.append(0, np.arange(width + 1))), (width + 1, width))
+    choices = vstack([indicators, csr_array(np.full((1, width), np.nan))], "csr")
+    return choices[np.where(np.isnan(codes), width + 1, codes).astype(np.int64)]
+
+
 class Matrix:
     """The rows `index` of a 2-D array or CSR matrix, less `shift`, after a column of ones.
 
@@ -69,8 +81,13 @@ class Matrix:
             return cls(sparse_block(own).values, np.arange(len(rows)), threads)
         if len(blocks) == 1 and (levels, missing, values.strides[2]) == (None, NO_CODE, values.itemsize):
             return cls(values[model if len(values) > 1 else 0], rows, threads)
+        if sum(block.width for block in blocks) > 8 * sum(block.values.shape[2] for block in blocks):
+            from scipy.sparse import hstack
+
+            sparse = hstack([_as_sparse(block, model, rows) for block in blocks], "csr")
+            return cls(sparse_block(sparse).values, np.arange(len(rows)), threads)
         joined = np.empty((len(rows), sum(block.width for block in blocks)))
-        step = max(TILE, (1 << 21) // joined.shape[1])
+        step = max(TILE, (1 << 21) // (1 + joined.shape[1]))
         for first in range(0, len(rows), step):
             parts = [block.dense(model, rows[first : first + step]) for block in blocks]
             np.concatenate(parts, axis=1, out=joined[first : first + step])

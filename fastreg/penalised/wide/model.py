@@ -21,10 +21,14 @@ from ..narrow import Narrow
 from ..penalty import CONSTANT
 from ..proximal import VIOLATION
 from ..row_terms import RowTerms, responses_of, with_columns
+from .guides import Diagonal
 from .matrix import Matrix
 from .newton import Newton, Penalty, Point
 
 _LARGEST_WORKING_SET = 2048
+
+_PATIENCE = 20
+"""Steps without progress after which rounding errors are taken to bar the way."""
 
 
 class _WorkingSet(NamedTuple):
@@ -38,6 +42,7 @@ class _WorkingSet(NamedTuple):
 class Wide:
     """One of a problem's models, which goes from one alpha to the next."""
 
+    @np.errstate(all="ignore")
     def __init__(self, problem: Problem, request: Request, threads: int | None, model: int = 0) -> None:
         self.request, self.threads, self.first = (
             request._replace(impute=False),
@@ -97,6 +102,26 @@ class Wide:
 
     def _move_to(self, point: Point) -> None:
         self.point, self.gradient = point, self.matrix.sums(point.terms.score)
+
+    def start_from(self, start: Floats) -> None:
+        """Go to coefficients in the layout of a record, unless they fit no better than none."""
+        if not self.estimable:
+            return
+        coef = np.zeros_like(self.null_coef)
+        coef[:, self.first :] = start.reshape(self.predictors, -1)
+        coef *= self.movable
+        coef[:, 0] += np.einsum("ij,j->i", coef[:, 1:], self.matrix.shift)
+        eta = self.matrix.times(coef)
+        if (terms := self.row_terms.at(eta)).loss < self.point.terms.loss:
+            self._move_to(Point(coef, eta, terms))
+
+    @np.errstate(all="ignore")
+    def curvatures(self) -> Floats:
+        """For each column that varies, the ridge that would halve its slope alone. It precedes the first fit."""
+        if not self.estimable:
+            return np.empty(0)
+        diagonal = Diagonal(self.matrix, self.point.terms.curvature, self.request.intercept).diagonal
+        return (diagonal.mean(axis=0) * self.units / self.scale)[self.movable.any(axis=0) & (self.scale > 0)]
 
     def largest_alpha(self) -> float:
         """The least alpha at which a lasso has no slopes. It is known only before the first fit."""
@@ -162,7 +187,7 @@ class Wide:
         """Go to the optimum at `alpha`. Return the number of steps, and whether they converged."""
         request, steps, strength = self.request, 0, alpha * self.m.weight * self.scale
         penalty = Penalty(alpha, strength * request.l1_ratio, strength * (1 - request.l1_ratio) * self.scale)
-        distance = np.inf
+        distance, best, stalls = np.inf, (np.inf, np.inf), 0
         while steps < request.max_iter:
             if self.working:
                 steps += self._fit_working_set(self.working, alpha, request.max_iter - steps)
@@ -184,6 +209,11 @@ class Wide:
             left = max(violation / VIOLATION, distance) / request.tol
             if violation <= 0 or left <= 1:
                 return steps, True
+            objective = penalty.objective(self.point)
+            stalls = 0 if left < 0.9 * best[0] or objective < (1 - 1e-12) * best[1] else stalls + 1
+            best = min(left, best[0]), min(objective, best[1])
+            if stalls > _PATIENCE:
+                break
             quadratic = self.m.linear and not request.l1_ratio
             share = max(1e-12 if quadratic else min(0.2, np.sqrt(distance)), 0.3 / left)
             if request.l1_ratio:

@@ -12,6 +12,7 @@ from .matrix import Matrix
 
 _LARGEST_ROW_SPACE = 4096
 _MOST_FACES = 10
+_LEAST_DAMPING = 1e-11
 
 _CALL = 1e6
 """The work of the Python around one product."""
@@ -68,15 +69,18 @@ class Newton:
                 self.row_space = RowSpace(self.matrix, predictors, self.squares)
 
     def _equations(self, point: Point, penalty: Penalty, pull: Floats, free: np.ndarray) -> Equations:
-        """Damping makes up for what a lasso's Hessian lacks in rank, and keeps the signs from changing wildly."""
-        ridge, curvature, added = penalty.ridge, point.terms.curvature, None
-        if penalty.lasso.any():
+        """Damping makes up for the Hessian's lack of rank, and keeps a lasso's signs from changing wildly.
+
+        It shortens steps, and so leaves the point that they converge to as it is.
+        """
+        ridge, curvature, added = penalty.ridge, point.terms.curvature, _LEAST_DAMPING * self.diagonal.diagonal
+        if penalty.lasso.any():  # Rows that are certain have no curvature, but their columns need damping too.
             added = self.damping * (self.diagonal.diagonal + 0.01 * self.first_diagonal) * (penalty.lasso > 0)
         if self.row_space is None:
-            return Equations(self.matrix, curvature, ridge if added is None else ridge + added, pull)
+            return Equations(self.matrix, curvature, np.maximum(ridge, added), pull)
         # Ridges that all grow by one factor leave the products of the rows as they are.
-        ratios = [] if added is None else (added / ridge)[free & (ridge > 0)]
-        growth = 1.0 + (float(np.median(ratios)) if len(ratios) else 0.0)
+        ratios = (added / ridge)[free & (ridge > 0)]
+        growth = max(1.0, float(np.median(ratios)) if len(ratios) else 0.0)
         self.row_space.take(curvature, penalty.alpha * growth)
         return Equations(self.matrix, curvature, ridge * growth, pull)
 
@@ -121,7 +125,7 @@ class Newton:
         after, new = moved(length)
         while not after <= before * (1.0 + 1e-13) + 1e-15 * self.loss_at_diagonal:
             after, new = moved(length) if (length := length / 2) > 1e-18 else (before, point)
-        self.damping = max(self.damping / 4.0, 1e-14) if length == 1.0 else max(4.0 * self.damping, 1e-6)
+        self.damping = max(self.damping / 4.0, _LEAST_DAMPING) if length == 1.0 else max(4.0 * self.damping, 1e-6)
         # Where the curvature fades, as it does when classes part, the step is too short.
         while not len(signs) and length >= 1.0 and before - after > 1.05 * gain > 1e-9 * before:
             further, beyond = moved(length := 1.5 * length)
