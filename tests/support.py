@@ -100,7 +100,7 @@ def _exact_inverse(X, weights):
 
 
 def _rounded(coef, cov, **others):
-    stderr = np.sqrt(np.diag(cov).astype(float))
+    stderr = np.array([float(mpmath.sqrt(variance)) for variance in np.diag(cov)])
     return SimpleNamespace(coef=coef.astype(float), stderr=stderr, **others)
 
 

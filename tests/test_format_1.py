@@ -22,6 +22,7 @@ def passengers():
     day = (pd.Timestamp("2024-01-01") + pd.to_timedelta(np.log2(position + 1) // 1, "D")).where(
         position % 7 < 6
     )
+    day = day.as_unit("us")  # The default depends on the version of pandas.
     return frame.assign(day=day, w=1 + position % 3, shift=np.sin(position) / 4, site=position % 17)
 
 

@@ -151,7 +151,7 @@ KEYS = [
     pd.Series([2, 1, None], dtype="int32[pyarrow]"),
     pd.Series(MOMENTS),
     pd.Series(MOMENTS).astype("category"),
-    pd.Series(MOMENTS).dt.tz_localize(PARIS),
+    pd.Series(MOMENTS).dt.tz_localize("Europe/Paris"),
     pd.Series(MOMENTS).dt.to_period("M"),
     pd.Series([dt.date(2024, month, 1) for month in (3, 1, 2)]),
     pd.Series(pd.cut([1, 2, 3], 3)),
