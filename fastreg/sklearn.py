@@ -320,7 +320,8 @@ class LogisticRegression(linear_model.LogisticRegression):
                 "the classes are separated or the rows too few, so coef_ is that of a slight ridge: lower C"
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
-            fit = _fit(self, family, X, codes, classes, **given, alpha=_SLIGHT_RIDGE, standardize=True)
+            ridge: dict[str, Any] = {"alpha": _SLIGHT_RIDGE, "standardize": True, "max_iter": None}
+            fit = _fit(self, family, X, codes, classes, **given, **ridge)
         self.classes_, self.n_iter_ = classes, np.array([fit.n_iter], np.int32)
         self.coef_, self.intercept_ = _split(self, _shortest(fit))
         if family == "multinomial":

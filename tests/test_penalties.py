@@ -44,6 +44,14 @@ def test_fits_match_the_reference(family, l1_ratio, standardize, intercept):
     assert_allclose(fit.coef, reference.elastic_net(X, y, family, **options), rtol=1e-7, atol=1e-12)
 
 
+@pytest.mark.parametrize("family", ["logit", "poisson", "multinomial"])
+def test_a_tall_fit_started_from_a_sample_is_optimal(family):
+    X, y = make_data(family, 40_000, 4)
+    X, y = X[np.argsort(y)], np.sort(y)
+    options = all_row_options(family, len(y)) | {"alpha": 0.001, "l1_ratio": 0.5}
+    assert_optimal(getattr(fr, family)(X, y, **options), X, y, **options)
+
+
 @pytest.mark.parametrize(("standardize", "intercept"), [(False, True), (True, True), (True, False)])
 @pytest.mark.parametrize("l1_ratio", [0, 0.01, 1])
 @pytest.mark.parametrize("family", PENALISED)

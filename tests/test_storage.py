@@ -5,7 +5,6 @@ import json
 import os
 import pickle
 import uuid
-import zoneinfo
 from decimal import Decimal
 
 import narwhals as nw
@@ -21,8 +20,6 @@ from support import FAMILIES, make_data
 import fastreg as fr
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastreg.FitWarning")
-
-PARIS = zoneinfo.ZoneInfo("Europe/Paris")
 
 
 @pytest.fixture

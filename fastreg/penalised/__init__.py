@@ -16,6 +16,7 @@ from ..solve import FAMILIES, Request, layout_of, settings_for, solve
 from . import proximal
 from .descent import check_descent, descend
 from .narrow import fit_rows, penalised_request
+from .sample import with_start
 from .wide import Wide, is_sparse
 
 __all__ = ["fit_rows", "is_wide", "penalised_request", "solve_penalised"]
@@ -46,7 +47,7 @@ def solve_penalised(problem: Problem, options: Options) -> Solution:
         return descend(problem, options, (solve_penalised if options.alpha else solve)(problem, usual))
     request = penalised_request(problem, options)
     if not problem.count or not is_wide(problem, request):
-        return solve(problem, options, request, solver=proximal)
+        return solve(with_start(problem, options, request), options, request, solver=proximal)
     return _solve_wide(problem, options, request)
 
 
