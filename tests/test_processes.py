@@ -7,10 +7,12 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import make_data
+from support import digits, exact_ols, make_data, with_intercept
 
 import fastreg as fr
+from fastreg import reference
 
 PACKAGE = Path(fr.__file__).parent
 ROOT = Path(__file__).parent.parent
@@ -161,6 +163,24 @@ print(len(compiles.buffer))
 """
     run(FITS + script)
     assert run(FITS + script) == "0"
+
+
+def test_results_on_a_cpu_without_wide_vectors_or_fma(tmp_path):
+    """The powers need double-double arithmetic, whose exact products rely on fused multiply-adds."""
+    (X, y), powers = make_data("logit", 600), np.linspace(-9, -3, 600)[:, None] ** np.arange(1, 10)
+    np.savez(tmp_path / "data.npz", X=X, y=y, powers=powers)
+    script = f"""
+        import numpy as np
+        import fastreg as fr
+
+        data = np.load({str(tmp_path / "data.npz")!r})
+        print(*fr.ols(data["powers"], data["y"]).coef)
+        print(*fr.logit(data["X"], data["y"]).coef)
+    """
+    lines = run(script, NUMBA_CPU_NAME="generic").splitlines()
+    least_squares, logistic = (np.array(line.split(), float) for line in lines)
+    assert digits(least_squares, exact_ols(with_intercept(powers), y).coef) > 11
+    assert digits(logistic, reference.irls(with_intercept(X), y).coef) > 8
 
 
 def test_import_is_quiet_and_light(tmp_path):
