@@ -40,6 +40,8 @@ def even_borders(count: int, work_each: float, multiple: int = 1) -> list[int]:
     """Cut `count` equal items into chunks, at multiples of `multiple`."""
     units = -(-count // multiple)
     chunks = max(1, min(units, chunk_count(count * work_each)))
+    if chunks < 16:  # A power of two divides evenly among the usual numbers of cores.
+        chunks = 1 << chunks.bit_length() - 1
     return [min(count, units * chunk // chunks * multiple) for chunk in range(chunks + 1)]
 
 

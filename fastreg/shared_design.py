@@ -13,17 +13,28 @@ from .engine import lockstep, status
 from .engine.cholesky import TRUSTED, factor
 from .engine.families import gaussian
 from .engine.jit import entry_point, inline, inner
-from .engine.memory import keep_alive, prefetch
+from .engine.memory import ITEM_SIZES, keep_alive, prefetch, read_run
 from .engine.model import reset
 from .engine.passes import add_gram
 from .engine.products import add_multiplied, clear, copy
 from .engine.records import COEF, RANK, STATUS
 from .engine.simd import LANES, any_lane, fma, splat, where
-from .engine.source import ADDRESS, COLUMN_STRIDE, COUNT, ROW_STRIDE, WIDTH, gather, select
-from .engine.state import TILE, Model, Sums, workspace
-from .engine.structs import padded
+from .engine.source import (
+    ADDRESS,
+    COLUMN_STRIDE,
+    COUNT,
+    DTYPE,
+    MISSING,
+    NO_CODE,
+    ROW_STRIDE,
+    WIDTH,
+    gather,
+    select,
+)
+from .engine.state import TILE, Model, Settings, Sums, workspace
+from .engine.structs import floats, padded
 from .engine.tiles import WEIGHT, pack, tile_numbers
-from .engine.views import Floats, Integers, load, span, store
+from .engine.views import Floats, Integers, address_of, load, span, store
 from .inputs.blocks import Block, source_table
 from .inputs.problem import Problem
 from .options import Options
@@ -36,9 +47,22 @@ _PANEL_ROWS = 32
 _MOST_COLUMNS = 1_000
 _LOST_WORDS = 1 << 22
 
-_SHIFT, _SQUARES, _FINGERPRINT, _LOST_ROWS, _LOST_LOG_WEIGHT = range(
-    5
-)  # What is kept for each model of a panel.
+_SHIFT, _SQUARES, _FINGERPRINT, _LOST_ROWS, _LOST_LOG_WEIGHT = range(5)
+
+
+class Panel(Settings):
+    """Some rows of the varying columns of up to `TILE` models, and each model's sums so far."""
+
+    # Where the rows are read from: the caller's array if the models are adjacent there, and otherwise `values`.
+    origin: int
+    down: int
+    dtype: int
+    missing: float
+
+    values: Floats = floats(_PANEL_ROWS, TILE)
+    factors: Floats = floats("columns", _PANEL_ROWS)  # The shared columns times the weights.
+    products: Floats = floats("columns", TILE)
+    tallies: Floats = floats(5, TILE)
 
 
 @inner
@@ -57,42 +81,47 @@ def _lose_row(m: Model, tile: Floats, row: int, tallies: Floats, lost: Floats, m
 
 
 @inline
-def _screen_panel(
-    m: Model,
-    tile: Floats,
-    top: int,
-    position: int,
-    panel: Floats,
-    width: int,
-    tallies: Floats,
-    lost: Floats,
-    ahead: tuple[int, int, int],
-    own: int,
+def _screen_strip(
+    m: Model, tile: Floats, top: int, position: int, panel: Panel, height: int, c: int, lost: Floats, own: int
 ) -> None:
-    """Shift a panel (rows, models) that starts at row `top` of the tile, zero what is missing and sum its squares."""
+    """Shift the models from `c` on of a panel at row `top` of the tile, zero what is missing, and sum squares."""
     weights, taken_off = tile[m.columns + WEIGHT], tile[own]  # In a shared response column: minus the offset.
-    for c in range(0, width, LANES):
-        if position == 0 and m.intercept:
-            first = load(panel, (0, c))
-            store(tallies, (_SHIFT, c), where(first * 0.0 == 0.0, first, 0.0))
-        shift, squares, fingerprint = load(tallies, (_SHIFT, c)), load(tallies, (_SQUARES, c)), splat(0.0)
-        for r in range(len(panel)):
-            prefetch(ahead[0] + r * ahead[1] + (c + (r & 7)) * ahead[2])
-            x, w = load(panel, (r, c)), weights[top + r]
-            if not w:
-                store(panel, (r, c), splat(0.0))
-                continue
-            value = x - shift + taken_off[top + r]
-            if any_lane(x != x):
-                for model in range(c, c + LANES):
-                    if math.isnan(panel[r, model]):
-                        _lose_row(m, tile, top + r, tallies, lost, model)
-                value, x = where(x == x, value, 0.0), where(x == x, x, -math.pi)
-            store(panel, (r, c), value)
-            squares = fma(w * value, value, squares)
-            fingerprint = fma(x + math.pi, w * (position + r + 1), fingerprint)
-        store(tallies, (_SQUARES, c), squares)
-        store(tallies, (_FINGERPRINT, c), load(tallies, (_FINGERPRINT, c)) + fingerprint)
+    values, tallies, dtype, code = panel.values, panel.tallies, panel.dtype, panel.missing
+    address, down = panel.origin + c * ITEM_SIZES[dtype], panel.down
+    shift, squares, fingerprint = load(tallies, (_SHIFT, c)), load(tallies, (_SQUARES, c)), splat(0.0)
+    for r in range(height):
+        x, w = read_run(dtype, (address + r * down,)), weights[top + r]
+        absent = (x != x) | (x == code)
+        if position + r == 0 and m.intercept:
+            shift = where(~absent & (x * 0.0 == 0.0), x, 0.0)
+            store(tallies, (_SHIFT, c), shift)
+        value = x - shift + taken_off[top + r]
+        if not w:
+            value = x = splat(0.0)
+        elif any_lane(absent):
+            store(values, (r, c), where(absent, 1.0, 0.0))
+            for model in range(c, c + LANES):
+                if values[r, model]:
+                    _lose_row(m, tile, top + r, tallies, lost, model)
+            value, x = where(absent, 0.0, value), where(absent, -math.pi, x)
+        store(values, (r, c), value)
+        squares = fma(w * value, value, squares)
+        fingerprint = fma(x + math.pi, w * (position + r + 1), fingerprint)
+    store(tallies, (_SQUARES, c), squares)
+    store(tallies, (_FINGERPRINT, c), load(tallies, (_FINGERPRINT, c)) + fingerprint)
+
+
+@inline
+def _prefetch_share(corner: int, down: int, across: int, width: int, c: int) -> None:
+    """Prefetch as much of the panel at `corner` as one strip holds, in the order of its memory."""
+    if abs(across) < abs(down):
+        first, stop = c * _PANEL_ROWS // width, (c + LANES) * _PANEL_ROWS // width
+        between, length = down, width * across
+    else:
+        first, stop, between, length = c, c + LANES, across, _PANEL_ROWS * down
+    for run in range(first, stop):
+        for at in range(0, min(length + 63, 8 * TILE + 64), 64):
+            prefetch(corner + run * between + at)
 
 
 @inner
@@ -101,13 +130,13 @@ def _solve_panel(
     shared: Sums,
     sums: Sums,
     own: int,
-    products: Floats,
-    tallies: Floats,
+    panel: Panel,
     lost: Floats,
     records: Floats,
 ) -> None:
     """Solve a panel's models."""
     size, gram, shifts = m.columns + 1, m.lane_gram, m.lane_vectors[lockstep.SHIFT]
+    products, tallies = panel.products, panel.tallies
     for model in range(len(records)):
         missing = tallies[_LOST_ROWS, model]
         sums.used, sums.dropped, sums.bad = shared.used - missing, shared.dropped + missing, 0.0
@@ -115,18 +144,14 @@ def _solve_panel(
         sums.fingerprint = tallies[_FINGERPRINT, model]
         lane = lockstep.take_lane(m, sums, records, model)
         if lane >= 0:
-            stale = (
-                missing > 0.0 or not m.lane_is_shared[lane]
-            )  # Whether the lane's shared sums must be written.
+            stale = missing > 0.0 or not m.lane_is_shared[lane]  # Its shared sums must be written.
             m.lane_is_shared[lane], m.lane_rows_kept = not missing, 0 if stale else m.lane_rows_kept
             for i in range(size if stale else 0):
                 shifts[i, lane] = m.shift[i]
                 for j in range(i, size):
                     gram[i, j, lane] = shared.hessian[i, j] - (lost[model, i, j] if missing else 0.0)
-                if (
-                    i != own and gram[i, i, lane] < 0.05 * shared.hessian[i, i]
-                ):  # The subtraction lost digits.
-                    shifts[i, lane] = math.inf
+                if i != own and gram[i, i, lane] < 0.05 * shared.hessian[i, i]:
+                    shifts[i, lane] = math.inf  # The subtraction lost digits: ask for the careful solver.
             for i in range(m.columns):
                 other = i + (i >= own)
                 gram[min(other, own), max(other, own), lane] = products[i, model]
@@ -144,6 +169,7 @@ def _solve_panel(
 def fit_columns(
     common: Model,
     shared: Sums,
+    panel: Panel,
     settings: Integers,
     source: Integers,
     columns: Integers,
@@ -156,13 +182,12 @@ def fit_columns(
     `source` has zeros in that column, and `common` and `shared` are its model and Gram matrix.
     """
     memory, rows, m, sums = workspace(span(settings, 0, len(settings)))
-    q, stride = m.columns, TILE + 8
+    q, factors, products = m.columns, panel.factors, panel.products
     most = min(TILE, padded(len(records)), padded(_LOST_WORDS // ((q + 1) * (q + 1)) + 1))
-    arrays = np.empty((_PANEL_ROWS + 5 + 2 * q, stride)), np.empty((most, q + 1, q + 1))
-    panel, tallies = span(arrays[0], 0, _PANEL_ROWS), span(arrays[0], _PANEL_ROWS, 5)
-    products, factors = span(arrays[0], _PANEL_ROWS + 5, q), span(arrays[0], _PANEL_ROWS + 5 + q, q)
-    lost, block = span(arrays[1], 0, most), span(columns, WIDTH, WIDTH)
+    lost_memory = np.empty((most, q + 1, q + 1))
+    lost, block = span(lost_memory, 0, most), span(columns, WIDTH, WIDTH)
     address, down, across = block[ADDRESS], block[COLUMN_STRIDE], block[ROW_STRIDE]
+    panel.missing = math.nan if block[MISSING] == NO_CODE else block[MISSING]
 
     reset(m)
     copy(m.shift, common.shift, m.tile_rows)
@@ -172,26 +197,32 @@ def fit_columns(
         m.parameters -= m.frozen[j]
     for left in range(0, len(records), most):
         width = min(most, len(records) - left)
-        clear(tallies, len(tallies))
+        in_place = across == ITEM_SIZES[block[DTYPE]] and width == padded(width)
+        panel.dtype, panel.down = (block[DTYPE], down) if in_place else (0, 8 * len(panel.values[0]))
+        clear(panel.tallies, len(panel.tallies))
         clear(products, q)
-        select(rows, np.int64(source.ctypes.data), 0)
+        select(rows, address_of(source), 0)
         for number in tile_numbers(rows, m):
-            rows.source = np.int64(source.ctypes.data)
+            rows.source = address_of(source)
             tile, _ = pack(rows, m, sums, number)
-            rows.source, n = np.int64(columns.ctypes.data), min(TILE, rows.stop - number * TILE)
+            rows.source, n = address_of(columns), min(TILE, rows.stop - number * TILE)
             for top in range(0, n, _PANEL_ROWS):
-                position, part = number * TILE + top, span(panel, 0, min(_PANEL_ROWS, n - top))
+                position, part = number * TILE + top, span(panel.values, 0, min(_PANEL_ROWS, n - top))
                 block[ADDRESS], block[COUNT] = address + position * down, len(part)
-                gather(rows, part, first + left, width)
-                ahead = address + (position + _PANEL_ROWS) * down + (first + left) * across, down, across
-                _screen_panel(m, tile, top, position, part, width, tallies, lost, ahead, own)
+                corner = block[ADDRESS] + (first + left) * across
+                panel.origin = corner if in_place else address_of(part)
+                if not in_place:
+                    gather(rows, part, first + left, width)
                 for i in range(q):
                     for r in range(0, len(part), LANES):
                         weights = load(tile, (q + WEIGHT, top + r))
                         store(factors, (i, r), load(tile, (i + (i >= own), top + r)) * weights)
-                add_multiplied(products, factors, part, 0, width, False)
-        _solve_panel(m, shared, sums, own, products, tallies, lost, span(records, left, width))
-    keep_alive((memory, arrays))
+                for c in range(0, width, LANES):
+                    _prefetch_share(corner + _PANEL_ROWS * down, down, across, width, c)
+                    _screen_strip(m, tile, top, position, panel, len(part), c, lost, own)
+                    add_multiplied(products, factors, part, c, c + LANES, False)
+        _solve_panel(m, shared, sums, own, panel, lost, span(records, left, width))
+    keep_alive((memory, lost_memory))
 
 
 def shares_design(problem: Problem, options: Options) -> bool:
@@ -240,7 +271,8 @@ def solve_columns(problem: Problem, options: Options) -> Solution:
 
     def fit_chunk(first: int, last: int) -> None:
         chunk = records[first:last]
-        fit_columns(m, shared, settings.words, source, source_table([(0, transposed)], 0), own, first, chunk)
+        columns = source_table([(0, transposed)], 0)
+        fit_columns(m, shared, Panel.new(settings), settings.words, source, columns, own, first, chunk)
         if dependencies.any():
             solved, aliased = np.flatnonzero(chunk[:, STATUS] == status.OK), np.flatnonzero(m.frozen[:q])
             details = np.zeros((len(solved), 2 * q + q * q))

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from . import lockstep, status
 from .jit import Family, entry_point
 from .memory import keep_alive
@@ -13,7 +11,7 @@ from .records import COEF, STATUS
 from .simd import LANES
 from .source import select
 from .state import workspace
-from .views import Floats, Integers, span
+from .views import Floats, Integers, address_of, span
 
 
 @entry_point
@@ -40,7 +38,7 @@ def fit_models(
         record = results[number]
         if len(details) and record[STATUS] != status.NEEDS_CARE:
             continue
-        select(rows, np.int64(source.ctypes.data), first + number)
+        select(rows, address_of(source), first + number)
         detail = extras[fitted] if len(details) else span(record, 0, 0)
         solver.solve(family, rows, m, sums, begin, record, detail)
         fitted += 1
@@ -57,7 +55,7 @@ def fit_in_lockstep(family: Family, settings: Integers, source: Integers, first:
     memory, rows, m, sums = workspace(span(settings, 0, len(settings)))
     results, pending = span(records, 0, len(records)), 0
     for number in range(len(records)):
-        select(rows, np.int64(source.ctypes.data), first + number)
+        select(rows, address_of(source), first + number)
         reset(m)
         add_gram(family, rows, m, sums)
         lockstep.enter(m, sums, m.shift, results, number)

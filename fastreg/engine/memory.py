@@ -8,7 +8,9 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from .jit import inline
 from .simd import DOUBLE, INT32, INT64, LANES, LanesType, shuffle
+from .views import Integers
 
 DTYPES = tuple(np.dtype(name) for name in ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1"))
 """What can be read in place. A dtype's code is its position here."""
@@ -91,6 +93,20 @@ def prefetch(typing: Any, address: Any) -> Any:
         builder.call(function, [builder.inttoptr(values[0], cgutils.voidptr_t), INT32(0), INT32(2), INT32(1)])
 
     return types.none(types.int64), lower
+
+
+@inline
+def read_ahead(stream: Integers, lines: int) -> None:
+    """Prefetch the next cache lines of the addresses from ``stream[0]`` to ``stream[1]``.
+
+    A tile's arithmetic takes about as long as fetching the next tile. Loops call this at the rate that memory
+    delivers, about a line in twelve cycles, so that the two overlap.
+    """
+    at = stream[0]
+    stream[0] = stop = min(at + 64 * lines, stream[1])
+    while at < stop:
+        prefetch(at)
+        at += 64
 
 
 @intrinsic

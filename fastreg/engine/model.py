@@ -36,7 +36,11 @@ def arrange(family: Family, m: Model, columns: int) -> None:
 def count_status(m: Model, used: float, bad: float) -> int:
     """The status that follows from a model's numbers of usable and of bad rows."""
     return (
-        status.BAD_VALUE if bad else status.TOO_FEW_ROWS if used < max(1 if m.alpha else m.columns, m.min_rows) else status.OK
+        status.BAD_VALUE
+        if bad
+        else status.TOO_FEW_ROWS
+        if used < max(1 if m.alpha else m.columns, m.min_rows)
+        else status.OK
     )
 
 
@@ -49,7 +53,6 @@ def take_counts(family: Family, m: Model, sums: Sums) -> None:
     copy(m.extent, sums.extent, m.tile_rows)
     arrange(family, m, m.columns)
     m.status = count_status(m, sums.used, sums.bad)
-
 
 
 @kernel

@@ -95,6 +95,8 @@ def advance(m: Model, sums: Sums, limit: float) -> int:
     rate *= rate if fresh else 1.0
     worthwhile = min(0.2, 2e-5 * m.parameters * m.parameters)
     m.with_hessian = not (0.0 < rate < worthwhile and 2.0 * m.tol < m.reach * rate and m.reach < 10.0)
+    # Far from it, a wide model's new Hessian would be stale before it had paid for itself.
+    m.with_hessian &= fresh or m.parameters < 24 or m.reach < 1.0 or rate > 0.5
     return UNFINISHED
 
 
@@ -147,17 +149,36 @@ def prepare(family: Family, rows: Rows, m: Model, sums: Sums) -> None:
         m.null_loss, m.iterations, m.max_iter = m.loss, 0, max_iter
 
 
+@kernel
+def _redo_first_step(family: Family, m: Model) -> None:
+    add_multiple(m.coef, -1.0, m.step, m.parameters)
+    family.improve_first_step(m)
+    take_step(m)
+
+
+@portable
+def _iterate_from_null(family: Family, rows: Rows, m: Model, sums: Sums, steps: int) -> int:
+    null_start(family, m, m.columns)
+    restart(m)
+    m.iterations = 0
+    outcome = iterate(family, rows, m, sums, 1, TRUSTED)
+    if outcome != UNFINISHED:
+        return outcome
+    _redo_first_step(family, m)
+    return iterate(family, rows, m, sums, steps - 1, TRUSTED)
+
+
 @portable
 def descend(family: Family, rows: Rows, m: Model, sums: Sums, start: Floats) -> int:
     """Iterate in float64 from the best start at hand, and from the null model if that disappoints."""
-    null_start(family, m, m.columns)
-    restart(m)
     warm = len(start) > 0
     if warm:
+        null_start(family, m, m.columns)
+        restart(m)
         _start_from(m, start)
     elif m.used >= _THINNING * max(4 * TILE, 20 * m.parameters) and m.max_iter >= PATIENCE:
         tol, m.tol, m.thinning = m.tol, 0.05 * math.sqrt(m.parameters), _THINNING
-        warm = iterate(family, rows, m, sums, 8, TRUSTED) == CONVERGED
+        warm = _iterate_from_null(family, rows, m, sums, 8) == CONVERGED
         m.tol, m.thinning, m.iterations = tol, 1, 0
         restart(m)
         _extend_sample(m)
@@ -165,12 +186,9 @@ def descend(family: Family, rows: Rows, m: Model, sums: Sums, start: Floats) -> 
         outcome = iterate(family, rows, m, sums, 1, TRUSTED)
         if outcome == CONVERGED:
             return outcome
-        warm = outcome == UNFINISHED and m.loss <= m.null_loss + 10.0 * m.parameters * m.weight / m.used
-    if not warm:
-        null_start(family, m, m.columns)
-        restart(m)
-        m.iterations = 0
-    return iterate(family, rows, m, sums, PATIENCE, TRUSTED)
+        if outcome == UNFINISHED and m.loss <= m.null_loss + 10.0 * m.parameters * m.weight / m.used:
+            return iterate(family, rows, m, sums, PATIENCE, TRUSTED)
+    return _iterate_from_null(family, rows, m, sums, PATIENCE)
 
 
 @portable

@@ -73,7 +73,7 @@ def add_gram(family: Family, rows: Rows, m: Model, sums: Sums) -> None:
         tile, n = pack(rows, m, sums, number)
         family.survey(rows, m, sums, tile, n)
         columns, weights = span(tile, 0, m.columns + 1), span(tile[m.columns + WEIGHT], 0, n * m.weighted)
-        add_products(sums.hessian, (0, 0), columns, columns, n, True, weights, rows.panel)
+        add_products(sums.hessian, (0, 0), columns, columns, n, True, weights, rows.panel, rows.stream)
 
 
 @row_pass
@@ -95,7 +95,9 @@ def add_derivatives(family: Family, rows: Rows, m: Model, sums: Sums) -> None:
                 if m.width[b] and family.curvature(rows, m, tile, n, a, b):
                     corner, square = (m.first_parameter[a], m.first_parameter[b]), m.width[a] == m.width[b]
                     right = span(tile, m.first_column[b], m.width[b])
-                    add_products(sums.hessian, corner, left, right, n, square, rows.curvature, rows.panel)
+                    add_products(
+                        sums.hessian, corner, left, right, n, square, rows.curvature, rows.panel, rows.stream
+                    )
     for a in range(m.predictors if m.with_hessian else 0):
         for b in range(a + 1, m.predictors):  # Square blocks are symmetric, and only half of each was formed.
             top, left_edge = m.first_parameter[a], m.first_parameter[b]

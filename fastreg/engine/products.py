@@ -1,11 +1,15 @@
 """Matrix products on tiles. A tile's rows are the data's columns, and `n` is a whole number of vectors."""
 
 from .jit import inline, inner
+from .memory import read_ahead
 from .simd import HALF, LANES, Lanes, fma, splat, splat_half, total
-from .views import Floats, add_totals, load, load_half, store
+from .views import Floats, Integers, add_totals, load, load_half, span, store
 
 PANEL = 9
 """Rows of the left factor that `add_products` keeps in the first-level cache."""
+
+_SLAB = 252
+"""Rows of the right factor that it keeps in the second-level cache."""
 
 
 @inline
@@ -52,6 +56,31 @@ def _fma4(x: Lanes, factors: tuple[Lanes, ...], sums: tuple[Lanes, ...]) -> tupl
     return fma(x, a, sums[0]), fma(x, b, sums[1]), fma(x, c, sums[2]), fma(x, d, sums[3])
 
 
+@inline
+def _add_block(out: Floats, row: int, column: int, left: Floats, right: Floats, n: int) -> None:
+    """Add the products of up to 3 rows with up to 4, whose sums fill the sixteen registers of AVX2."""
+    height, width, zero = len(left), len(right), splat_half(0.0)
+    i1, i2 = min(1, height - 1), min(2, height - 1)
+    j1, j2, j3 = min(1, width - 1), min(2, width - 1), min(3, width - 1)
+    sums0 = sums1 = sums2 = (zero, zero, zero, zero)
+    for r in range(0, n, HALF):
+        a0, a1, a2 = load_half(left, (0, r)), load_half(left, (i1, r)), load_half(left, (i2, r))
+        b = load_half(right, (0, r))
+        s00, s10, s20 = fma(a0, b, sums0[0]), fma(a1, b, sums1[0]), fma(a2, b, sums2[0])
+        b = load_half(right, (j1, r))
+        s01, s11, s21 = fma(a0, b, sums0[1]), fma(a1, b, sums1[1]), fma(a2, b, sums2[1])
+        b = load_half(right, (j2, r))
+        s02, s12, s22 = fma(a0, b, sums0[2]), fma(a1, b, sums1[2]), fma(a2, b, sums2[2])
+        b = load_half(right, (j3, r))
+        s03, s13, s23 = fma(a0, b, sums0[3]), fma(a1, b, sums1[3]), fma(a2, b, sums2[3])
+        sums0, sums1, sums2 = (s00, s01, s02, s03), (s10, s11, s12, s13), (s20, s21, s22, s23)
+    add_totals(out, (row, column), width, sums0)
+    if height > 1:
+        add_totals(out, (row + 1, column), width, sums1)
+    if height > 2:
+        add_totals(out, (row + 2, column), width, sums2)
+
+
 @inner
 def add_products(
     out: Floats,
@@ -62,50 +91,30 @@ def add_products(
     upper: bool,
     weights: Floats,
     panel: Floats,
+    stream: Integers,
 ) -> None:
     """out[corner + (i, j)] += sum over r < n of weights[r] left[i, r] right[j, r].
 
     With `upper`, only the entries with j >= i are sure to be formed. Empty `weights` stand for ones.
-    `panel` (PANEL, n) is scratch. Blocks of 3 x 4 sums fill the sixteen registers of AVX2.
+    `panel` (PANEL, n) is scratch, and `stream` (2,) is for `read_ahead`.
     """
-    height, width = len(left), len(right)
-    step = PANEL if width > 48 else 3
-    zero = splat_half(0.0)
-    for top in range(0, height, step):
-        count = min(step, height - top)
-        source, first = left, top
-        if len(weights):
-            for i in range(count):
-                for r in range(0, n, LANES):
-                    store(panel, (i, r), load(left, (top + i, r)) * load(weights, r))
-            source, first = panel, 0
-        last = first + count - 1
-        for j in range(top if upper else 0, width, 4):
-            j1, j2, j3 = min(j + 1, width - 1), min(j + 2, width - 1), min(j + 3, width - 1)
-            for i in range(first, last + 1, 3):
-                i1, i2 = min(i + 1, last), min(i + 2, last)
-                sums0 = sums1 = sums2 = (zero, zero, zero, zero)
-                for r in range(0, n, HALF):
-                    a0, a1, a2 = (
-                        load_half(source, (i, r)),
-                        load_half(source, (i1, r)),
-                        load_half(source, (i2, r)),
-                    )
-                    b = load_half(right, (j, r))
-                    s00, s10, s20 = fma(a0, b, sums0[0]), fma(a1, b, sums1[0]), fma(a2, b, sums2[0])
-                    b = load_half(right, (j1, r))
-                    s01, s11, s21 = fma(a0, b, sums0[1]), fma(a1, b, sums1[1]), fma(a2, b, sums2[1])
-                    b = load_half(right, (j2, r))
-                    s02, s12, s22 = fma(a0, b, sums0[2]), fma(a1, b, sums1[2]), fma(a2, b, sums2[2])
-                    b = load_half(right, (j3, r))
-                    s03, s13, s23 = fma(a0, b, sums0[3]), fma(a1, b, sums1[3]), fma(a2, b, sums2[3])
-                    sums0, sums1, sums2 = (s00, s01, s02, s03), (s10, s11, s12, s13), (s20, s21, s22, s23)
-                row, column = corner[0] + top + i - first, corner[1] + j
-                add_totals(out, (row, column), width - j, sums0)
-                if i + 1 <= last:
-                    add_totals(out, (row + 1, column), width - j, sums1)
-                if i + 2 <= last:
-                    add_totals(out, (row + 2, column), width - j, sums2)
+    step = PANEL if len(right) > 48 else 3
+    lines = 1 + 4 * n // max(len(right), 64)  # Enough for a tile of this width, over all the blocks.
+    for slab in range(0, len(right), _SLAB):
+        stop = min(slab + _SLAB, len(right))
+        for top in range(0, min(stop, len(left)) if upper else len(left), step):
+            band = span(left, top, min(step, len(left) - top))
+            if len(weights):
+                for i in range(len(band)):
+                    for r in range(0, n, LANES):
+                        store(panel, (i, r), load(band, (i, r)) * load(weights, r))
+                band = span(panel, 0, len(band))
+            for j in range(max(top, slab) if upper else slab, stop, 4):
+                four = span(right, j, min(4, stop - j))
+                for i in range(0, len(band), 3):
+                    read_ahead(stream, lines)
+                    three = span(band, i, min(3, len(band) - i))
+                    _add_block(out, corner[0] + top + i, corner[1] + j, three, four, n)
 
 
 @inner

@@ -87,7 +87,7 @@ def add_meat(family: Family, rows: Rows, m: Model, sums: Sums) -> None:
             _add_to_clusters(rows, m, tile, n)
         else:
             scores = span(rows.scores, 0, k)
-            add_products(sums.hessian, (0, 0), scores, scores, n, True, no_weights, rows.panel)
+            add_products(sums.hessian, (0, 0), scores, scores, n, True, no_weights, rows.panel, rows.stream)
 
 
 @row_pass

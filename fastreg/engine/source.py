@@ -12,10 +12,20 @@ A block of dtype `SPARSE` is a CSR matrix, whose first three fields are the addr
 import math
 
 from .jit import inline, inner
-from .memory import ITEM_SIZES, read_float, read_four, read_index, read_int32, read_run, read_square
+from .memory import (
+    ITEM_SIZES,
+    prefetch,
+    read_ahead,
+    read_float,
+    read_four,
+    read_index,
+    read_int32,
+    read_run,
+    read_square,
+)
 from .products import fill
 from .simd import LANES, where
-from .state import Rows
+from .state import TILE, Rows
 from .structs import padded
 from .views import Floats, Integers, load, span, store
 
@@ -28,6 +38,12 @@ SPARSE = -1
 NO_CODE = -(2**63)
 """The `missing` code of a block that has none."""
 
+_LEAD = 4096
+"""The bytes by which prefetching stays ahead of reading."""
+
+_CACHED = 1 << 20
+"""The bytes up to which a block is likely to be in the cache already."""
+
 
 @inline
 def select(rows: Rows, source: int, model: int) -> None:
@@ -39,40 +55,56 @@ def select(rows: Rows, source: int, model: int) -> None:
 
 
 @inner
-def _scatter(block: int, index: Integers, tile: Floats, n: int) -> None:
+def _scatter(block: int, first: int, index: Integers, tile: Floats, n: int) -> None:
     values, columns, pointers = read_index(block, 0), read_index(block, 1), read_index(block, 2)
     for j in range(len(tile)):
         fill(tile[j], n, 0.0)
     for i in range(n):
-        for at in range(read_index(pointers, index[i]), read_index(pointers, index[i] + 1)):
+        row = first + index[i]
+        for at in range(read_index(pointers, row), read_index(pointers, row + 1)):
             tile[read_int32(columns, at), i] += read_float(values, at)
+
+
+@inline
+def _follow(stream: Integers, address: int, size: int) -> None:
+    """Aim `stream` at what follows the `size` bytes at `address`, which are about to be read."""
+    if not address <= stream[0] <= address + 2 * size + _LEAD:
+        stream[0] = address
+    stream[1] = address + 2 * size + _LEAD
 
 
 @inner
 def gather(rows: Rows, tile: Floats, start: int, n: int) -> None:
     """Copy `n` rows from position `start` into `tile` as float64. The last row also pads the last vector."""
-    order, index, length = read_index(rows.source, ORDER), rows.index, padded(n)
-    if order:
-        for i in range(length):
-            index[i] = read_index(order, start + min(i, n - 1))
-    else:
-        for i in range(length):
-            index[i] = start + min(i, n - 1)
+    order, index, stream, length = read_index(rows.source, ORDER), rows.index, rows.stream, padded(n)
+    first = 0 if order else start
+    for i in range(length if order or rows.indexed != n else 0):
+        index[i] = read_index(order, start + min(i, n - 1)) if order else min(i, n - 1)
+    rows.indexed = 0 if order else n
 
     for number in range(read_index(rows.source, BLOCKS)):
         block = rows.source + 8 * WIDTH * (number + 1)
-        address = read_index(block, ADDRESS) + rows.model * read_index(block, MODEL_STRIDE)
         stride, across = read_index(block, ROW_STRIDE), read_index(block, COLUMN_STRIDE)
+        address = read_index(block, ADDRESS) + rows.model * read_index(block, MODEL_STRIDE) + first * stride
         dtype, count, target = read_index(block, DTYPE), read_index(block, COUNT), read_index(block, TARGET)
 
         if dtype == SPARSE:
-            _scatter(block, index, span(tile, target, count), length)
+            _scatter(block, first, index, span(tile, target, count), length)
             continue
 
         squares = count & -4 if across == ITEM_SIZES[dtype] else 0
+        streamed = squares and not order and 0 < stride <= 2 * count * across
+        if streamed:
+            _follow(stream, address, n * stride)
+        elif order and read_index(rows.source, LENGTH) * abs(stride) > _CACHED:
+            for j in range(0, count, max(1, 64 // max(abs(across), 1))):
+                for i in range(n):
+                    prefetch(address + j * across + index[i] * stride)
         for i in range(0, length if squares else 0, 4):
             a, b = address + index[i] * stride, address + index[i + 1] * stride
             c, d = address + index[i + 2] * stride, address + index[i + 3] * stride
+            if streamed:
+                read_ahead(stream, max((d + stride + _LEAD - stream[0]) >> 6, squares >> 3))
             for j in range(0, squares, 4):
                 at = j * across
                 columns = read_square(dtype, (a + at, b + at, c + at, d + at))
@@ -85,10 +117,13 @@ def gather(rows: Rows, tile: Floats, start: int, n: int) -> None:
         for j in range(squares, count):
             column = address + j * across
             for i in range(0, adjacent, LANES):
-                store(tile, (target + j, i), read_run(dtype, (column + (start + i) * stride,)))
+                for line in range(0, LANES, 8):
+                    prefetch(column + (i + line + TILE) * stride)
+                store(tile, (target + j, i), read_run(dtype, (column + i * stride,)))
             for i in range(adjacent, length, 4):
                 a, b = column + index[i] * stride, column + index[i + 1] * stride
                 c, d = column + index[i + 2] * stride, column + index[i + 3] * stride
+                prefetch(a if order else a + TILE * stride)
                 store(tile, (target + j, i), read_four(dtype, (a, b, c, d)))
 
         missing, levels = read_index(block, MISSING), read_index(block, LEVELS)

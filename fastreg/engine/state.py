@@ -6,7 +6,7 @@ from .jit import allocating_inner
 from .products import PANEL
 from .simd import LANES
 from .structs import Struct, floats, integers, lay_out, viewer
-from .views import Floats, Integers, span
+from .views import Floats, Integers, address_of, span
 
 TILE = 256
 """Rows packed at a time."""
@@ -83,6 +83,8 @@ class Rows(Settings):
     tiles: Floats = floats("slots", "tile_rows", "tile_length")
     stamps: Integers = integers("slots")
     index: Integers = integers("tile_length")
+    indexed: int  # The rows that `index` counts from 0, unless it holds a selection.
+    stream: Integers = integers(2)  # What `memory.read_ahead` fetches.
 
     eta: Floats = floats("predictors", "tile_length")
     score: Floats = floats("predictors", "tile_length")  # Minus the loss's derivative by each eta.
@@ -241,7 +243,7 @@ def workspace(settings: Integers) -> tuple[Integers, Rows, Model, Sums]:
     memory = np.empty(sizes[0] + sizes[1] + sizes[2] + 8, np.int64)
     for i in range(len(memory)):
         memory[i] = 0
-    at = (-np.int64(memory.ctypes.data) & 63) >> 3
+    at = (-address_of(memory) & 63) >> 3
     rows, model = span(memory, at, sizes[0]), span(memory, at + sizes[0], sizes[1])
     sums = span(memory, at + sizes[0] + sizes[1], sizes[2])
     lay_out(layouts[0], settings, rows)

@@ -89,6 +89,12 @@ def lay_out(layout: Integers, settings: Integers, words: Integers) -> int:
     return end
 
 
+def aligned_zeros(size: int) -> Integers:
+    """Words that start on a cache line, so that vectors do not straddle two."""
+    memory = np.zeros(size + 7, np.int64)
+    return memory[-memory.ctypes.data % 64 // 8 :][:size]
+
+
 class StructType(types.Type):
     def __init__(self, name: str) -> None:
         super().__init__(name)
@@ -125,9 +131,7 @@ class Struct:
     @classmethod
     def new(cls, settings: "Struct") -> Self:
         """A struct of zeros whose inherited fields are those of `settings`."""
-        size = lay_out(cls.layout, settings.words, settings.words[:0])
-        memory = np.zeros(size + 7, np.int64)
-        words = memory[-memory.ctypes.data % 64 // 8 :][:size]  # Vectors should not straddle cache lines.
+        words = aligned_zeros(lay_out(cls.layout, settings.words, settings.words[:0]))
         lay_out(cls.layout, settings.words, words)
         return cls(words)
 
@@ -136,7 +140,7 @@ class Struct:
 
 
 def _unpickle(kind: type[Struct], words: Integers) -> Struct:
-    return kind(np.require(words, requirements="WA"))
+    return kind(np.require(words, requirements=["W", "A"]))
 
 
 def viewer(kind: type[Struct]) -> Any:

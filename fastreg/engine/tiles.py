@@ -8,11 +8,12 @@ import math
 
 from .double_double import change_basis
 from .jit import inline, inner
+from .memory import read_ahead
 from .simd import LANES, any_lane, fma, lane_numbers, splat, total, where
 from .source import gather
 from .state import TILE, Model, Rows, Sums
 from .structs import padded
-from .views import Floats, load, store
+from .views import Floats, Integers, load, store
 
 RESPONSE, WEIGHT, OFFSET, CLUSTER, REASON = range(5)
 
@@ -51,7 +52,7 @@ def _take_shift(m: Model, tile: Floats, n: int) -> None:
 
 
 @inline
-def _screen(m: Model, sums: Sums, tile: Floats, start: int, n: int) -> None:
+def _screen(m: Model, sums: Sums, tile: Floats, start: int, n: int, stream: Integers) -> None:
     """Shift the columns, zero the rows that cannot be used, and count the rows of each kind."""
     q, first, shift = m.columns, m.intercept, m.shift
     weighted, has_offset, linear, clustered = m.weighted, m.has_offset, m.linear, m.clusters > 0
@@ -59,6 +60,7 @@ def _screen(m: Model, sums: Sums, tile: Floats, start: int, n: int) -> None:
     zero = used = dropped = bad = weight = fingerprint = drift = splat(0.0)
     position = lane_numbers() + (start + 1)
     for i in range(0, n, LANES):
+        read_ahead(stream, 1 + q * LANES // 64)
         y = load(tile, (q, i))
         w = load(tile, (q + WEIGHT, i)) if weighted else splat(1.0)
         offset = load(tile, (q + OFFSET, i)) if has_offset else zero
@@ -124,7 +126,7 @@ def pack(rows: Rows, m: Model, sums: Sums, number: int) -> tuple[Floats, int]:
             store(tile, (j, i), where(x != x, m.means[j], x))
     if not m.shifted:
         _take_shift(m, tile, n)
-    _screen(m, sums, tile, rows.first_tile * TILE + start, n)
+    _screen(m, sums, tile, rows.first_tile * TILE + start, n, rows.stream)
     for i in range(n if m.reweighted else 0):
         tile[q + WEIGHT, i] *= m.class_weights[int(tile[q, i])]
     if m.rebased:

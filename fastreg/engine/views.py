@@ -106,6 +106,12 @@ def span(typing: Any, array: Any, first: Any, count: Any) -> Any:
     return ViewType(array.dtype, array.ndim)(array, types.int64, types.int64), lower
 
 
+@intrinsic
+def address_of(typing: Any, array: Any) -> Any:
+    """The address of the first element."""
+    return types.int64(array), lambda c, b, _, values: b.ptrtoint(_parts(c, b, array, values[0])[0], INT64)
+
+
 def _vector_pointer(context: Any, builder: Any, call: Any, values: Any, width: int) -> Any:
     pointer, rest = _locate(context, builder, call.args, values, INT64(width))
     assert call.args[0].dtype == types.float64 and not rest, call

@@ -146,19 +146,25 @@ def code_rows(columns: list[Any], names: tuple[str, ...]) -> tuple[list[Coded], 
 
 
 @kernel
-def _place_rows(codes: Array, ends: Integers, order: Integers) -> None:
-    """A counting sort, which moves each group's start in `ends` to its end."""
+def _counting_sort(codes: Array, order: Integers, starts: Integers, stops: Integers) -> None:
     for row in range(len(codes)):
-        order[ends[codes[row]]] = row
-        ends[codes[row]] += 1
+        stops[codes[row]] += 1
+    placed = 0
+    for label in range(len(starts)):
+        starts[label], stops[label], placed = placed, placed, placed + stops[label]
+    for row in range(len(codes)):
+        order[stops[codes[row]]] = row
+        stops[codes[row]] += 1
 
 
 def sort_codes(codes: Array, count: int) -> tuple[Integers, Integers, Integers]:
     """The rows in order of their codes, and where each code's rows start and stop."""
-    sizes = np.bincount(codes, minlength=count)
-    starts, order = np.cumsum(sizes) - sizes, np.empty(len(codes), np.int64)
-    stops = starts.copy()
-    _place_rows(codes.astype(np.int32, copy=False), stops, order)
+    order, starts, stops = (
+        np.empty(len(codes), np.int64),
+        np.empty(count, np.int64),
+        np.zeros(count, np.int64),
+    )
+    _counting_sort(codes.astype(np.int32, copy=False), order, starts, stops)
     return order, starts, stops
 
 

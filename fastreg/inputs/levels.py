@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.jit import kernel
+from ..engine.jit import inline, kernel
 from ..engine.views import Integers
 from .columns import Array, as_array, is_null, is_series
 
@@ -19,6 +19,11 @@ class Coded(NamedTuple):
     levels: Array
 
 
+@inline
+def _scramble(word: int) -> int:
+    return ((word ^ (word >> 32)) * -0x61C8864680B583EB) >> 32
+
+
 @kernel
 def _number_words(words: Integers, codes: Array, table: Integers, firsts: Integers) -> int:
     """Number the distinct words by first appearance, and count them; or return -1 if `firsts` is too short.
@@ -28,9 +33,10 @@ def _number_words(words: Integers, codes: Array, table: Integers, firsts: Intege
     count, mask = 0, len(table) - 1
     for i in range(len(words)):
         word = words[i]
-        slot = (((word ^ (word >> 32)) * -7046029254386353131) >> 32) & mask
+        # Consecutive integers, the commonest keys, get consecutive slots and never collide.
+        slot = (word + _scramble(word & ~mask)) & mask
         while table[slot, 1] and table[slot, 0] != word:
-            slot = (slot + 1) & mask
+            slot = (slot + (_scramble(word) | 1)) & mask
         if not table[slot, 1]:
             if count == len(firsts):
                 return -1
@@ -86,7 +92,7 @@ def _code_array(values: Array, name: str) -> Coded:
         isinstance(label, int | float | np.number | np.bool_) for label in levels
     ):
         levels = np.array(levels.tolist())
-    return Coded(rank[codes], levels)
+    return Coded(rank.take(codes), levels)
 
 
 def declared_levels(wrapped: Any) -> Array | None:

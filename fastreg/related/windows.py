@@ -17,13 +17,14 @@ from ..engine.families import gaussian
 from ..engine.jit import Family, entry_point, inline, inner
 from ..engine.memory import keep_alive
 from ..engine.model import reset, take_counts
-from ..engine.products import clear, copy, fill
+from ..engine.products import clear, fill
 from ..engine.rebase import adopt_basis, keep_origin, unshift
 from ..engine.records import STATUS
-from ..engine.simd import LANES, exact_fma, fma, lane_numbers, splat, where
+from ..engine.simd import HALF, LANES, exact_fma, fma, splat_half
 from ..engine.state import TILE, Model, Rows, Sums, workspace
+from ..engine.structs import aligned_zeros
 from ..engine.tiles import BAD, DROPPED, REASON, WEIGHT, pack
-from ..engine.views import Floats, Integers, load, span, store
+from ..engine.views import Floats, Integers, address_of, load_half, span, store
 from ..inputs.problem import Problem
 from ..options import Options
 from ..parallel import LARGEST_CHUNK, Progress, even_borders, run_chunks
@@ -37,56 +38,56 @@ _STACK_WORDS = 1 << 23
 
 
 @inline
-def _add_row(m: Model, tile: Floats, at: int, position: int, totals: Floats, exact: Any) -> None:
-    """Add a packed row to a set of sums. The first usable row since the border moved becomes the shift."""
-    size, w, shift = m.columns + 1, tile[m.columns + WEIGHT, at], m.shift
-    counts = totals[size]
-    if not w:
-        counts[_DROPPED] += tile[m.columns + REASON, at] == DROPPED
-        counts[_BAD] += tile[m.columns + REASON, at] == BAD
-        return
-    counts[_USED] += 1.0
-    counts[_WEIGHT] += w
-    counts[_FINGERPRINT] += (tile[m.columns, at] + math.pi) * w * (position + 1)
-    if m.weighted:
-        counts[_LOG_WEIGHT] += math.log(w)
-    if exact is None and not m.shifted:
+def _transpose(m: Model, tile: Floats, n: int, lines: Floats) -> None:
+    for j in range(m.columns + 1):
+        for at in range(n):
+            lines[at, j] = tile[j, at]
+
+
+@inline
+def _add_row(
+    m: Model, tile: Floats, lines: Floats, at: int, position: int, before: Floats, after: Floats, exact: Any
+) -> None:
+    """after = before + a packed row's sums. The first usable row since the border moved becomes the shift."""
+    size, w, shift, line = m.columns + 1, tile[m.columns + WEIGHT, at], m.shift, lines[at]
+    reason = 0.0 if w else tile[m.columns + REASON, at]
+    after[size, _USED] = before[size, _USED] + (w > 0.0)
+    after[size, _DROPPED] = before[size, _DROPPED] + (reason == DROPPED)
+    after[size, _BAD] = before[size, _BAD] + (reason == BAD)
+    after[size, _LOG_WEIGHT] = before[size, _LOG_WEIGHT] + (math.log(w) if m.weighted and w else 0.0)
+    after[size, _FINGERPRINT] = before[size, _FINGERPRINT] + (line[size - 1] + math.pi) * w * (position + 1)
+    after[size, _WEIGHT] = before[size, _WEIGHT] + w
+    if exact is None and w and not m.shifted:
         m.shifted = True
         for j in range(1, size):
-            shift[j] = tile[j, at]
-    for k in range(0, size, LANES):
-        values = splat(0.0)
-        for j in range(k, min(k + LANES, size)):
-            values = where(lane_numbers() == j - k, tile[j, at], values)
-        values -= load(shift, k)
-        for i in range(min(k + LANES, size)):
-            x = tile[i, at] - shift[i]
+            shift[j] = line[j]
+    for k in range(0, size, HALF):
+        values = load_half(line, k) - load_half(shift, k)
+        for i in range(min(k + HALF, size)):
+            x, high = line[i] - shift[i], load_half(before, (i, k))
             if exact is None:
-                store(totals, (i, k), fma(w * x, values, load(totals, (i, k))))
+                store(after, (i, k), fma(w * x, values, high))
             else:
-                weighted = splat(w * x), exact_fma(splat(w), x, -(w * x))
-                high, low = add_product(
-                    (load(totals, (i, k)), load(totals, (size + 1 + i, k))), weighted, values
-                )
+                weighted = splat_half(w * x), exact_fma(splat_half(w), x, -(w * x))
+                high, low = add_product((high, load_half(before, (size + 1 + i, k))), weighted, values)
                 high, low = two_sum(high, low)
-                store(totals, (i, k), high)
-                store(totals, (size + 1 + i, k), low)
+                store(after, (i, k), high)
+                store(after, (size + 1 + i, k), low)
 
 
 @inline
 def _join(m: Model, sums: Sums, early: Floats, late: Floats, exact: Any) -> None:
     """Leave the total of two sets of sums in `sums`."""
-    size = m.columns + 1
-    for i in range(size):
-        for k in range(i & -LANES, size, LANES):
+    size, gram = m.columns + 1, sums.hessian
+    for k in range(0, size, HALF):
+        for i in range(min(k + HALF, size)):
             if exact is None:
-                store(sums.hessian, (i, k), load(early, (i, k)) + load(late, (i, k)))
+                store(gram, (i, k), load_half(early, (i, k)) + load_half(late, (i, k)))
             else:
-                high, error = two_sum(load(early, (i, k)), load(late, (i, k)))
-                high, low = two_sum(
-                    high, error + load(early, (size + 1 + i, k)) + load(late, (size + 1 + i, k))
-                )
-                store(sums.hessian, (i, k), high)
+                high, error = two_sum(load_half(early, (i, k)), load_half(late, (i, k)))
+                error += load_half(early, (size + 1 + i, k)) + load_half(late, (size + 1 + i, k))
+                high, low = two_sum(high, error)
+                store(gram, (i, k), high)
                 store(sums.low, (i, k), low)
     a, b = early[size], late[size]
     sums.used, sums.dropped, sums.bad = a[_USED] + b[_USED], a[_DROPPED] + b[_DROPPED], a[_BAD] + b[_BAD]
@@ -128,8 +129,9 @@ def slide(
     results, waiting = span(records, 0, len(records)), span(stack, 0, len(stack))
     count, late, height = len(starts), waiting[0], len(waiting[0])
     reset(reader)
-    reader.shifted, rows.source, rows.stop = True, np.int64(source.ctypes.data), stops[count - 1]
-    tile, packed = rows.tiles[0], -1
+    reader.shifted, rows.source, rows.stop = True, address_of(source), stops[count - 1]
+    transposed = np.zeros((TILE, len(late[0])))
+    tile, lines, packed = rows.tiles[0], span(transposed, 0, TILE), -1
     depth = end = pending = 0
     for window in range(count):
         if window and starts[window] > starts[window - 1]:
@@ -149,18 +151,18 @@ def slide(
                 if task < last and starts[task] == starts[task + 1]:
                     continue
                 depth += 1
-                totals, first, stop, step = waiting[depth], position - 1, starts[task] - 1, -1
-                for i in range(height):
-                    copy(totals[i], waiting[depth - 1, i], len(late[0]))
-                position = starts[task]
+                before, after = waiting[depth - 1], waiting[depth]
+                first, stop, step, position = position - 1, starts[task] - 1, -1, starts[task]
+                clear(after, height if first == stop else 0)  # Only the bottom one can be empty.
             else:
-                totals, first, stop, step = late, end, stops[window], 1
+                before, after, first, stop, step = late, late, end, stops[window], 1
                 end = stop
             for row in range(first, stop, step):
                 if row // TILE != packed:
                     packed = row // TILE
-                    pack(rows, reader, unused, packed)
-                _add_row(m, tile, row - packed * TILE, row, totals, details)
+                    _transpose(m, tile, pack(rows, reader, unused, packed)[1], lines)
+                _add_row(m, tile, lines, row - packed * TILE, row, before, after, details)
+                before = after
 
         _join(m, sums, waiting[depth], late, details)
         if details is None:
@@ -169,7 +171,7 @@ def slide(
                 pending += lockstep.solve(m, results)
         else:
             _solve_exactly(family, rows, m, sums, results[window], span(details, window, 1)[0])
-    keep_alive((memory, reader_memory))
+    keep_alive((memory, reader_memory, transposed))
     return pending
 
 
@@ -184,13 +186,10 @@ def solve_windows(problem: Problem, options: Options) -> Solution:
     longest = int((stops - starts).max(initial=0))
 
     def run(starts: Integers, stops: Integers, records: Floats, details: Floats | None) -> int:
-        shape = size + 1 if details is None else 2 * size + 1, -(-size // LANES) * LANES
+        shape = size + 1 if details is None else 2 * size + 1, -(-size // 8) * 8
         depth = max(3, min(longest + 2, len(starts) + 2, _STACK_WORDS // (shape[0] * shape[1])))
-        return int(
-            slide(
-                gaussian, settings.words, source, starts, stops, np.empty((depth, *shape)), records, details
-            )
-        )
+        stack = aligned_zeros(depth * shape[0] * shape[1]).view(np.float64).reshape(depth, *shape)
+        return int(slide(gaussian, settings.words, source, starts, stops, stack, records, details))
 
     def fit_chunk(first: int, last: int) -> None:
         if run(starts[first:last], stops[first:last], records[first:last], None):

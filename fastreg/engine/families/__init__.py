@@ -12,6 +12,8 @@
     Adds to ``sums.totals``, ``sums.saturated`` and ``sums.least_loss``.
 ``start(m)``
     Sets the intercepts and ``m.start_loss`` to the null model's (exactly, without an offset) and returns a status.
+``improve_first_step(m)``
+    May replace ``m.step``, Newton's step from the null model, by a better guess.
 ``terms(rows, m, tile, n)``
     From ``rows.eta``, fills ``rows.score`` and ``rows.fitted`` and returns the weighted loss.
 ``curvature(rows, m, tile, n, a, b)``

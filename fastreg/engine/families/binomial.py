@@ -2,7 +2,7 @@
 
 import math
 
-from ..elementary import log1p_unit, logistic
+from ..elementary import log, log1p_unit, logistic
 from ..jit import inline, inner, module_type
 from ..simd import LANES, any_lane, fma, splat, total, where
 from ..state import Model, Rows, Sums
@@ -43,7 +43,7 @@ def start(m: Model) -> int:
 
 @inner
 def terms(rows: Rows, m: Model, tile: Floats, n: int) -> float:
-    q, loss = m.columns, splat(0.0)
+    q, loss, growth = m.columns, splat(0.0), splat(0.0)
     etas, fitted, score, curvatures = rows.eta, rows.fitted, rows.score, rows.curvature
     for i in range(0, n, LANES):
         eta, y, w = load(etas, (0, i)), load(tile, (q, i)), load(tile, (q + WEIGHT, i))
@@ -52,8 +52,23 @@ def terms(rows: Rows, m: Model, tile: Floats, n: int) -> float:
         store(score, (0, i), w * fma(y, failure, (y - 1.0) * success))
         store(curvatures, i, w * success * failure)
         store(fitted, (0, i), success)
-        loss = fma(w, fma(where(eta > 0.0, 1.0 - y, -y), eta, log1p_unit(tail)), loss)
-    return total(loss)
+        loss = fma(w * where(eta > 0.0, 1.0 - y, -y), eta, loss)
+        if any_lane(w * w != w):
+            loss = fma(w, log1p_unit(tail), loss)
+        else:  # Weights of 0 and 1 can share one logarithm: 1 + growth is the product of 1 + tail.
+            growth = fma(w * tail, 1.0 + growth, growth)
+    product = 1.0 + growth
+    return total(loss + log(product) + (growth - (product - 1.0)) / product)
+
+
+@inline
+def improve_first_step(m: Model) -> None:
+    """Turn the step into Fisher's discriminant, which is the optimum if the columns are normal within classes."""
+    explained, share = min(m.decrement * m.thinning / m.weight, 0.6), m.totals[1] / m.weight
+    if m.intercept and not m.has_offset:
+        m.step[0] -= min(max(explained * (0.5 - share) / (share * (1.0 - share)), -2.0), 2.0)
+    for j in range(m.parameters):
+        m.step[j] /= 1.0 - explained
 
 
 @inline

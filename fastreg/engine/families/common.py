@@ -42,6 +42,11 @@ def curvature_from_terms(rows: Rows, m: Model, tile: Floats, n: int, a: int, b: 
 
 
 @inline
+def keep_first_step(m: Model) -> None:
+    pass
+
+
+@inline
 def survey_classes(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
     """Total the weights of each class."""
     for label in range(m.classes):

@@ -19,6 +19,7 @@ _numba_type_ = module_type(__name__)
 
 LINEAR, Y_MIN, Y_MAX = False, 0.0, math.inf
 predictors, survey = common.predictor_per_class, common.survey_classes
+improve_first_step = common.keep_first_step
 
 _ABOVE, _BELOW, _GAP = range(3)  # Rows of `Rows.private`: the curvature of each factor.
 

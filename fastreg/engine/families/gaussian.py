@@ -15,7 +15,7 @@ _numba_type_ = module_type(__name__)
 
 LINEAR, Y_MIN, Y_MAX = True, -math.inf, math.inf
 predictors, columns, is_free = common.one_predictor, common.all_columns, common.always_free
-curvature = common.curvature_from_terms
+curvature, improve_first_step = common.curvature_from_terms, common.keep_first_step
 
 
 @inline

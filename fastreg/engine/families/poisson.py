@@ -17,7 +17,7 @@ _numba_type_ = module_type(__name__)
 
 LINEAR, Y_MIN, Y_MAX = False, 0.0, math.inf
 predictors, columns, is_free = common.one_predictor, common.all_columns, common.always_free
-curvature = common.curvature_from_terms
+curvature, improve_first_step = common.curvature_from_terms, common.keep_first_step
 
 _SATURATED = np.array([y * math.log(max(y, 1)) - y - math.lgamma(y + 1) for y in range(256)])
 

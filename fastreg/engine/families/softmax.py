@@ -14,6 +14,7 @@ _numba_type_ = module_type(__name__)
 
 LINEAR, Y_MIN, Y_MAX = False, 0.0, math.inf
 predictors, columns, survey = common.predictor_per_class, common.all_columns, common.survey_classes
+improve_first_step = common.keep_first_step
 
 
 @inline
