@@ -32,7 +32,7 @@ from .engine.source import (
     select,
 )
 from .engine.state import TILE, Model, Settings, Sums, workspace
-from .engine.structs import floats, padded
+from .engine.structs import floats, integers, padded
 from .engine.tiles import WEIGHT, pack, tile_numbers
 from .engine.views import Floats, Integers, address_of, load, span, store
 from .inputs.blocks import Block, source_table
@@ -60,9 +60,12 @@ class Panel(Settings):
     missing: float
 
     values: Floats = floats(_PANEL_ROWS, TILE)
+    absent: Floats = floats(_PANEL_ROWS, LANES)
     factors: Floats = floats("columns", _PANEL_ROWS)  # The shared columns times the weights.
     products: Floats = floats("columns", TILE)
     tallies: Floats = floats(5, TILE)
+    ahead: int  # The address of the next rows.
+    offsets: Integers = integers(2 * _PANEL_ROWS * TILE // LANES)
 
 
 @inner
@@ -80,7 +83,7 @@ def _lose_row(m: Model, tile: Floats, row: int, tallies: Floats, lost: Floats, m
             lost[model, i, j] += w * tile[i, row] * tile[j, row]
 
 
-@inline
+@inner
 def _screen_strip(
     m: Model, tile: Floats, top: int, position: int, panel: Panel, height: int, c: int, lost: Floats, own: int
 ) -> None:
@@ -88,40 +91,48 @@ def _screen_strip(
     weights, taken_off = tile[m.columns + WEIGHT], tile[own]  # In a shared response column: minus the offset.
     values, tallies, dtype, code = panel.values, panel.tallies, panel.dtype, panel.missing
     address, down = panel.origin + c * ITEM_SIZES[dtype], panel.down
+    ahead, offsets = panel.ahead, span(panel.offsets, 2 * _PANEL_ROWS * c // LANES, _PANEL_ROWS)
+    if position == 0 and m.intercept:
+        x = read_run(dtype, (address,))
+        store(tallies, (_SHIFT, c), where((x * 0.0 == 0.0) & (x != code), x, 0.0))
     shift, squares, fingerprint = load(tallies, (_SHIFT, c)), load(tallies, (_SQUARES, c)), splat(0.0)
+    gaps, place = 0, position + 1.0  # Bit r of `gaps` is set if some model lacks row r.
     for r in range(height):
+        prefetch(ahead + offsets[r])
         x, w = read_run(dtype, (address + r * down,)), weights[top + r]
-        absent = (x != x) | (x == code)
-        if position + r == 0 and m.intercept:
-            shift = where(~absent & (x * 0.0 == 0.0), x, 0.0)
-            store(tallies, (_SHIFT, c), shift)
-        value = x - shift + taken_off[top + r]
-        if not w:
+        absent, value = (x != x) | (x == code), x - shift + taken_off[top + r]
+        if not w > 0.0:
             value = x = splat(0.0)
         elif any_lane(absent):
-            store(values, (r, c), where(absent, 1.0, 0.0))
-            for model in range(c, c + LANES):
-                if values[r, model]:
-                    _lose_row(m, tile, top + r, tallies, lost, model)
+            gaps |= 1 << r
+            store(panel.absent, (r, 0), where(absent, 1.0, 0.0))
             value, x = where(absent, 0.0, value), where(absent, -math.pi, x)
         store(values, (r, c), value)
         squares = fma(w * value, value, squares)
-        fingerprint = fma(x + math.pi, w * (position + r + 1), fingerprint)
+        fingerprint = fma(x + math.pi, w * place, fingerprint)
+        place += 1.0
     store(tallies, (_SQUARES, c), squares)
     store(tallies, (_FINGERPRINT, c), load(tallies, (_FINGERPRINT, c)) + fingerprint)
+    for r in range(height if gaps else 0):
+        for lane in range(LANES if gaps >> r & 1 else 0):
+            if panel.absent[r, lane]:
+                _lose_row(m, tile, top + r, tallies, lost, c + lane)
 
 
 @inline
-def _prefetch_share(corner: int, down: int, across: int, width: int, c: int) -> None:
-    """Prefetch as much of the panel at `corner` as one strip holds, in the order of its memory."""
-    if abs(across) < abs(down):
-        first, stop = c * _PANEL_ROWS // width, (c + LANES) * _PANEL_ROWS // width
-        between, length = down, width * across
-    else:
-        first, stop, between, length = c, c + LANES, across, _PANEL_ROWS * down
-    for run in range(first, stop):
-        for at in range(0, min(length + 63, 8 * TILE + 64), 64):
-            prefetch(corner + run * between + at)
+def _plan_prefetching(panel: Panel, down: int, across: int, width: int) -> None:
+    """Spread a panel's cache lines over its strips, in the order of its memory.
+
+    Prefetches that come in bursts are dropped, so each row of a strip makes two: one as it is screened, and one
+    as it is multiplied.
+    """
+    by_rows = abs(across) < abs(down)
+    runs, between = (_PANEL_ROWS, down) if by_rows else (width, across)
+    length = width * across if by_rows else _PANEL_ROWS * down
+    slots = 2 * _PANEL_ROWS * padded(width) // LANES
+    for slot in range(slots):
+        place = slot * runs / slots
+        panel.offsets[slot] = int(place) * between + int((place - int(place)) * length)
 
 
 @inner
@@ -201,6 +212,7 @@ def fit_columns(
         panel.dtype, panel.down = (block[DTYPE], down) if in_place else (0, 8 * len(panel.values[0]))
         clear(panel.tallies, len(panel.tallies))
         clear(products, q)
+        _plan_prefetching(panel, down, across, width)
         select(rows, address_of(source), 0)
         for number in tile_numbers(rows, m):
             rows.source = address_of(source)
@@ -211,6 +223,8 @@ def fit_columns(
                 block[ADDRESS], block[COUNT] = address + position * down, len(part)
                 corner = block[ADDRESS] + (first + left) * across
                 panel.origin = corner if in_place else address_of(part)
+                is_last = position + _PANEL_ROWS >= rows.stop
+                panel.ahead = corner + (width * across - position * down if is_last else _PANEL_ROWS * down)
                 if not in_place:
                     gather(rows, part, first + left, width)
                 for i in range(q):
@@ -218,9 +232,9 @@ def fit_columns(
                         weights = load(tile, (q + WEIGHT, top + r))
                         store(factors, (i, r), load(tile, (i + (i >= own), top + r)) * weights)
                 for c in range(0, width, LANES):
-                    _prefetch_share(corner + _PANEL_ROWS * down, down, across, width, c)
                     _screen_strip(m, tile, top, position, panel, len(part), c, lost, own)
-                    add_multiplied(products, factors, part, c, c + LANES, False)
+                    offsets = span(panel.offsets, _PANEL_ROWS * (2 * c // LANES + 1), _PANEL_ROWS)
+                    add_multiplied(products, factors, part, c, c + LANES, False, (panel.ahead, offsets))
         _solve_panel(m, shared, sums, own, panel, lost, span(records, left, width))
     keep_alive((memory, lost_memory))
 

@@ -5,7 +5,7 @@ import math
 from . import status
 from .cholesky import TRUSTED, factor
 from .cholesky import solve as solve_factored
-from .jit import Family, kernel, module_type, portable
+from .jit import Family, inline, kernel, module_type, portable
 from .model import is_nearly_constant, null_start, reset, take_counts
 from .passes import add_derivatives, survey
 from .products import add_multiple, copy, dot
@@ -70,6 +70,18 @@ def has_converged(m: Model) -> bool:
     return m.reach <= 2.0 * m.tol or (m.reach < SAFE_REACH and m.decrement <= 1e-22 * m.weight / m.used)
 
 
+@inline
+def _keeps_hessian(m: Model, rate: float, fresh: bool) -> bool:
+    """Whether steps on the last Hessian, which shrink by `rate`, finish sooner than those on a new one."""
+    if not fresh and m.parameters >= 24 and m.reach > 1.0 and rate < 0.5:
+        return True  # This far from the optimum, a new one would be stale before it had paid for itself.
+    if not (0.0 < rate < 0.2 and 2.0 * m.tol < m.reach * rate):
+        return False  # The last pass needs a Hessian for the standard errors.
+    passes = math.log(2.0 * m.tol / (m.reach * rate)) / math.log(rate)
+    # A new Hessian costs up to a few passes, and squares the rate.
+    return math.ceil(passes) <= min(1.0 + m.parameters / 12, 5.0) + math.ceil(0.5 * passes - 1.0)
+
+
 @kernel
 def advance(m: Model, sums: Sums, limit: float) -> int:
     """Take one step from the sums at `m.coef`, and choose whether the next pass needs a Hessian."""
@@ -90,13 +102,9 @@ def advance(m: Model, sums: Sums, limit: float) -> int:
     if fresh and has_converged(m):
         m.loss -= 0.5 * m.decrement
         return CONVERGED
-    # Near the optimum the old Hessian does as well as a new one. The last pass needs one for the errors.
-    rate = m.reach / previous
-    rate *= rate if fresh else 1.0
-    worthwhile = min(0.2, 2e-5 * m.parameters * m.parameters)
-    m.with_hessian = not (0.0 < rate < worthwhile and 2.0 * m.tol < m.reach * rate and m.reach < 10.0)
-    # Far from it, a wide model's new Hessian would be stale before it had paid for itself.
-    m.with_hessian &= fresh or m.parameters < 24 or m.reach < 1.0 or rate > 0.5
+    # A new Hessian is off by about the step's typical size, and the error of each step on it shrinks by that share.
+    rate = 1.5 * math.sqrt(m.decrement * m.thinning / m.weight) if fresh else m.reach / previous
+    m.with_hessian = not _keeps_hessian(m, rate, fresh)
     return UNFINISHED
 
 
@@ -154,6 +162,7 @@ def _redo_first_step(family: Family, m: Model) -> None:
     add_multiple(m.coef, -1.0, m.step, m.parameters)
     family.improve_first_step(m)
     take_step(m)
+    m.with_hessian = True
 
 
 @portable

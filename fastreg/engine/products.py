@@ -1,7 +1,9 @@
 """Matrix products on tiles. A tile's rows are the data's columns, and `n` is a whole number of vectors."""
 
+from typing import Any
+
 from .jit import inline, inner
-from .memory import read_ahead
+from .memory import prefetch, read_ahead
 from .simd import HALF, LANES, Lanes, fma, splat, splat_half, total
 from .views import Floats, Integers, add_totals, load, load_half, span, store
 
@@ -145,10 +147,11 @@ def combine(out: Floats, coef: Floats, first: int, tile: Floats, n: int) -> None
 
 
 @inner
-def add_multiplied(out: Floats, matrix: Floats, tile: Floats, start: int, stop: int, lower: bool) -> None:
+def add_multiplied(out: Floats, matrix: Floats, tile: Floats, start: int, stop: int, lower: bool, ahead: Any) -> None:
     """out[i, r] += sum over j of matrix[i, j] tile[j, r], for start <= r < stop.
 
-    With `lower`, `matrix` holds zeros above its diagonal, and most of them are skipped.
+    With `lower`, `matrix` holds zeros above its diagonal, and most of them are skipped. `ahead` is None, or an
+    address and an offset from it for each j, to prefetch.
     """
     last = len(out) - 1
     for r in range(start, stop, LANES):
@@ -158,6 +161,8 @@ def add_multiplied(out: Floats, matrix: Floats, tile: Floats, start: int, stop: 
             s0, s1, s2 = load(out, (i, r)), load(out, (i1, r)), load(out, (i2, r))
             s3, s4, s5 = load(out, (i3, r)), load(out, (i4, r)), load(out, (i5, r))
             for j in range(i5 + 1 if lower else len(tile)):
+                if ahead is not None:
+                    prefetch(ahead[0] + ahead[1][j])
                 x = load(tile, (j, r))
                 s0, s1, s2 = fma(matrix[i, j], x, s0), fma(matrix[i1, j], x, s1), fma(matrix[i2, j], x, s2)
                 s3, s4, s5 = fma(matrix[i3, j], x, s3), fma(matrix[i4, j], x, s4), fma(matrix[i5, j], x, s5)

@@ -7,7 +7,6 @@ import numpy as np
 
 from ..engine import status
 from ..engine.jit import kernel
-from ..engine.records import STATUS
 from ..engine.views import Integers
 from ..inputs.columns import Array, as_array, as_table, check_indexes, wrap
 from ..inputs.groups import sort_codes
@@ -176,14 +175,14 @@ def rolling(
     )
     slides = problem.family == "ols" and plain and 0 < problem.columns <= _MOST_SLIDING_COLUMNS
     solution = (solve_windows if slides else solve_problem)(problem, parsed)
+    fit = Fit(spec, solution)
     if parsed.missing == "raise":
-        report(Fit(spec, solution), problem, parsed.missing, np.ones(len(starts), bool))
-    warming_up = solution.records[:, STATUS] == status.TOO_FEW_ROWS
+        report(fit, problem, parsed.missing, np.ones(len(starts), bool))
+    warming_up = fit.status == status.TOO_FEW_ROWS
     short = np.flatnonzero(warming_up)
     at_the_start = np.isin(starts[short], np.append(0, group_stops))
     warming_up[short] = at_the_start | (stops[short] - starts[short] < problem.min_rows)
     if models is not None:
-        solution, warming_up = solution.take(models), warming_up[models]
-    fit = Fit(spec, solution)
+        fit, warming_up = Fit(spec, solution.take(models)), warming_up[models]
     report(fit, problem, "drop", warming_up)
     return fit

@@ -108,10 +108,11 @@ def report(
         where = f"row {row}" + (f" of model {dropped[0]}" if problem.layout in ("stack", "responses") else "")
         raise ValueError(f"{name} has a missing value in {where}, and missing='raise'")
     if not fit._single:
-        flags = fit.status if expected is None else fit.status[~expected]
-        if flags.any():
+        flagged = np.flatnonzero(fit.status != 0)
+        flags = fit.status[flagged if expected is None else flagged[~expected[flagged]]]
+        if len(flags):
             warn(
-                f"{np.count_nonzero(flags):,} of {len(table):,} models are not OK: {count_flags(flags)}. "
+                f"{len(flags):,} of {len(table):,} models are not OK: {count_flags(flags)}. "
                 "See .status, or select the others with fits[fits.ok]."
             )
     elif table[0, records.STATUS]:
