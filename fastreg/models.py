@@ -10,6 +10,7 @@ from .results.fit import Fit
 from .results.report import report
 from .results.spec import spec_for
 from .shared_design import shares_design, solve_columns
+from .small import fit_small
 from .solution import Solution
 from .solve import solve
 
@@ -114,7 +115,7 @@ def ols(X: Any, y: Any = None, **options: Unpack[Keywords]) -> Fit:
     >>> fr.ols([0, 1, 2, 3], [1, 3, 5, 7]).coef
     array([1., 2.])
     """
-    return fit_family("ols", X, y, parse("ols", options))
+    return fit_small("ols", X, y, options) or fit_family("ols", X, y, parse("ols", options))
 
 
 def logit(
@@ -145,8 +146,12 @@ def logit(
     Fit
         One model, or a batch with a leading axis of models.
     """
-    own = {"firth": firth, "positive": positive} if firth is not False or positive is not None else {}
-    return fit_family("logit", X, y, parse("logit", {**options, **own}))
+    keywords: dict[str, Any] = dict(options)
+    if firth is not False:
+        keywords["firth"] = firth
+    if positive is not None:
+        keywords["positive"] = positive
+    return fit_small("logit", X, y, keywords) or fit_family("logit", X, y, parse("logit", keywords))
 
 
 def poisson(X: Any, y: Any = None, **options: Unpack[Keywords]) -> Fit:
@@ -166,7 +171,7 @@ def poisson(X: Any, y: Any = None, **options: Unpack[Keywords]) -> Fit:
     Fit
         One model, or a batch with a leading axis of models.
     """
-    return fit_family("poisson", X, y, parse("poisson", options))
+    return fit_small("poisson", X, y, options) or fit_family("poisson", X, y, parse("poisson", options))
 
 
 def multinomial(

@@ -17,7 +17,7 @@ from .engine.memory import ITEM_SIZES, keep_alive, prefetch, read_run
 from .engine.model import reset
 from .engine.passes import add_gram
 from .engine.products import add_multiplied, clear, copy
-from .engine.records import COEF, RANK, STATUS
+from .engine.records import COEF, NOBS, RANK, STATUS
 from .engine.simd import LANES, any_lane, fma, splat, where
 from .engine.source import (
     ADDRESS,
@@ -39,13 +39,13 @@ from .inputs.blocks import Block, source_table
 from .inputs.problem import Problem
 from .options import Options
 from .parallel import LARGEST_CHUNK, Progress, even_borders, run_chunks, usable_threads
-from .solution import Solution, assemble
+from .solution import SharedRoot, Solution, assemble
 from .solve import NO_START, plan_for, request_for, settings_for, solve, take_care
 from .tall import ChunkedRows
 
 _PANEL_ROWS = 32
 _MOST_COLUMNS = 1_000
-_LOST_WORDS = 1 << 22
+_LOST_WORDS = _CHUNK_WORDS = 1 << 22
 
 _SHIFT, _SQUARES, _FINGERPRINT, _LOST_ROWS, _LOST_LOG_WEIGHT = range(5)
 
@@ -172,6 +172,7 @@ def _solve_panel(
             )
             records[model, RANK] = m.parameters
         if m.lanes_taken == LANES or (model == len(records) - 1 and m.lanes_taken):
+            m.keep_root = sums.keep_root and not m.lane_rows_kept  # Otherwise all have the shared root.
             lockstep.solve(m, records)
             m.lane_rows_kept = own
 
@@ -280,32 +281,56 @@ def solve_columns(problem: Problem, options: Options) -> Solution:
 
     settings.lockstep_order = q + 1
     plan, whole = plan_for("ols", request, TILE), problem.source()
-    records, parts = np.empty((problem.count, settings.record_length)), []
+    layout = plan_for("ols", request._replace(keep_root=False), TILE).layout
+    records, parts, own_roots = np.empty((problem.count, layout.record_length)), [], {}
     transposed = varying._replace(values=varying.values.transpose(2, 0, 1))
 
     def fit_chunk(first: int, last: int) -> None:
-        chunk = records[first:last]
-        columns = source_table([(0, transposed)], 0)
+        chunk, columns = np.empty((last - first, settings.record_length)), source_table([(0, transposed)], 0)
         fit_columns(m, shared, Panel.new(settings), settings.words, source, columns, own, first, chunk)
+        apart = np.flatnonzero((chunk[:, STATUS] != status.OK) | (chunk[:, NOBS] != shared.used))
         if dependencies.any():
-            solved, aliased = np.flatnonzero(chunk[:, STATUS] == status.OK), np.flatnonzero(m.frozen[:q])
-            details = np.zeros((len(solved), 2 * q + q * q))
-            details[:, :q], details[:, 2 * q :] = chunk[solved, COEF : COEF + q], dependencies.ravel()
-            chunk[solved[:, None], np.concatenate([COEF + aliased, settings.stderr_at + aliased])] = np.nan
-            chunk[solved, STATUS] = status.ALIASED
-            parts.append((first + solved, details))
-        parts.extend(take_care(plan, whole, first, chunk, NO_START))
+            parts.append(_mark_aliased(chunk, first, dependencies, layout.stderr_at))
+        if len(apart):
+            parts.extend(take_care(plan, whole, first, chunk, NO_START))
+        records[first:last] = chunk[:, : layout.record_length]
+        own_roots[first] = first + apart, chunk[apart, layout.record_length :]
 
     # Each chunk packs and factors the shared columns for itself, so it should have many models.
-    work = problem.length * (q + 8) + 8 * q * q
-    least = min(
-        max(TILE, 4 * q),
-        -(-problem.count // (options.threads or usable_threads())),
-        int(4 * LARGEST_CHUNK / work),
-    )
+    work, threads = problem.length * (q + 8) + 8 * q * q, options.threads or usable_threads()
+    least = min(max(TILE, 4 * q, problem.count // (8 * threads)), -(-problem.count // threads))
+    least = min(least, int(4 * LARGEST_CHUNK / work), _CHUNK_WORDS // settings.record_length)
     with Progress(options.progress, problem.count, "models") as progress:
-        run_chunks(fit_chunk, even_borders(problem.count, work, max(least, LANES)), options.threads, progress)
-    return assemble(plan.layout, records, parts)
+        run_chunks(
+            fit_chunk,
+            even_borders(problem.count, work, -(-max(least, 1) // LANES) * LANES),
+            threads,
+            progress,
+        )
+    solution = assemble(layout, records, parts)
+    if not request.keep_root:
+        return solution
+    models, roots = map(np.concatenate, zip(*(own_roots[first] for first in sorted(own_roots)), strict=True))
+    return solution._replace(shared=SharedRoot(_unit_root(m), models, roots.reshape(-1, q, q)))
+
+
+def _unit_root(m: Model) -> Floats:
+    """A root of the inverse of the factored Gram matrix, for the columns as given."""
+    q = m.columns
+    root: Floats = np.tril(m.inverse[:q, :q]) * np.sqrt(m.precision[:q, None])
+    root[:, 0] -= root @ m.shift[:q]
+    return root
+
+
+def _mark_aliased(chunk: Floats, first: int, dependencies: Floats, stderr_at: int) -> tuple[Integers, Floats]:
+    """Flag the solved models of a chunk for the shared columns that are aliased, and return their details."""
+    q = len(dependencies)
+    solved, aliased = np.flatnonzero(chunk[:, STATUS] == status.OK), np.flatnonzero(dependencies.any(axis=1))
+    details = np.zeros((len(solved), 2 * q + q * q))
+    details[:, :q], details[:, 2 * q :] = chunk[solved, COEF : COEF + q], dependencies.ravel()
+    chunk[solved[:, None], np.concatenate([COEF + aliased, stderr_at + aliased])] = np.nan
+    chunk[solved, STATUS] = status.ALIASED
+    return first + solved, details
 
 
 def _dependencies(common: Problem, options: Options, m: Model, shared: Sums, own: int) -> Floats | None:

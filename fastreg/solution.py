@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .engine import status
-from .engine.records import STATUS
+from .engine.records import DEVIANCE, NOBS, RANK, STATUS
 from .engine.views import Floats, Integers
 
 
@@ -24,6 +24,23 @@ class Layout(NamedTuple):
 NO_MODELS, NO_DETAILS = np.empty(0, np.int64), np.empty((0, 0))
 
 
+class SharedRoot(NamedTuple):
+    """The covariance roots of least squares models on one design, which differ only by a factor.
+
+    `unit` is the root for a residual variance of 1. The `own` models, in rising order, have `roots` instead.
+    """
+
+    unit: Floats
+    own: Integers
+    roots: Floats
+
+
+def _among(listed: Integers, rows: Floats, models: Integers) -> tuple[Integers, Floats]:
+    """The positions in `models` of those that are `listed`, and the row of each."""
+    kept = np.flatnonzero(np.isin(models, listed))
+    return kept, rows[np.searchsorted(listed, models[kept])]
+
+
 class Solution(NamedTuple):
     """Records as in `fastreg.engine.records`, and details as in `fastreg.engine.careful`.
 
@@ -35,13 +52,26 @@ class Solution(NamedTuple):
     flagged: Integers = NO_MODELS
     details: Floats = NO_DETAILS
     loss_history: Floats | None = None  # Of gradient descent: (models, steps), padded with NaN.
+    shared: SharedRoot | None = None  # In place of roots in the records.
 
     def take(self, models: Integers) -> "Solution":
         """The solution of some of the models."""
-        kept = np.flatnonzero(np.isin(models, self.flagged))
-        details = self.details[np.searchsorted(self.flagged, models[kept])]
         history = None if self.loss_history is None else self.loss_history[models]
-        return Solution(self.layout, self.records[models], kept, details, history)
+        shared = self.shared and SharedRoot(self.shared.unit, *_among(*self.shared[1:], models))
+        flagged, details = _among(self.flagged, self.details, models)
+        return Solution(self.layout, self.records[models], flagged, details, history, shared)
+
+    def roots(self) -> Floats | None:
+        """(models, size, size): R with covariance R'R, if it was kept."""
+        layout, records = self.layout, self.records
+        if self.shared:
+            sigma = np.sqrt(records[:, DEVIANCE] / (records[:, NOBS] - records[:, RANK]).clip(1))
+            roots: Floats = sigma[:, None, None] * self.shared.unit
+            roots[self.shared.own] = self.shared.roots
+            return roots
+        if layout.root_at == layout.ratios_at:
+            return None
+        return records[:, layout.root_at : layout.ratios_at].reshape(-1, layout.size, layout.size)
 
 
 def worth_keeping(records: Floats, models: Integers, details: Floats) -> tuple[Integers, Floats]:

@@ -116,6 +116,11 @@ def layout_of(settings: Settings) -> Layout:
     return Layout(*(int(getattr(settings, name)) for name in Layout._fields))
 
 
+def rounded_length(rows: int) -> int:
+    """A length that needs the same settings, so that calls share their plans."""
+    return rows | 7 if rows < TILE else rows | TILE - 1
+
+
 @functools.lru_cache(maxsize=256)
 def plan_for(name: str, request: Request, longest: int, solver: Any = None) -> Plan:
     """The solvers and settings for a family's models of at most `longest` rows, or the given `solver`."""
@@ -182,11 +187,14 @@ def take_care(plan: Plan, source: Integers, first: int, records: Floats, start: 
 
 def solve(problem: Problem, options: Options, request: Request | None = None, solver: Any = None) -> Solution:
     """Fit every model of a problem, by default without a penalty."""
-    request, start = request or request_for(problem, options), NO_START if problem.start is None else problem.start
+    request, start = (
+        request or request_for(problem, options),
+        NO_START if problem.start is None else problem.start,
+    )
     count, starts, stops = problem.count, problem.starts, problem.stops
     sizes = None if starts is None or stops is None else stops - starts
     longest = problem.length if sizes is None else int(sizes.max(initial=0))
-    plan = plan_for(problem.family, request, longest | 7 if longest < TILE else longest | TILE - 1, solver)
+    plan = plan_for(problem.family, request, rounded_length(longest), solver)
     source, records = problem.source(), np.empty((count, plan.layout.record_length))
     work = row_work(plan.layout.size)
     tall = (TALL_ALONE if count == 1 else _TALL_IN_BATCH) / work

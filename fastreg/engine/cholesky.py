@@ -40,7 +40,9 @@ def factor(m: Model, matrix: Floats, size: int, freeze_above: float) -> None:
             for j in range(top):
                 for i in range(top, bottom):
                     multipliers[i - top, j] = -upper[j, i] * precision[j]
-            add_multiplied(span(upper, top, bottom - top), multipliers, span(upper, 0, top), top, size, False, None)
+            add_multiplied(
+                span(upper, top, bottom - top), multipliers, span(upper, 0, top), top, size, False, None
+            )
             add_multiplied(
                 span(inverse, top, bottom - top), multipliers, span(inverse, 0, top), 0, top, False, None
             )

@@ -12,10 +12,10 @@ _numba_type_ = module_type(__name__)
 
 
 @kernel
-def _begin(family: Family, m: Model, start: Floats) -> None:
+def _begin(family: Family, m: Model, start: Floats, hessian: bool) -> None:
     reset(m)
     arrange(family, m, m.columns)
-    m.with_hessian = m.keep_root
+    m.with_hessian = hessian
     for j in range(m.columns):
         m.coef[j] = start[j]
 
@@ -34,7 +34,7 @@ def _write(m: Model, sums: Sums, record: Floats) -> None:
 def solve(
     family: Family, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats
 ) -> None:
-    """The Hessian stands where a covariance root would, so `m.keep_root` asks for it."""
-    _begin(family, m, start)
+    """A record that has room for the Hessian asks for it."""
+    _begin(family, m, start, len(record) > 1 + m.columns)
     add_derivatives(family, rows, m, sums)
     _write(m, sums, record)

@@ -147,7 +147,9 @@ def combine(out: Floats, coef: Floats, first: int, tile: Floats, n: int) -> None
 
 
 @inner
-def add_multiplied(out: Floats, matrix: Floats, tile: Floats, start: int, stop: int, lower: bool, ahead: Any) -> None:
+def add_multiplied(
+    out: Floats, matrix: Floats, tile: Floats, start: int, stop: int, lower: bool, ahead: Any
+) -> None:
     """out[i, r] += sum over j of matrix[i, j] tile[j, r], for start <= r < stop.
 
     With `lower`, `matrix` holds zeros above its diagonal, and most of them are skipped. `ahead` is None, or an

@@ -30,7 +30,7 @@ from .structs import padded
 from .views import Floats, Integers, load, span, store
 
 WIDTH = 9
-BLOCKS, LENGTH, ORDER, STARTS, STOPS = range(5)
+BLOCKS, LENGTH, ORDER, STARTS, STOPS, ORDER_LENGTH = range(6)
 ADDRESS, MODEL_STRIDE, ROW_STRIDE, COLUMN_STRIDE, DTYPE, COUNT, TARGET, LEVELS, MISSING = range(WIDTH)
 
 SPARSE = -1
@@ -41,8 +41,8 @@ NO_CODE = -(2**63)
 _LEAD = 4096
 """The bytes by which prefetching stays ahead of reading."""
 
-_CACHED = 1 << 20
-"""The bytes up to which a block is likely to be in the cache already."""
+_CACHED = 1 << 14
+"""The rows up to which data that is read out of order is likely to be in the cache already."""
 
 
 @inline
@@ -77,9 +77,12 @@ def _follow(stream: Integers, address: int, size: int) -> None:
 def gather(rows: Rows, tile: Floats, start: int, n: int) -> None:
     """Copy `n` rows from position `start` into `tile` as float64. The last row also pads the last vector."""
     order, index, stream, length = read_index(rows.source, ORDER), rows.index, rows.stream, padded(n)
-    first = 0 if order else start
+    first, scattered = 0 if order else start, order != 0 and read_index(rows.source, LENGTH) > _CACHED
+    later, last = rows.later, read_index(rows.source, ORDER_LENGTH) - 1
     for i in range(length if order or rows.indexed != n else 0):
         index[i] = read_index(order, start + min(i, n - 1)) if order else min(i, n - 1)
+    for i in range(length if scattered else 0):
+        later[i] = read_index(order, min(start + n + i, last))
     rows.indexed = 0 if order else n
 
     for number in range(read_index(rows.source, BLOCKS)):
@@ -96,15 +99,14 @@ def gather(rows: Rows, tile: Floats, start: int, n: int) -> None:
         streamed = squares and not order and 0 < stride <= 2 * count * across
         if streamed:
             _follow(stream, address, n * stride)
-        elif order and read_index(rows.source, LENGTH) * abs(stride) > _CACHED:
-            for j in range(0, count, max(1, 64 // max(abs(across), 1))):
-                for i in range(n):
-                    prefetch(address + j * across + index[i] * stride)
         for i in range(0, length if squares else 0, 4):
             a, b = address + index[i] * stride, address + index[i + 1] * stride
             c, d = address + index[i + 2] * stride, address + index[i + 3] * stride
             if streamed:
                 read_ahead(stream, max((d + stride + _LEAD - stream[0]) >> 6, squares >> 3))
+            for k in range(i, i + 4 if scattered else i):
+                for at in range(0, count * across + 56, 64):
+                    prefetch(address + later[k] * stride + min(at, (count - 1) * across))
             for j in range(0, squares, 4):
                 at = j * across
                 columns = read_square(dtype, (a + at, b + at, c + at, d + at))
@@ -123,7 +125,13 @@ def gather(rows: Rows, tile: Floats, start: int, n: int) -> None:
             for i in range(adjacent, length, 4):
                 a, b = column + index[i] * stride, column + index[i + 1] * stride
                 c, d = column + index[i + 2] * stride, column + index[i + 3] * stride
-                prefetch(a if order else a + TILE * stride)
+                if not order:
+                    prefetch(a + TILE * stride)
+                elif scattered and not squares:
+                    prefetch(column + later[i] * stride)
+                    prefetch(column + later[i + 1] * stride)
+                    prefetch(column + later[i + 2] * stride)
+                    prefetch(column + later[i + 3] * stride)
                 store(tile, (target + j, i), read_four(dtype, (a, b, c, d)))
 
         missing, levels = read_index(block, MISSING), read_index(block, LEVELS)

@@ -21,7 +21,7 @@ from numba.extending import (
 
 from .jit import inline, kernel
 from .simd import INT64, LANES
-from .views import Integers, ViewType, make_view
+from .views import Integers, ViewType, array_address, make_view
 
 _SCALARS = {int: np.int64, bool: np.int64, float: np.float64}
 
@@ -92,7 +92,7 @@ def lay_out(layout: Integers, settings: Integers, words: Integers) -> int:
 def aligned_zeros(size: int) -> Integers:
     """Words that start on a cache line, so that vectors do not straddle two."""
     memory = np.zeros(size + 7, np.int64)
-    return memory[-memory.ctypes.data % 64 // 8 :][:size]
+    return memory[-array_address(memory) % 64 // 8 :][:size]
 
 
 class StructType(types.Type):
@@ -125,7 +125,7 @@ class Struct:
         cls._numba_type_ = StructType(cls.__name__)
 
     def __init__(self, words: Integers) -> None:
-        self.words, self.address = words, words.ctypes.data
+        self.words, self.address = words, array_address(words)
         self.views = {np.int64: words, np.float64: words.view(np.float64)}
 
     @classmethod

@@ -4,6 +4,7 @@ A view is a pointer and a shape. It has no negative indices, strides or referenc
 smaller and about twice as quick to compile as with Numba's arrays. ``NUMBA_BOUNDSCHECK=1`` checks its indices.
 """
 
+import ctypes
 import operator
 from typing import Any
 
@@ -17,6 +18,11 @@ from .simd import HALF, INT64, LANES, LanesType, totals_of_four
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+
+
+def array_address(array: NDArray[Any]) -> int:
+    """``array.ctypes.data`` in a tenth of the time. NumPy's ABI puts it right after the object's header."""
+    return ctypes.c_ssize_t.from_address(id(array) + object.__basicsize__).value
 
 
 class ViewType(types.Type):

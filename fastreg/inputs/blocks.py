@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.source import NO_CODE, SPARSE
-from ..engine.views import Integers
+from ..engine.views import Integers, array_address
 from .columns import CODES, Array
 
 
@@ -56,7 +56,7 @@ def sparse_block(matrix: Any) -> Block:
 
 
 def _address(array: Array | None) -> int:
-    return 0 if array is None else array.ctypes.data
+    return 0 if array is None else array_address(array)
 
 
 def source_table(
@@ -70,18 +70,13 @@ def source_table(
 
     The table holds bare addresses, so the caller must keep the arrays alive. The last three are contiguous int64.
     """
-    fields = [len(placed), length, _address(order), _address(starts), _address(stops), 0, 0, 0, 0]
+    fields = [len(placed), length, _address(order), _address(starts), _address(stops)]
+    fields += (0 if order is None else len(order), 0, 0, 0)
     for target, (values, levels, missing) in placed:
         if type(values) is np.ndarray:
             across_models, down, across = values.strides
             models, _, count = values.shape
-            fields += (
-                values.ctypes.data,
-                across_models if models > 1 else 0,
-                down,
-                across,
-                CODES[values.dtype],
-            )
+            fields += (array_address(values), across_models * (models > 1), down, across, CODES[values.dtype])
         else:
             count = values.shape[1]
             fields += (_address(values.data), _address(values.indices), _address(values.indptr), 0, SPARSE)

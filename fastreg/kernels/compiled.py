@@ -51,7 +51,7 @@ def _describe_compiled(array: Any, ndim: Any) -> Any:
     def describe(array: Any, ndim: Any) -> Description:
         rows = len(array) if array.ndim in (1, ndim) else -1
         columns = array.shape[-1] if array.ndim > 1 else 1
-        return np.int64(array.ctypes.data), array.strides[0], array.strides[-1], code, rows, columns
+        return int(np.int64(array.ctypes.data)), array.strides[0], array.strides[-1], code, rows, columns
 
     return describe
 
@@ -62,18 +62,21 @@ def _run(
     family: Family,
     arrays: tuple[Description, ...],
     start: Floats,
-    hessian: bool,
+    length: int,
     max_iter: int,
     tol: float,
 ) -> Floats:
-    """Apply a solver to (X, y, weights, offset), and return its record; or one of NaN if the shapes disagree."""
+    """Apply a solver to (X, y, weights, offset), and return its record; or one of NaN if the shapes disagree.
+
+    A `length` overrides that of the usual record.
+    """
     n, q = arrays[0][4], arrays[0][5]
     words, source = np.zeros(_SETTINGS_WORDS, np.int64), np.zeros(5 * WIDTH, np.int64)
     s = as_settings(span(words, 0, len(words)))
-    s.columns, s.classes, s.max_iter, s.tol, s.keep_root = q, 2, max_iter, tol, hessian
+    s.columns, s.classes, s.max_iter, s.tol = q, 2, max_iter, tol
     s.weighted, s.has_offset = arrays[2][0] != 0, arrays[3][0] != 0
     derive(family, s, max(n, 0), True)
-    records = np.full((1, s.record_length), math.nan)
+    records = np.full((1, length or s.record_length), math.nan)
 
     fits, targets = n >= 0 and q > 0 and (len(start) == q or not len(start)), (0, q, q + WEIGHT, q + OFFSET)
     source[LENGTH] = n
@@ -99,19 +102,19 @@ def _with_status(record: Floats) -> Floats:
 
 @entry_point
 def _evaluate(arrays: tuple[Description, ...], beta: Floats, hessian: bool) -> Floats:
-    return _run(
-        derivatives, binomial, arrays, beta if len(beta) else np.zeros(arrays[0][5] + 1), hessian, 0, 0.0
-    )
+    q = arrays[0][5]
+    start = beta if len(beta) else np.zeros(q + 1)
+    return _run(derivatives, binomial, arrays, start, 1 + q + hessian * q * q, 0, 0.0)
 
 
 @entry_point
 def _least_squares(arrays: tuple[Description, ...]) -> Floats:
-    return _with_status(_run(careful_least_squares, gaussian, arrays, np.zeros(0), False, 0, 0.0))
+    return _with_status(_run(careful_least_squares, gaussian, arrays, np.zeros(0), 0, 0, 0.0))
 
 
 @entry_point
 def _logistic(arrays: tuple[Description, ...], start: Floats, max_iter: int, tol: float) -> Floats:
-    return _with_status(_run(careful_newton, binomial, arrays, start, False, max_iter, tol))
+    return _with_status(_run(careful_newton, binomial, arrays, start, 0, max_iter, tol))
 
 
 @register_jitable

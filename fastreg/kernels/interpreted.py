@@ -15,13 +15,14 @@ from ..engine.records import COEF, DEVIANCE, N_ITER, STATUS
 from ..engine.settings import DEFAULT_MAX_ITER, DEFAULT_TOL
 from ..engine.simd import LANES, largest, splat
 from ..engine.state import TILE
-from ..engine.views import Floats, store
+from ..engine.views import Floats, array_address, store
 from ..inputs.columns import as_numbers, wrap
 from ..inputs.problem import Problem, build
 from ..options import Options, parse
-from ..parallel import even_borders, row_work, run_chunks
+from ..parallel import even_borders, run_chunks
+from ..small import prepare_small, solve_small
 from ..solution import NO_DETAILS
-from ..solve import TALL_ALONE, plan_for, request_for, solve
+from ..solve import plan_for, request_for, solve
 from ..tall import ChunkedRows, solve_tall
 
 
@@ -61,7 +62,7 @@ def sigmoid(z: ArrayLike) -> Any:
     if not (values.flags.c_contiguous or values.flags.f_contiguous):
         values = values.copy()
     result = np.empty_like(values)
-    address, flat = values.ctypes.data, result.ravel("K")
+    address, flat = array_address(values), result.ravel("K")
     if flat.size < 1 << 18:
         write_sigmoid(address, flat)
     else:
@@ -69,37 +70,45 @@ def sigmoid(z: ArrayLike) -> Any:
     return result[()]
 
 
-def _problem(family: str, X: Any, y: Any, start: Any, name: str, **keywords: Any) -> tuple[Problem, Options]:
-    options = parse(family, {"intercept": False, **keywords})
+def _problem(family: str, X: Any, y: Any, keywords: dict[str, Any]) -> tuple[Problem, Options]:
+    options = parse(family, keywords)
     problem = build("ols", X, y, options)  # The response is taken as it is, never as labels.
     if problem.layout != "single":
         raise ValueError(f"X must have the shape (n, q) and y (n,), not {np.shape(X)} and {np.shape(y)}")
     problem.family = family
-    if start is not None:
-        problem.start = np.array(as_numbers(wrap(start), name), np.float64)
-        if problem.start.shape != (problem.columns,):
-            raise ValueError(
-                f"X has {problem.columns} columns, but {name} has the shape {problem.start.shape}"
-            )
     return problem, options
 
 
+def _coefficients(values: Any, name: str, q: int) -> Floats:
+    coef = np.array(as_numbers(wrap(values), name), np.float64)
+    if coef.shape != (q,):
+        raise ValueError(f"X has {q} columns, but {name} has the shape {coef.shape}")
+    return coef
+
+
 def _evaluate(X: Any, y: Any, beta: Any, weights: Any, offset: Any, hessian: bool) -> tuple[Floats, int]:
-    problem, options = _problem("logit", X, y, beta, "beta", weights=weights, offset=offset)
-    assert problem.start is not None
-    request, source, q = (
-        request_for(problem, options)._replace(keep_root=hessian),
-        problem.source(),
-        problem.columns,
-    )
-    settings = plan_for("logit", request, min(problem.length | 7, TILE - 1)).quick_settings
-    record = np.empty((1, 1 + q + hessian * q * q))
-    if problem.length * row_work(q) < TALL_ALONE:
-        fit_models(derivatives, binomial, settings.words, source, 0, problem.start, record, NO_DETAILS)
+    keywords = {"intercept": False, "weights": weights, "offset": offset}
+    if small := prepare_small("logit", X, y, keywords):
+        _, plan, source = small
+    else:
+        problem, options = _problem("logit", X, y, keywords)
+        plan, source = plan_for("logit", request_for(problem, options), TILE), problem.source()
+    q, settings = plan.layout.size, plan.quick_settings
+    start, record = _coefficients(beta, "beta", q), np.empty((1, 1 + q + hessian * q * q))
+    if small:
+        fit_models(derivatives, binomial, settings.words, source, 0, start, record, NO_DETAILS)
     else:
         rows = ChunkedRows(settings, source, 0, 0, problem.length, None)
-        solve_tall(derivatives, binomial, settings, rows, problem.start, record[0])
+        solve_tall(derivatives, binomial, settings, rows, start, record[0])
     return record[0], q
+
+
+def _estimate(family: str, X: Any, y: Any, start: Any, keywords: dict[str, Any]) -> Estimate:
+    if start is None and (small := prepare_small(family, X, y, keywords)):
+        return read_estimate(solve_small(*small[1:])[0], small[1].layout.size)
+    problem, options = _problem(family, X, y, keywords)
+    problem.start = None if start is None else _coefficients(start, "start", problem.columns)
+    return read_estimate(solve(problem, options).records[0], problem.columns)
 
 
 def log_loss(X: Any, y: Any, beta: ArrayLike, weights: Any = None, offset: Any = None) -> float:
@@ -170,8 +179,7 @@ def cholesky_ols(X: Any, y: Any, weights: Any = None, offset: Any = None) -> Est
     -------
     Estimate
     """
-    problem, options = _problem("ols", X, y, None, "", weights=weights, offset=offset)
-    return read_estimate(solve(problem, options).records[0], problem.columns)
+    return _estimate("ols", X, y, None, {"intercept": False, "weights": weights, "offset": offset})
 
 
 def irls(
@@ -200,7 +208,5 @@ def irls(
     -------
     Estimate
     """
-    problem, options = _problem(
-        "logit", X, y, start, "start", weights=weights, offset=offset, max_iter=max_iter, tol=tol
-    )
-    return read_estimate(solve(problem, options).records[0], problem.columns)
+    keywords = {"intercept": False, "weights": weights, "offset": offset, "max_iter": max_iter, "tol": tol}
+    return _estimate("logit", X, y, start, keywords)

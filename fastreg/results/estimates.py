@@ -95,7 +95,7 @@ class Estimates:
     @functools.cached_property
     def absent(self) -> np.ndarray | None:
         """(models, size): the coefficients of classes that do not occur, if there are any."""
-        if not (self.status & status.ABSENT_CLASS).any():
+        if not (self.several and (self.status & status.ABSENT_CLASS).any()):
             return None
         present, q = self.present, len(self.spec.design.terms)
         if self.spec.family == "multinomial":
@@ -118,10 +118,7 @@ class Estimates:
     @property
     def root(self) -> Floats | None:
         """(models, size, size): R with covariance R'R, in which terms without an estimate count as fixed."""
-        layout = self.layout
-        if layout.root_at == layout.ratios_at:
-            return None
-        return self.records[:, layout.root_at : layout.ratios_at].reshape(-1, layout.size, layout.size)
+        return self.solution.roots()
 
     @property
     def means(self) -> Floats | None:

@@ -121,7 +121,7 @@ class Fields:
         """The class labels; for `logit`, the last is the one modelled. None for `ols` and `poisson`."""
         return None if self._spec.classes is None else self._spec.classes.copy()
 
-    @property
+    @functools.cached_property
     def status(self) -> Any:
         """A `Status`; in a batch, an integer array of them."""
         flags = self._present(self._estimates.status)

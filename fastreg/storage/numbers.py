@@ -43,11 +43,9 @@ def split_solution(solution: Solution, terms: int) -> dict[str, Array]:
     )
     for name, start, stop in zip(_PARTS, starts, (*starts[1:], layout.record_length), strict=True):
         if stop > start:
-            arrays[name] = (
-                table[:, start:stop].reshape(len(table), size, size)
-                if name == "root"
-                else table[:, start:stop]
-            )
+            arrays[name] = table[:, start:stop]
+    if (roots := solution.roots()) is not None:
+        arrays["root"] = roots
     if len(solution.flagged):
         finite, direction, dependencies = np.split(solution.details, [size, 2 * size], axis=1)
         arrays |= {"flagged": solution.flagged, "finite_coef": finite, "direction": direction}
