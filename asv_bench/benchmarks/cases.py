@@ -222,7 +222,7 @@ def _sweep() -> Iterator[Case]:
                 f"{family} 10000x7, {frames}",
                 (dense, family, 10_000, 7),
                 ours.fit_frame(family, frames),
-                single,
+                {"NumPy": numpy.from_frame(single["NumPy"], frames)},
                 1,
             )
 

@@ -1,15 +1,26 @@
 """Peers in NumPy, as an expert would write them: coefficients only, and no checks."""
 
+from importlib import import_module
 from itertools import combinations_with_replacement
 
 import numpy as np
 
-from .data import Data
-from .jobs import Job
+from .data import Data, columns, table
+from .jobs import Contender, Job
 
 
 def design(X: np.ndarray) -> np.ndarray:
     return np.concatenate([np.ones((*X.shape[:-1], 1)), X], axis=-1)
+
+
+def from_frame(contender: Contender, library: str) -> Contender:
+    """A peer that starts from a data frame, as fastreg does, and so must take its arrays out."""
+
+    def prepare(data: Data) -> Job:
+        frame, names = import_module(library).DataFrame(table(data)), columns(data)
+        return Job(lambda: contender(Data(frame[names].to_numpy(), frame["y"].to_numpy(), {})).run())
+
+    return prepare
 
 
 def sigmoid(data: Data) -> Job:
@@ -69,14 +80,14 @@ def segment_sums(data: Data) -> Job:
     """Least squares for sorted groups of any sizes."""
 
     def run() -> np.ndarray:
-        keys, columns = data.options["by"], [*data.X.T, data.y]
+        keys, vectors = data.options["by"], [*data.X.T, data.y]
         starts = np.r_[0, np.flatnonzero(keys[1:] != keys[:-1]) + 1]
-        gram = np.empty((len(starts), len(columns) + 1, len(columns) + 1))
+        gram = np.empty((len(starts), len(vectors) + 1, len(vectors) + 1))
         gram[:, 0, 0] = np.diff(starts, append=len(keys))
         product = np.empty(len(keys))
-        for j, column in enumerate(columns, 1):
+        for j, column in enumerate(vectors, 1):
             gram[:, 0, j] = gram[:, j, 0] = np.add.reduceat(column, starts)
-        for (i, a), (j, b) in combinations_with_replacement(enumerate(columns, 1), 2):
+        for (i, a), (j, b) in combinations_with_replacement(enumerate(vectors, 1), 2):
             gram[:, i, j] = gram[:, j, i] = np.add.reduceat(np.multiply(a, b, out=product), starts)
         return np.linalg.solve(gram[:, :-1, :-1], gram[:, :-1, -1:])[..., 0]
 

@@ -40,11 +40,9 @@ def factor(m: Model, matrix: Floats, size: int, freeze_above: float) -> None:
             for j in range(top):
                 for i in range(top, bottom):
                     multipliers[i - top, j] = -upper[j, i] * precision[j]
+            add_multiplied(span(upper, top, bottom - top), multipliers, span(upper, 0, top), top, size, False)
             add_multiplied(
-                span(upper, top, bottom - top), multipliers, span(upper, 0, top), top, size, False, None
-            )
-            add_multiplied(
-                span(inverse, top, bottom - top), multipliers, span(inverse, 0, top), 0, top, False, None
+                span(inverse, top, bottom - top), multipliers, span(inverse, 0, top), 0, top, False
             )
 
         for i in range(top, bottom):
@@ -59,7 +57,7 @@ def factor(m: Model, matrix: Floats, size: int, freeze_above: float) -> None:
                 for j in range(max(top, k), i):
                     row = fma(-upper[j, i] * precision[j], load(inverse, (j, k)), row)
                 store(inverse, (i, k), row)
-                cancelled = fma(row * row, load(diagonal, k), cancelled)
+                cancelled = fma(row * load(diagonal, k), row, cancelled)
             precision[i] = 1.0 / upper[i, i]
             amplification = total(cancelled) * precision[i]
             if not (SMALLEST < upper[i, i] < LARGEST and amplification > 0.0):

@@ -15,8 +15,10 @@ from typing import Any
 
 import numba
 from numba.core import cgutils, compiler, types
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.extending import NativeValue, intrinsic, models, register_model, typeof_impl, unbox
 
 Function = Callable[..., Any]
@@ -42,13 +44,22 @@ def _digest(folder: Path) -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()[:12]
 
 
+class _Cache(FunctionCache):
+    """Numba's cache, less its loading of the whole compiler and of SciPy, which doubles a warm start."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def entry_point(function: Function, allocates: bool = True) -> Kernel:
     """Compile a function into an ordinary, cached Numba function."""
     # Numba's cache misses a change to a callee in another file, unless the change is in the name.
     function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
     compiled = numba.jit(function, nogil=True, _nrt=allocates, **_OPTIONS)
     with contextlib.suppress(RuntimeError):  # No folder is writable: each process compiles for itself.
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return compiled
 
 

@@ -9,6 +9,7 @@ import math
 from . import status
 from .cholesky import LARGEST, SMALLEST, TRUSTED
 from .jit import inline, inner
+from .memory import prefetch
 from .model import count_status
 from .records import (
     CLUSTERS,
@@ -24,9 +25,9 @@ from .records import (
     SATURATED,
     STATUS,
 )
-from .simd import fma, splat, sqrt, where
+from .simd import LANES, fma, splat, sqrt, where
 from .state import Model, Sums
-from .views import Floats, load, store
+from .views import Floats, address_of, load, store
 
 SHIFT, _PRECISION, _DOUBT, _MULTIPLIER, _VARIANCE, _SCALARS, _LEAD = range(7)  # Rows of `Model.lane_vectors`.
 
@@ -47,6 +48,8 @@ def take_lane(m: Model, sums: Sums, records: Floats, number: int) -> int:
     if flags:
         return -1
     record[SATURATED], record[RANK] = sums.saturated, m.columns
+    for at in range(0, 8 * min(m.record_length, 128), 64):  # Writing to fresh memory waits for it to arrive.
+        prefetch(address_of(record) + 8 * LANES * len(record) + at)
     m.lane_records[m.lanes_taken] = number
     m.lanes_taken += 1
     return m.lanes_taken - 1
@@ -82,7 +85,7 @@ def _factor_row(m: Model, i: int) -> None:
         for j in range(k + 1, i):
             entry = fma(-load(lower, (i, j, 0)), load(inverse, (j, k, 0)), entry)
         store(inverse, (i, k, 0), entry)
-        cancelled = fma(entry * entry, load(gram, (k, k, 0)), cancelled)
+        cancelled = fma(entry * load(gram, (k, k, 0)), entry, cancelled)
     store(inverse, (i, i, 0), splat(1.0))
     store(lower, (i, i, 0), pivot)
 
@@ -127,7 +130,7 @@ def solve(m: Model, records: Floats) -> int:
         squares = splat(0.0)
         for i in range(j, q):
             entry = load(inverse, (i, j, 0)) if j else load(leads, (i, 0))
-            squares = fma(entry * entry, load(vectors, (_PRECISION, i, 0)), squares)
+            squares = fma(entry * load(vectors, (_PRECISION, i, 0)), entry, squares)
         store(variances, (j, 0), sqrt(squares * variance))
         if m.keep_root:
             store(scales, (j, 0), sqrt(variance * load(vectors, (_PRECISION, j, 0))))

@@ -1,9 +1,7 @@
 """Matrix products on tiles. A tile's rows are the data's columns, and `n` is a whole number of vectors."""
 
-from typing import Any
-
 from .jit import inline, inner
-from .memory import prefetch, read_ahead
+from .memory import read_ahead
 from .simd import HALF, LANES, Lanes, fma, splat, splat_half, total
 from .views import Floats, Integers, add_totals, load, load_half, span, store
 
@@ -53,6 +51,11 @@ def clear(matrix: Floats, rows: int) -> None:
 
 
 @inline
+def _fma3(factors: tuple[Lanes, ...], x: Lanes, sums: tuple[Lanes, ...]) -> tuple[Lanes, ...]:
+    return fma(x, factors[0], sums[0]), fma(x, factors[1], sums[1]), fma(x, factors[2], sums[2])
+
+
+@inline
 def _fma4(x: Lanes, factors: tuple[Lanes, ...], sums: tuple[Lanes, ...]) -> tuple[Lanes, ...]:
     a, b, c, d = factors
     return fma(x, a, sums[0]), fma(x, b, sums[1]), fma(x, c, sums[2]), fma(x, d, sums[3])
@@ -62,25 +65,20 @@ def _fma4(x: Lanes, factors: tuple[Lanes, ...], sums: tuple[Lanes, ...]) -> tupl
 def _add_block(out: Floats, row: int, column: int, left: Floats, right: Floats, n: int) -> None:
     """Add the products of up to 3 rows with up to 4, whose sums fill the sixteen registers of AVX2."""
     height, width, zero = len(left), len(right), splat_half(0.0)
-    i1, i2 = min(1, height - 1), min(2, height - 1)
-    j1, j2, j3 = min(1, width - 1), min(2, width - 1), min(3, width - 1)
-    sums0 = sums1 = sums2 = (zero, zero, zero, zero)
+    i1, i2, j1 = min(1, height - 1), min(2, height - 1), min(1, width - 1)
+    sums0 = sums1 = sums2 = sums3 = (zero, zero, zero)
     for r in range(0, n, HALF):
-        a0, a1, a2 = load_half(left, (0, r)), load_half(left, (i1, r)), load_half(left, (i2, r))
-        b = load_half(right, (0, r))
-        s00, s10, s20 = fma(a0, b, sums0[0]), fma(a1, b, sums1[0]), fma(a2, b, sums2[0])
-        b = load_half(right, (j1, r))
-        s01, s11, s21 = fma(a0, b, sums0[1]), fma(a1, b, sums1[1]), fma(a2, b, sums2[1])
-        b = load_half(right, (j2, r))
-        s02, s12, s22 = fma(a0, b, sums0[2]), fma(a1, b, sums1[2]), fma(a2, b, sums2[2])
-        b = load_half(right, (j3, r))
-        s03, s13, s23 = fma(a0, b, sums0[3]), fma(a1, b, sums1[3]), fma(a2, b, sums2[3])
-        sums0, sums1, sums2 = (s00, s01, s02, s03), (s10, s11, s12, s13), (s20, s21, s22, s23)
-    add_totals(out, (row, column), width, sums0)
+        a = load_half(left, (0, r)), load_half(left, (i1, r)), load_half(left, (i2, r))
+        sums0, sums1 = _fma3(a, load_half(right, (0, r)), sums0), _fma3(a, load_half(right, (j1, r)), sums1)
+        if width > 2:
+            sums2 = _fma3(a, load_half(right, (2, r)), sums2)
+            if width > 3:
+                sums3 = _fma3(a, load_half(right, (3, r)), sums3)
+    add_totals(out, (row, column), width, (sums0[0], sums1[0], sums2[0], sums3[0]))
     if height > 1:
-        add_totals(out, (row + 1, column), width, sums1)
+        add_totals(out, (row + 1, column), width, (sums0[1], sums1[1], sums2[1], sums3[1]))
     if height > 2:
-        add_totals(out, (row + 2, column), width, sums2)
+        add_totals(out, (row + 2, column), width, (sums0[2], sums1[2], sums2[2], sums3[2]))
 
 
 @inner
@@ -147,13 +145,10 @@ def combine(out: Floats, coef: Floats, first: int, tile: Floats, n: int) -> None
 
 
 @inner
-def add_multiplied(
-    out: Floats, matrix: Floats, tile: Floats, start: int, stop: int, lower: bool, ahead: Any
-) -> None:
+def add_multiplied(out: Floats, matrix: Floats, tile: Floats, start: int, stop: int, lower: bool) -> None:
     """out[i, r] += sum over j of matrix[i, j] tile[j, r], for start <= r < stop.
 
-    With `lower`, `matrix` holds zeros above its diagonal, and most of them are skipped. `ahead` is None, or an
-    address and an offset from it for each j, to prefetch.
+    With `lower`, `matrix` holds zeros above its diagonal, and most of them are skipped.
     """
     last = len(out) - 1
     for r in range(start, stop, LANES):
@@ -163,8 +158,6 @@ def add_multiplied(
             s0, s1, s2 = load(out, (i, r)), load(out, (i1, r)), load(out, (i2, r))
             s3, s4, s5 = load(out, (i3, r)), load(out, (i4, r)), load(out, (i5, r))
             for j in range(i5 + 1 if lower else len(tile)):
-                if ahead is not None:
-                    prefetch(ahead[0] + ahead[1][j])
                 x = load(tile, (j, r))
                 s0, s1, s2 = fma(matrix[i, j], x, s0), fma(matrix[i1, j], x, s1), fma(matrix[i2, j], x, s2)
                 s3, s4, s5 = fma(matrix[i3, j], x, s3), fma(matrix[i4, j], x, s4), fma(matrix[i5, j], x, s5)

@@ -13,6 +13,12 @@ _RESIDENT_WORDS = 1 << 17
 
 
 @portable
+def slots_for(length: int, tile_rows: int) -> int:
+    """How many tiles to keep packed, for rows that are read again and again."""
+    return max(1, min((length + TILE - 1) // TILE, _RESIDENT_WORDS // (TILE * tile_rows)))
+
+
+@portable
 def derive(family: Family, s: Settings, longest: int, careful: bool) -> None:
     """Complete settings that have their options, `columns` and `classes`.
 
@@ -26,8 +32,7 @@ def derive(family: Family, s: Settings, longest: int, careful: bool) -> None:
 
     s.tile_length = min(TILE, (longest + LANES) & -LANES)
     s.tile_rows = s.columns + 5
-    tiles = (longest + TILE - 1) // TILE
-    s.slots = 1 if family.LINEAR else max(1, min(tiles, _RESIDENT_WORDS // (TILE * s.tile_rows)))
+    s.slots = 1 if family.LINEAR else slots_for(longest, s.tile_rows)
     s.order = max(s.size, s.columns) + 4
     s.careful_order = s.order if careful else 0
     s.penalised_order = s.order if s.alpha else 0

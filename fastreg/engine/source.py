@@ -27,7 +27,7 @@ from .products import fill
 from .simd import LANES, where
 from .state import TILE, Rows
 from .structs import padded
-from .views import Floats, Integers, load, span, store
+from .views import Floats, Integers, integers_at, load, span, store
 
 WIDTH = 9
 BLOCKS, LENGTH, ORDER, STARTS, STOPS, ORDER_LENGTH = range(6)
@@ -73,17 +73,26 @@ def _follow(stream: Integers, address: int, size: int) -> None:
     stream[1] = address + 2 * size + _LEAD
 
 
+@inline
+def _row_numbers(rows: Rows, order: int, start: int, n: int) -> Integers:
+    """The rows at `n` positions, padded to whole vectors. Without an order, they count from `start`."""
+    index, length = rows.index, padded(n)
+    if order and n == length:
+        return integers_at(order + 8 * start, n)
+    for i in range(length if order or rows.indexed != n else 0):
+        index[i] = read_index(order, start + min(i, n - 1)) if order else min(i, n - 1)
+    rows.indexed = 0 if order else n
+    return index
+
+
 @inner
 def gather(rows: Rows, tile: Floats, start: int, n: int) -> None:
     """Copy `n` rows from position `start` into `tile` as float64. The last row also pads the last vector."""
-    order, index, stream, length = read_index(rows.source, ORDER), rows.index, rows.stream, padded(n)
+    order, stream, length = read_index(rows.source, ORDER), rows.stream, padded(n)
     first, scattered = 0 if order else start, order != 0 and read_index(rows.source, LENGTH) > _CACHED
-    later, last = rows.later, read_index(rows.source, ORDER_LENGTH) - 1
-    for i in range(length if order or rows.indexed != n else 0):
-        index[i] = read_index(order, start + min(i, n - 1)) if order else min(i, n - 1)
-    for i in range(length if scattered else 0):
-        later[i] = read_index(order, min(start + n + i, last))
-    rows.indexed = 0 if order else n
+    index = later = _row_numbers(rows, order, start, n)
+    if scattered and start + n + length <= read_index(rows.source, ORDER_LENGTH):
+        later = integers_at(order + 8 * (start + n), length)
 
     for number in range(read_index(rows.source, BLOCKS)):
         block = rows.source + 8 * WIDTH * (number + 1)

@@ -84,7 +84,6 @@ class Rows(Settings):
     stamps: Integers = integers("slots")
     index: Integers = integers("tile_length")
     indexed: int  # The rows that `index` counts from 0, unless it holds a selection.
-    later: Integers = integers("tile_length")  # The selection's next rows.
     stream: Integers = integers(2)  # What `memory.read_ahead` fetches.
 
     eta: Floats = floats("predictors", "tile_length")

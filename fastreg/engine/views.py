@@ -118,6 +118,16 @@ def address_of(typing: Any, array: Any) -> Any:
     return types.int64(array), lambda c, b, _, values: b.ptrtoint(_parts(c, b, array, values[0])[0], INT64)
 
 
+@intrinsic
+def integers_at(typing: Any, address: Any, count: Any) -> Any:
+    """The view of `count` int64 from an address on."""
+
+    def lower(context: Any, builder: Any, call: Any, values: Any) -> Any:
+        return make_view(builder, builder.inttoptr(values[0], INT64.as_pointer()), [values[1]])
+
+    return ViewType(types.int64, 1)(types.int64, types.int64), lower
+
+
 def _vector_pointer(context: Any, builder: Any, call: Any, values: Any, width: int) -> Any:
     pointer, rest = _locate(context, builder, call.args, values, INT64(width))
     assert call.args[0].dtype == types.float64 and not rest, call

@@ -13,6 +13,7 @@ Array = NDArray[Any]
 CODES = {dtype: code for code, dtype in enumerate(DTYPES)} | {np.dtype(bool): DTYPES.index(np.dtype("u1"))}
 """The engine's code for each dtype that it reads in place."""
 
+_POLARS_NUMBERS = frozenset(["Float64", "Float32", "Int64", "Int32", "Int16", "Int8"])
 _FRAME_LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals")
 
 
@@ -61,14 +62,12 @@ def wrap(value: Any) -> Any:
 
 def is_table(wrapped: Any) -> bool:
     """Whether a result of `wrap` is a table."""
-    return type(wrapped) is not np.ndarray and hasattr(wrapped, "to_native") and hasattr(wrapped, "columns")
+    return hasattr(type(wrapped), "to_native") and hasattr(type(wrapped), "columns")
 
 
 def is_series(wrapped: Any) -> bool:
     """Whether a result of `wrap` is a series."""
-    return (
-        type(wrapped) is not np.ndarray and hasattr(wrapped, "to_native") and not hasattr(wrapped, "columns")
-    )
+    return hasattr(type(wrapped), "to_native") and not hasattr(type(wrapped), "columns")
 
 
 def as_table(data: Any) -> Any:
@@ -118,9 +117,20 @@ def is_null(value: Any) -> bool:
     return value is None or not (same is True or same is np.True_)
 
 
+def plain_numbers(series: Any) -> Array | None:
+    """A pandas or Polars series of ordinary numbers as an array, or None. It skips narwhals' slow dtypes."""
+    native = series.to_native()
+    dtype = getattr(native, "dtype", None)
+    if isinstance(dtype, np.dtype):
+        return native.values if dtype in CODES else None
+    return native.to_numpy() if type(dtype).__name__ in _POLARS_NUMBERS else None
+
+
 def as_array(wrapped: Any, name: str) -> Array:
     """Any array-like as an array of the dtype that comes naturally, with NaN, NaT or None where masked."""
     if is_series(wrapped):
+        if (array := plain_numbers(wrapped)) is not None:
+            return array
         array = wrapped.to_numpy()
         if array.dtype == object and wrapped.dtype.is_numeric():
             import narwhals as nw

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .blocks import Block, sparse_block
-from .columns import Array, as_numbers, is_series, is_sparse, is_table, positions_of, wrap
+from .columns import Array, as_numbers, is_series, is_sparse, is_table, plain_numbers, positions_of, wrap
 from .levels import Coded, code, declared_levels, is_text, locate, recode
 
 MAX_LEVELS = 5_000
@@ -157,15 +157,23 @@ def describe(X: Any, intercept: bool) -> tuple[Design, list[Block]]:
     if not is_table(X):
         block = _array_block(X)
         return _array_design(block.width, intercept), [block]
+    return describe_columns({values.name: values for values in X.iter_columns()}, intercept)
+
+
+def describe_columns(columns: dict[Any, Any], intercept: bool) -> tuple[Design, list[Block]]:
+    """Like `describe`, for series by name."""
     import narwhals as nw
 
-    columns = {values.name: values for values in X.iter_columns()}
+    columns = {
+        name: values if (plain := plain_numbers(values)) is None else plain
+        for name, values in columns.items()
+    }
     coded = {
         name: code_predictor(
             values, name, values.dtype == nw.Categorical or declared_levels(values) is not None
         )
         for name, values in columns.items()
-        if is_text(values)
+        if is_series(values) and is_text(values)
     }
     levels = {name: column.levels for name, column in coded.items()}
     width = len(columns) + sum(len(names) - 2 for names in levels.values()) + bool(levels and not intercept)

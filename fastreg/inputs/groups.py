@@ -7,11 +7,15 @@ import numpy as np
 
 from ..engine.jit import kernel
 from ..engine.views import Integers
-from .columns import Array, as_array, is_null, is_series, is_table, wrap
+from ..parallel import run_chunks, usable_threads
+from .columns import Array, as_array, is_null, is_series, is_table, plain_numbers, wrap
 from .levels import Coded, code, locate
 
 _FEW_KEYS = 4096
 """Up to here it is quicker to look each row's key up than to find runs of equal keys first."""
+
+_GLANCE = 1024
+"""The rows that show whether equal keys come in runs."""
 
 
 @dataclass(frozen=True)
@@ -146,26 +150,37 @@ def code_rows(columns: list[Any], names: tuple[str, ...]) -> tuple[list[Coded], 
 
 
 @kernel
-def _counting_sort(codes: Array, order: Integers, starts: Integers, stops: Integers) -> None:
+def _count_rows(codes: Array, low: int, counts: Integers) -> None:
     for row in range(len(codes)):
-        stops[codes[row]] += 1
-    placed = 0
-    for label in range(len(starts)):
-        starts[label], stops[label], placed = placed, placed, placed + stops[label]
-    for row in range(len(codes)):
-        order[stops[codes[row]]] = row
-        stops[codes[row]] += 1
+        counts[codes[row] - low] += 1
 
 
-def sort_codes(codes: Array, count: int) -> tuple[Integers, Integers, Integers]:
-    """The rows in order of their codes, and where each code's rows start and stop."""
-    order, starts, stops = (
-        np.empty(len(codes), np.int64),
-        np.empty(count, np.int64),
-        np.zeros(count, np.int64),
+@kernel
+def _place_rows(codes: Array, low: int, first: int, places: Integers, order: Integers) -> None:
+    for row in range(len(codes)):
+        label = codes[row] - low
+        order[places[label]] = first + row
+        places[label] += 1
+
+
+def sort_codes(
+    codes: Array, count: int, low: int = 0, threads: int | None = 1
+) -> tuple[Integers, Integers, Integers]:
+    """A stable counting sort of codes from `low` on: the rows in order, and where each code's start and stop."""
+    codes = np.ascontiguousarray(codes, np.int64 if codes.itemsize == 8 else np.int32).view()
+    codes.flags.writeable = False
+    parts = max(1, min(threads or usable_threads(), len(codes) // max(8 * count, 1 << 17)))
+    borders, each = [len(codes) * part // parts for part in range(parts + 1)], list(range(parts + 1))
+    pieces = np.split(codes, borders[1:-1])
+    counts, order = np.zeros((parts, count), np.int64), np.empty(len(codes), np.int64)
+    run_chunks(lambda part, _: _count_rows(pieces[part], low, counts[part]), each, parts)
+    sizes = counts.sum(axis=0)
+    stops = np.cumsum(sizes)
+    places = stops - sizes + np.cumsum(counts, axis=0) - counts
+    run_chunks(
+        lambda part, _: _place_rows(pieces[part], low, borders[part], places[part], order), each, parts
     )
-    _counting_sort(codes.astype(np.int32, copy=False), order, starts, stops)
-    return order, starts, stops
+    return order, stops - sizes, stops
 
 
 def _run_starts(columns: list[Any]) -> Integers | None:
@@ -185,18 +200,32 @@ def _run_starts(columns: list[Any]) -> Integers | None:
     return np.flatnonzero(changes) if 2 * np.count_nonzero(changes) <= len(changes) else None
 
 
-def group(columns: list[Any], names: tuple[str, ...]) -> Groups:
-    """Group rows by their keys."""
-    heads = _run_starts(columns)
-    if heads is not None:  # Coding one row a run is enough, and if no key recurs the rows can stay in place.
+def _dense_range(columns: list[Any]) -> tuple[Array, int, int] | None:
+    """Keys that can serve as their own codes, being integers in a narrow range; with its size and lowest."""
+    values = plain_numbers(columns[0]) if is_series(columns[0]) else columns[0]
+    if len(columns) > 1 or values is None or values.dtype.kind != "i" or not len(values):
+        return None
+    low, high = int(values.min()), int(values.max())
+    return (values, high - low + 1, low) if high - low < len(values) // 4 else None
+
+
+def group(columns: list[Any], names: tuple[str, ...], threads: int | None = 1) -> Groups:
+    """Group rows by their keys. Where the groups can be told apart first, only one row of each is coded."""
+    in_runs = _run_starts([values[:_GLANCE] for values in columns]) is not None
+    if in_runs and (heads := _run_starts(columns)) is not None:
         heads_only = [values[heads] for values in columns]
         coded, codes, count = code_rows(heads_only, names)
-        if count == len(heads):
-            runs = np.argsort(codes)
-            stops = np.append(heads[1:], len(columns[0]))
+        if count == len(heads):  # No key recurs, so the rows can stay in place.
+            runs, stops = np.argsort(codes, kind="stable"), np.append(heads[1:], len(columns[0]))
             return Groups(_keys(heads_only, names, coded, runs), None, heads[runs], stops[runs])
+    if dense := _dense_range(columns):
+        order, starts, stops = sort_codes(*dense, threads)
+        starts, stops = starts[stops > starts], stops[stops > starts]
+        heads_only = [columns[0][order[starts]]]
+        keys = _keys(heads_only, names, code_rows(heads_only, names)[0], np.arange(len(starts)))
+        return Groups(keys, order, starts, stops)
     coded, codes, count = code_rows(columns, names)
-    order, starts, stops = sort_codes(codes, count)
+    order, starts, stops = sort_codes(codes, count, 0, threads)
     return Groups(_keys(columns, names, coded, order[starts]), order, starts, stops)
 
 

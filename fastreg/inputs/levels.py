@@ -1,5 +1,6 @@
 """Turning labels of any type into integer codes, without sorting the rows."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,18 @@ def _number_words(words: Integers, codes: Array, table: Integers, firsts: Intege
     return count
 
 
+def _number_hashed(words: Integers) -> tuple[Array, Integers]:
+    """Give equal words equal codes, and return the codes and the first row of each."""
+    words = words.view()
+    words.flags.writeable = False  # One signature serves both kinds.
+    codes, room, count = np.empty(len(words), np.int32), 1 << 12, -1
+    while count < 0:
+        room = min(16 * room, 1 << len(words).bit_length())
+        firsts = np.empty(room, np.int64)
+        count = _number_words(words, codes, np.zeros((2 * room, 2), np.int64), firsts)
+    return codes, firsts[:count]
+
+
 def _number(values: Array) -> tuple[Array, Array]:
     """Give equal numbers or dates equal codes, and return the codes and the value of each."""
     if len(values) <= _FEW_ROWS:
@@ -55,15 +68,8 @@ def _number(values: Array) -> tuple[Array, Array]:
         words = (values.astype(np.float64) + 0.0).view(np.int64)  # Adding 0 turns -0 into 0.
     else:
         words = np.ascontiguousarray(values.view(np.int64) if values.itemsize == 8 else values, np.int64)
-    words = words.view()
-    words.flags.writeable = False  # One signature serves both kinds.
-    codes, room, count = np.empty(len(words), np.int32), 1 << 12, -1
-    while count < 0:
-        room *= 16
-        room = min(room, 1 << len(words).bit_length())
-        firsts = np.empty(room, np.int64)
-        count = _number_words(words, codes, np.zeros((2 * room, 2), np.int64), firsts)
-    return codes, values[firsts[:count]]
+    codes, firsts = _number_hashed(words)
+    return codes, values[firsts]
 
 
 def _code_array(values: Array, name: str) -> Coded:
@@ -128,12 +134,25 @@ def is_text(wrapped: Any) -> bool:
     return wrapped.dtype in (nw.String, nw.Categorical, nw.Enum)
 
 
+def _number_polars(series: Any) -> tuple[Array, Any]:
+    """Like `_number`. Numbering hashes and checking the result is several times as quick as Polars' joins."""
+    for seed in itertools.count():
+        codes, firsts = _number_hashed(series.hash(seed).to_numpy().view(np.int64))
+        distinct = series.gather(firsts)
+        if distinct.gather(codes).equals(series):
+            break
+    return codes, distinct
+
+
 def _code_series(series: Any, name: str) -> Coded:
     import narwhals as nw
 
     if series.implementation.is_pandas():  # Its own hash tables are several times as quick as a join.
         codes, distinct = series.to_native().factorize()
         inner = _code_array(as_array(np.asarray(distinct.to_numpy()), name), name)
+    elif series.implementation.is_polars() and len(series) > _FEW_ROWS:
+        codes, distinct = _number_polars(series.to_native())
+        inner = _code_array(as_array(nw.from_native(distinct, series_only=True).cast(nw.String), name), name)
     else:
         series = series.cast(nw.String) if series.dtype in (nw.Categorical, nw.Enum) else series
         distinct = series.drop_nulls().unique()

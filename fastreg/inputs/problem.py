@@ -11,8 +11,18 @@ from ..engine.tiles import CLUSTER, OFFSET, WEIGHT
 from ..engine.views import Floats, Integers
 from ..options import Options
 from .blocks import Block, place, source_table
-from .columns import Array, as_numbers, as_table, check_indexes, column, is_table, positions_of, wrap
-from .design import Design, describe
+from .columns import (
+    Array,
+    as_numbers,
+    as_table,
+    check_indexes,
+    column,
+    is_series,
+    is_table,
+    positions_of,
+    wrap,
+)
+from .design import Design, describe, describe_columns
 from .groups import Keys, code_rows, group, key_columns
 from .levels import code, locate
 from .response import Response, encode_response, response_among
@@ -85,13 +95,16 @@ def _is_names(value: Any, table: Any) -> bool:
     return len(value) != len(table) or all(name in table.columns for name in value)
 
 
+def _positions(table: Any, names: Any) -> list[int]:
+    if len(set(names)) < len(names):
+        raise ValueError(f"a column is named twice in {names!r}")
+    return positions_of(table, names)
+
+
 def _select(table: Any, names: Any) -> Any:
     if not isinstance(names, list | tuple):
         return column(table, names)
-    positions = positions_of(table, names)
-    if len(set(names)) < len(names):
-        raise ValueError(f"a column is named twice in {names!r}")
-    return table[:, positions]
+    return table[:, _positions(table, names)]
 
 
 def look_up(arguments: dict[str, Any], table: Any) -> dict[str, Any]:
@@ -159,14 +172,14 @@ def _add_clusters(problem: Problem, cluster: Any) -> None:
     problem.cluster, problem.clusters = _per_row(problem, codes, "cluster", -1), max(problem.clusters, 1)
 
 
-def _add_groups(problem: Problem, by: Any) -> None:
+def _add_groups(problem: Problem, by: Any, threads: int | None) -> None:
     if problem.layout != "single":
         raise ValueError("by= takes one X (n, p) and one y (n,), not a stack or several responses")
     columns, names = key_columns(by)
     for values in columns:
         if len(values) != problem.length:
             raise ValueError(f"X has {problem.length} rows, but by has {len(values)}")
-    problem.keys, problem.order, problem.starts, problem.stops = group(columns, names)
+    problem.keys, problem.order, problem.starts, problem.stops = group(columns, names, threads)
     problem.layout, problem.count = "groups", len(problem.starts)
 
 
@@ -196,7 +209,11 @@ def _describe_predictors(
     if table is not None:
         if not isinstance(X, str | list | tuple):
             raise TypeError("with data=, X must be a formula or a list of column names")
-        X = _select(table, [X] if isinstance(X, str) else X)
+        names = [X] if isinstance(X, str) else X
+        _positions(table, names)
+        if known is None:
+            return describe_columns({name: table.get_column(name) for name in names}, intercept)
+        X = table
     elif isinstance(X, str) or (isinstance(X, list | tuple) and X and isinstance(X[0], str)):
         raise TypeError("X holds text; if these are column names, pass the table as data=")
     return describe(X, intercept) if known is None else (known, known.encode(X, strict=True))
@@ -232,7 +249,7 @@ def build(family: str, X: Any, y: Any, options: Options, coding: Coding | None =
     )
     stacked = design.names is None and design.formula is None and np.ndim(X) == 3
     problem = _arrange(family, design, blocks, response, stacked)
-    frame = next((value for value in (table, X) if hasattr(value, "implementation")), None)
+    frame = next((value for value in (table, X) if is_table(value) or is_series(value)), None)
     problem.backend, problem.names = (
         frame if frame is None else frame.implementation.value,
         {"y": label} | names,
@@ -251,5 +268,5 @@ def build(family: str, X: Any, y: Any, options: Options, coding: Coding | None =
     if "cluster" in arguments:
         _add_clusters(problem, arguments["cluster"])
     if "by" in arguments:
-        _add_groups(problem, arguments["by"])
+        _add_groups(problem, arguments["by"], options.threads)
     return problem

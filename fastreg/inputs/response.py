@@ -29,6 +29,10 @@ def _labels(y: Any, name: str) -> Response:
     return Response(codes, -1, classes)
 
 
+def _extremes(values: Array) -> tuple[Any, Any]:
+    return (np.fmin.reduce(values, None), np.fmax.reduce(values, None)) if values.size else (0, 1)
+
+
 def _binary(y: Any, name: str, positive: Any) -> Response:
     """Numbers within [0, 1] are proportions. Otherwise two values are labels, and more are left to be flagged."""
     values = None if is_series(y) and is_text(y) else as_array(y, name)
@@ -37,9 +41,9 @@ def _binary(y: Any, name: str, positive: Any) -> Response:
         if values.dtype.kind == "b":
             response = Response(values, classes=np.array([False, True]))
         else:
-            low, high = (
-                (np.fmin.reduce(values, None), np.fmax.reduce(values, None)) if values.size else (0, 1)
-            )
+            low, high = _extremes(values.flat[:256])
+            if not 0 <= low < high <= 1:  # Otherwise no further value could make these labels.
+                low, high = _extremes(values)
             response = Response(values, classes=np.array([0, 1], values.dtype))
             if (low < 0 or high > 1) and np.isfinite([low, high]).all():
                 upper, lower = values == high, values == low

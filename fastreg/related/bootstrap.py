@@ -12,7 +12,7 @@ from ..inputs.groups import sort_codes
 from ..inputs.problem import Problem
 from ..models import solve_problem
 from ..options import Keywords, check_count
-from ..parallel import Progress, even_borders, row_work, run_chunks
+from ..parallel import LARGEST_CHUNK, Progress, even_borders, row_work, run_chunks, usable_threads
 from ..results.fit import Fit
 from ..results.report import report
 from ..results.spec import spec_for
@@ -23,6 +23,9 @@ from .common import FamilyName, prepare
 
 _ROWS_IN_CACHE = 1 << 15
 """Beyond this, reading a draw's rows in order repays the counting of them."""
+
+_CHUNK_ROWS = 1 << 18
+"""Row numbers to draw at a time: enough to outweigh the Python around a chunk."""
 
 
 @inline
@@ -191,8 +194,10 @@ def bootstrap(
         parts[first] = solve_problem(resampler.draws(first, last), serial)
 
     work = (problem.length + 40) * row_work(problem.columns) * (0.5 if problem.family == "ols" else 4)
+    threads = parsed.threads or usable_threads()
+    least = max(1, min(draws // (4 * threads), _CHUNK_ROWS // problem.length, int(LARGEST_CHUNK / work)))
     with Progress(parsed.progress, draws, "draws") as progress:
-        run_chunks(fit_chunk, even_borders(draws, work), parsed.threads, progress)
+        run_chunks(fit_chunk, even_borders(draws, work, least), threads, progress)
     spec = spec_for(resampler.problem, parsed)._replace(layout="draws")
     result = Bootstrap(fit, Fit(spec, concatenate([parts[first] for first in sorted(parts)])))
     report(result.draws, problem, "drop", result.usable)

@@ -13,6 +13,7 @@ import numpy as np
 from ..engine import lockstep, status
 from ..engine.careful_least_squares import conclude
 from ..engine.double_double import add_product, factor_exactly, two_sum
+from ..engine.elementary import log
 from ..engine.families import gaussian
 from ..engine.jit import Family, entry_point, inline, inner
 from ..engine.memory import keep_alive
@@ -20,11 +21,11 @@ from ..engine.model import reset, take_counts
 from ..engine.products import clear, fill
 from ..engine.rebase import adopt_basis, keep_origin, unshift
 from ..engine.records import STATUS
-from ..engine.simd import HALF, LANES, exact_fma, fma, splat_half
+from ..engine.simd import HALF, LANES, exact_fma, fma, splat, splat_half, where
 from ..engine.state import TILE, Model, Rows, Sums, workspace
 from ..engine.structs import aligned_zeros
-from ..engine.tiles import BAD, DROPPED, REASON, WEIGHT, pack
-from ..engine.views import Floats, Integers, address_of, load_half, span, store
+from ..engine.tiles import BAD, CLUSTER, DROPPED, REASON, WEIGHT, pack
+from ..engine.views import Floats, Integers, address_of, load, load_half, span, store
 from ..inputs.problem import Problem
 from ..options import Options
 from ..parallel import LARGEST_CHUNK, Progress, even_borders, run_chunks
@@ -34,14 +35,19 @@ from ..solve import layout_of, request_for, settings_for
 # A set of sums is the Gram matrix of [X y], then a row of these counts, then the Gram matrix's low words if exact.
 _USED, _DROPPED, _BAD, _LOG_WEIGHT, _FINGERPRINT, _WEIGHT = range(6)
 
+_LOG_ROW = CLUSTER  # A row of the tile that is free for the logarithms of the weights.
 _STACK_WORDS = 1 << 23
 
 
 @inline
 def _transpose(m: Model, tile: Floats, n: int, lines: Floats) -> None:
+    """Lay a packed tile out by rows, and take the logarithms of its weights."""
     for j in range(m.columns + 1):
         for at in range(n):
             lines[at, j] = tile[j, at]
+    for at in range(0, n, LANES):
+        w = load(tile, (m.columns + WEIGHT, at))
+        store(tile, (m.columns + _LOG_ROW, at), log(where(w > 0.0, w, 1.0)) if m.weighted else splat(0.0))
 
 
 @inline
@@ -54,7 +60,7 @@ def _add_row(
     after[size, _USED] = before[size, _USED] + (w > 0.0)
     after[size, _DROPPED] = before[size, _DROPPED] + (reason == DROPPED)
     after[size, _BAD] = before[size, _BAD] + (reason == BAD)
-    after[size, _LOG_WEIGHT] = before[size, _LOG_WEIGHT] + (math.log(w) if m.weighted and w else 0.0)
+    after[size, _LOG_WEIGHT] = before[size, _LOG_WEIGHT] + tile[m.columns + _LOG_ROW, at]
     after[size, _FINGERPRINT] = before[size, _FINGERPRINT] + (line[size - 1] + math.pi) * w * (position + 1)
     after[size, _WEIGHT] = before[size, _WEIGHT] + w
     if exact is None and w and not m.shifted:

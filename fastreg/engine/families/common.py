@@ -3,7 +3,7 @@
 import math
 
 from .. import status
-from ..jit import inline, kernel
+from ..jit import inline, portable
 from ..simd import LANES, splat, total, where
 from ..state import Model, Rows, Sums
 from ..tiles import WEIGHT
@@ -15,17 +15,17 @@ CERTAIN = 1e4
 Constraint = tuple[int, float, int, float, bool]
 
 
-@kernel
+@portable
 def one_predictor(classes: int) -> int:
     return 1
 
 
-@kernel
+@portable
 def predictor_per_class(classes: int) -> int:
     return classes
 
 
-@kernel
+@portable
 def all_columns(predictor: int, q: int) -> tuple[int, int]:
     return 0, q
 

@@ -7,7 +7,7 @@ sigmoid(above) sigmoid(-below) (1 - e^(below - above)).
 import math
 
 from ..elementary import exp, log, logistic
-from ..jit import inline, inner, kernel, module_type
+from ..jit import inline, inner, module_type, portable
 from ..simd import LANES, fma, larger, splat, total, where
 from ..state import Model, Rows
 from ..tiles import WEIGHT
@@ -24,7 +24,7 @@ improve_first_step = common.keep_first_step
 _ABOVE, _BELOW, _GAP = range(3)  # Rows of `Rows.private`: the curvature of each factor.
 
 
-@kernel
+@portable
 def columns(predictor: int, q: int) -> tuple[int, int]:
     return (0, 1) if predictor else (1, q - 1)
 
