@@ -1,5 +1,6 @@
 """Many responses, or the candidates of a linear scan: the shared columns are summed and factored once."""
 
+import functools
 import math
 from dataclasses import replace
 
@@ -12,16 +13,16 @@ from .engine.model import reset
 from .engine.panels import Panel, fit_columns
 from .engine.passes import add_gram
 from .engine.records import COEF, NOBS, STATUS
-from .engine.simd import LANES
 from .engine.settings import slots_for
-from .engine.state import TILE, Model, Sums
+from .engine.simd import LANES
+from .engine.state import TILE, Model, Settings, Sums
 from .engine.views import Floats, Integers
 from .inputs.blocks import Block, source_table
 from .inputs.problem import Problem
 from .options import Options
 from .parallel import LARGEST_CHUNK, Progress, even_borders, run_chunks, usable_threads
-from .solution import SharedRoot, Solution, assemble
-from .solve import NO_START, plan_for, request_for, settings_for, solve, take_care
+from .solution import NO_MODELS, SharedRoot, Solution, assemble
+from .solve import NO_START, Request, layout_of, plan_for, request_for, settings_for, solve, take_care
 from .tall import ChunkedRows
 
 _MOST_COLUMNS = 1_000
@@ -47,54 +48,69 @@ def shares_design(problem: Problem, options: Options) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=16)
+def _settings(request: Request, length: int) -> Settings:
+    settings = settings_for(gaussian, request, TILE, careful=False)
+    settings.lockstep_order, settings.slots = request.columns + 1, slots_for(length, request.columns + 5)
+    return settings
+
+
+def _borders(problem: Problem, record_length: int, threads: int) -> list[int]:
+    """Each chunk packs and factors the shared columns for itself, so it should have many models."""
+    q, count = problem.columns, problem.count
+    work = problem.length * (q + 8) + 8 * q * q
+    least = min(max(TILE, 4 * q, count // (6 * threads)), -(-count // threads))
+    least = max(1, min(least, int(4 * LARGEST_CHUNK / work), _CHUNK_WORDS // record_length))
+    return even_borders(count, work, -(-least // LANES) * LANES)
+
+
 def solve_columns(problem: Problem, options: Options) -> Solution:
     """Fit the models of a scan, whose last predictor varies, or those of many responses."""
     q, zeros = problem.columns, Block(np.broadcast_to(0.0, (1, problem.length, 1)))
     if problem.layout == "scan":
-        own, varying, common = (
-            q - 1,
-            problem.predictors[-1],
-            replace(problem, predictors=[*problem.predictors[:-1], zeros]),
-        )
+        own, varying = q - 1, problem.predictors[-1]
+        common = replace(problem, predictors=[*problem.predictors[:-1], zeros])
     else:
         own, varying, common = q, problem.response, replace(problem, response=zeros)
     request, source = request_for(problem, options), common.source()
-    settings = settings_for(gaussian, request, TILE, careful=False)
-    m, shared = Model.new(settings), Sums.new(settings)
+    plan, whole = plan_for("ols", request, TILE), problem.source()
+    m, shared = Model.new(plan.quick_settings), Sums.new(plan.quick_settings)
     reset(m)
-    add_gram(gaussian, ChunkedRows(settings, source, 0, 0, problem.length, options.threads), m, shared)
+    add_gram(
+        gaussian, ChunkedRows(plan.quick_settings, source, 0, 0, problem.length, options.threads), m, shared
+    )
     dependencies = _dependencies(common, options, m, shared, own)
     if dependencies is None:
         return solve(problem, options)
 
-    settings.lockstep_order, settings.slots = q + 1, slots_for(problem.length, q + 5)
-    plan, whole = plan_for("ols", request, TILE), problem.source()
-    layout = plan_for("ols", request._replace(keep_root=False), TILE).layout
-    records, parts, own_roots = np.empty((problem.count, layout.record_length)), [], {}
-    transposed = varying._replace(values=varying.values.transpose(2, 0, 1))
+    with_roots, bare = (
+        _settings(each, problem.length) for each in (request, request._replace(keep_root=False))
+    )
+    layout, transposed = layout_of(bare), varying._replace(values=varying.values.transpose(2, 0, 1))
+    records, parts = np.empty((problem.count, layout.record_length)), []
+    own_roots = {-1: (NO_MODELS, np.empty((0, q * q * request.keep_root)))}
+
+    def fit(settings: Settings, first: int, chunk: Floats) -> Integers:
+        """Fill in records, and return the models that need a root of their own."""
+        columns = source_table([(0, transposed)], 0)
+        fit_columns(m, shared, Panel.new(settings), settings.words, source, columns, own, first, chunk)
+        return np.flatnonzero(chunk[:, STATUS] + (shared.used - chunk[:, NOBS]))
 
     def fit_chunk(first: int, last: int) -> None:
-        chunk, columns = np.empty((last - first, settings.record_length)), source_table([(0, transposed)], 0)
-        fit_columns(m, shared, Panel.new(settings), settings.words, source, columns, own, first, chunk)
-        apart = np.flatnonzero((chunk[:, STATUS] != status.OK) | (chunk[:, NOBS] != shared.used))
+        # Room for roots slows the writing of records, so it is made only once some model has needed it.
+        if len(own_roots) == 1 and not dependencies.any() and not len(fit(bare, first, records[first:last])):
+            return
+        chunk = np.empty((last - first, with_roots.record_length))
+        apart = fit(with_roots, first, chunk)
         if dependencies.any():
             parts.append(_mark_aliased(chunk, first, dependencies, layout.stderr_at))
-        if len(apart):
-            parts.extend(take_care(plan, whole, first, chunk, NO_START))
+        parts.extend(take_care(plan, whole, first, chunk, NO_START))
         records[first:last] = chunk[:, : layout.record_length]
         own_roots[first] = first + apart, chunk[apart, layout.record_length :]
 
-    # Each chunk packs and factors the shared columns for itself, so it should have many models.
-    work, threads = problem.length * (q + 8) + 8 * q * q, options.threads or usable_threads()
-    least = min(max(TILE, 4 * q, problem.count // (4 * threads)), -(-problem.count // threads))
-    least = min(least, int(4 * LARGEST_CHUNK / work), _CHUNK_WORDS // settings.record_length)
+    threads = options.threads or usable_threads()
     with Progress(options.progress, problem.count, "models") as progress:
-        run_chunks(
-            fit_chunk,
-            even_borders(problem.count, work, -(-max(least, 1) // LANES) * LANES),
-            threads,
-            progress,
-        )
+        run_chunks(fit_chunk, _borders(problem, int(with_roots.record_length), threads), threads, progress)
     solution = assemble(layout, records, parts)
     if not request.keep_root:
         return solution

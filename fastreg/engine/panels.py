@@ -234,7 +234,8 @@ def fit_columns(
         clear(panel.tallies, len(panel.tallies))
         for strip in range(len(panel.products)):
             clear(panel.products[strip], panel.tile_rows)
-        _plan_prefetching(panel, down, across, width)
+        if left == 0 or width < most:
+            _plan_prefetching(panel, down, across, width)
         select(rows, address_of(source), 0)
         for number in tile_numbers(rows, m):
             rows.source = address_of(source)

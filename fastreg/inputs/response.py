@@ -52,15 +52,15 @@ def _binary(y: Any, name: str, positive: Any) -> Response:
                     response = Response(codes, -1, np.array([low, high], values.dtype))
     else:
         response = _labels(y, name)
-        assert response.classes is not None
-        if response.classes.dtype.kind in "biuf" and not (is_series(y) and is_text(y)):
-            numbers = np.append(response.classes, np.nan)[response.values]
-            kept = response.classes.dtype if response.classes.dtype.kind == "b" else None
+        labels = np.asarray(response.classes)
+        if labels.dtype.kind in "biuf" and not (is_series(y) and is_text(y)):
+            numbers = np.append(labels, np.nan)[response.values]
+            kept = labels.dtype if labels.dtype.kind == "b" else None
             response = _binary(numbers, name, None)
             response = response._replace(classes=np.asarray(response.classes, kept))
-        elif len(response.classes) > 2:
+        elif len(labels) > 2:
             raise ValueError(
-                f"{name} has {len(response.classes)} classes ({_shown(response.classes)}), and logit takes two: "
+                f"{name} has {len(labels)} classes ({_shown(labels)}), and logit takes two: "
                 "use multinomial or ordinal"
             )
     assert response.classes is not None
