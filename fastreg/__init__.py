@@ -13,6 +13,7 @@ from .results.compare import compare
 from .results.fit import Fit
 from .status import FitWarning, Status
 from .storage import load
+from .warmup import warmup
 
 __version__ = "0.1.0"
 
@@ -35,6 +36,7 @@ __all__ = [
     "poisson",
     "rolling",
     "scan",
+    "warmup",
 ]
 
 
