@@ -91,12 +91,12 @@ def add_products(
     upper: bool,
     weights: Floats,
     panel: Floats,
-    stream: Integers,
+    stream: Integers | None,
 ) -> None:
     """out[corner + (i, j)] += sum over r < n of weights[r] left[i, r] right[j, r].
 
     With `upper`, only the entries with j >= i are sure to be formed. Empty `weights` stand for ones.
-    `panel` (PANEL, n) is scratch, and `stream` (2,) is for `read_ahead`.
+    `panel` (PANEL, n) is scratch, and `stream` (2,) is for `read_ahead`, or None.
     """
     step = PANEL if len(right) > 48 else 3
     lines = 1 + 4 * n // max(len(right), 64)  # Enough for a tile of this width, over all the blocks.
@@ -112,7 +112,8 @@ def add_products(
             for j in range(max(top, slab) if upper else slab, stop, 4):
                 four = span(right, j, min(4, stop - j))
                 for i in range(0, len(band), 3):
-                    read_ahead(stream, lines)
+                    if stream is not None:
+                        read_ahead(stream, lines)
                     three = span(band, i, min(3, len(band) - i))
                     _add_block(out, corner[0] + top + i, corner[1] + j, three, four, n)
 

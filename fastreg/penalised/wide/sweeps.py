@@ -220,5 +220,5 @@ def add_row_products(
         for j in range(count):
             scales[j] = weights[first + j]
         add_products(
-            span(out, 0, n), (0, 0), rows, rows, padded(count), True, scales, span(panel, 0, len(panel))
+            span(out, 0, n), (0, 0), rows, rows, padded(count), True, scales, span(panel, 0, len(panel)), None
         )
