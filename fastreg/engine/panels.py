@@ -98,7 +98,8 @@ def _lose_row(panel: Panel, tile: Floats, row: int, lost: Floats, model: int) ->
 @inner
 def _mend_strip(panel: Panel, tile: Floats, top: int, c: int, lost: Floats) -> tuple[Lanes, Lanes]:
     """Zero the strip's missing cells and unusable rows, and return its squares and fingerprints without them."""
-    address, squares, fingerprint = panel.origin + c * ITEM_SIZES[panel.dtype], splat(0.0), splat(0.0)
+    address = panel.origin + c * ITEM_SIZES[panel.dtype]
+    squares, fingerprint = splat(0.0), splat(math.pi * panel.rank_total)
     for r in range(panel.height):
         x, value = read_run(panel.dtype, (address + r * panel.down,)), load(panel.strip, (r, 0))
         absent = (x != x) | (x == panel.missing)
@@ -111,7 +112,7 @@ def _mend_strip(panel: Panel, tile: Floats, top: int, c: int, lost: Floats) -> t
         value = where(used, value, 0.0)
         store(panel.strip, (r, 0), value)
         squares = fma(panel.weights[r] * value, value, squares)
-        fingerprint = fma(where(used, x + math.pi, 0.0), panel.ranks[r], fingerprint)
+        fingerprint = fma(where(used, x, -math.pi), panel.ranks[r], fingerprint)
     return squares, fingerprint
 
 
@@ -133,9 +134,9 @@ def _add_strip(panel: Panel, tile: Floats, top: int, c: int, lost: Floats, sets_
         store(tallies, (_SHIFT, c), where((x * 0.0 == 0.0) & (x != code), x, 0.0))
     shift, squares, fingerprint = load(tallies, (_SHIFT, c)), splat(0.0), splat(math.pi * panel.rank_total)
     factors, products = panel.factors, panel.products[c // LANES]
-    s0 = s1 = s2 = s3 = s4 = s5 = splat(
-        0.0
-    )  # The first products cost little while the loop waits for memory.
+    # The first six products cost little while this loop waits for memory. Both ways of adding round alike.
+    s0, s1, s2 = load(products, (0, 0)), load(products, (1, 0)), load(products, (2, 0))
+    s3, s4, s5 = load(products, (3, 0)), load(products, (4, 0)), load(products, (5, 0))
     for r in range(panel.height):
         prefetch(ahead + offsets[2 * r])
         prefetch(ahead + offsets[2 * r + 1])
@@ -147,7 +148,7 @@ def _add_strip(panel: Panel, tile: Floats, top: int, c: int, lost: Floats, sets_
         s3, s4, s5 = fma(factors[3, r], v, s3), fma(factors[4, r], v, s4), fma(factors[5, r], v, s5)
     done = 0 if any_lane(squares != squares) else 6
     for i in range(done):
-        store(products, (i, 0), load(products, (i, 0)) + (s0, s1, s2, s3, s4, s5)[i])
+        store(products, (i, 0), (s0, s1, s2, s3, s4, s5)[i])
     if not done:
         squares, fingerprint = _mend_strip(panel, tile, top, c, lost)
     store(tallies, (_SQUARES, c), load(tallies, (_SQUARES, c)) + squares)

@@ -23,7 +23,7 @@ from ..engine.simd import largest, splat
 from ..engine.source import BLOCKS, LENGTH, NO_CODE, WIDTH
 from ..engine.state import Settings, as_settings
 from ..engine.tiles import OFFSET, WEIGHT
-from ..engine.views import Floats, span
+from ..engine.views import Floats, Integers, span
 from ..inputs.columns import CODES
 from . import interpreted
 from .interpreted import read_estimate, write_sigmoid
@@ -60,7 +60,7 @@ def _describe_compiled(array: Any, ndim: Any) -> Any:
 def _run(
     solver: Any,
     family: Family,
-    arrays: tuple[Description, ...],
+    arrays: Integers,
     start: Floats,
     length: int,
     max_iter: int,
@@ -101,25 +101,26 @@ def _with_status(record: Floats) -> Floats:
 
 
 @entry_point
-def _evaluate(arrays: tuple[Description, ...], beta: Floats, hessian: bool) -> Floats:
+def _evaluate(arrays: Integers, beta: Floats, hessian: bool) -> Floats:
     q = arrays[0][5]
     start = beta if len(beta) else np.zeros(q + 1)
     return _run(derivatives, binomial, arrays, start, 1 + q + hessian * q * q, 0, 0.0)
 
 
 @entry_point
-def _least_squares(arrays: tuple[Description, ...]) -> Floats:
+def _least_squares(arrays: Integers) -> Floats:
     return _with_status(_run(careful_least_squares, gaussian, arrays, np.zeros(0), 0, 0, 0.0))
 
 
 @entry_point
-def _logistic(arrays: tuple[Description, ...], start: Floats, max_iter: int, tol: float) -> Floats:
+def _logistic(arrays: Integers, start: Floats, max_iter: int, tol: float) -> Floats:
     return _with_status(_run(careful_newton, binomial, arrays, start, 0, max_iter, tol))
 
 
 @register_jitable
-def _describe_all(X: Any, y: Any, weights: Any, offset: Any) -> tuple[Description, ...]:
-    return _describe(X, 2), _describe(y, 1), _describe(weights, 1), _describe(offset, 1)
+def _describe_all(X: Any, y: Any, weights: Any, offset: Any) -> Integers:
+    """A description in each row. A tuple's type would vary with its constants, and each would compile anew."""
+    return np.array((_describe(X, 2), _describe(y, 1), _describe(weights, 1), _describe(offset, 1)), np.int64)
 
 
 @register_jitable
