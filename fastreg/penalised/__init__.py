@@ -43,7 +43,7 @@ def solve_penalised(problem: Problem, options: Options) -> Solution:
     """Fit every model of a problem that has a penalty, or that asks for gradient descent."""
     if options.solver == "gd":
         check_descent(problem, options)
-        usual = options._replace(solver="auto", max_iter=None, tol=min(options.tol, DEFAULT_TOL))
+        usual = options._replace(solver="auto", max_iter=None, tol=min(options.tol, DEFAULT_TOL) / 1e3**bool(options.alpha))
         return descend(problem, options, (solve_penalised if options.alpha else solve)(problem, usual))
     request = penalised_request(problem, options)
     if not problem.count or not is_wide(problem, request):

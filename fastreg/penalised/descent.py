@@ -15,7 +15,8 @@ from ..tall import ChunkedRows
 from . import gradient
 from .narrow import penalised_request
 
-DEFAULT_STEPS, MOST_STEPS, MOST_COLUMNS = 10_000, 100_000_000, 2_000
+_DEFAULT_STEPS, MOST_STEPS, MOST_COLUMNS = 10_000, 100_000_000, 2_000
+_SPARE_WORK = 50 * LARGEST_CHUNK
 
 
 def check_descent(problem: Problem, options: Options) -> None:
@@ -28,13 +29,25 @@ def check_descent(problem: Problem, options: Options) -> None:
         raise ValueError(f"solver='gd' keeps the loss of each step, so max_iter is at most {MOST_STEPS:,}")
 
 
+def _default_steps(problem: Problem, options: Options) -> int:
+    """Nearly collinear columns need very many steps, which one small model can afford."""
+    if options.learning_rate or problem.count > 1:
+        return _DEFAULT_STEPS
+    return int(np.clip(_SPARE_WORK / _step_work(problem.length, problem.columns), _DEFAULT_STEPS, 10**6))
+
+
+def _step_work(rows: int, size: int) -> float:
+    return 20.0 * (rows + 100) * (size + 10)
+
+
 def descend(problem: Problem, options: Options, exact: Solution) -> Solution:
     """Put the results of gradient descent in place of those of the usual solver.
 
     A small gradient says neither that the optimum is near nor that there is one. So `exact` supplies the status,
     the inference, and the test of convergence. Its flagged models stay as they are, and gain only a history.
     """
-    steps, family, size = options.max_iter or DEFAULT_STEPS, FAMILIES[problem.family], exact.layout.size
+    family, size = FAMILIES[problem.family], exact.layout.size
+    steps = options.max_iter or _default_steps(problem, options)
     request = penalised_request(problem, options)._replace(
         max_iter=steps, learning_rate=options.learning_rate or 0.0
     )
@@ -50,8 +63,8 @@ def descend(problem: Problem, options: Options, exact: Solution) -> Solution:
     if starts is None or stops is None:
         starts, stops = np.zeros(problem.count, np.int64), np.full(problem.count, problem.length)
     longest = int((stops - starts).max(initial=0))
-    work = 20.0 * (longest + 100) * (size + 10) * steps
-    is_long = work > 10 * LARGEST_CHUNK  # Then Python drives the passes, so that Ctrl-C can stop them.
+    work = _step_work(longest, size) * steps
+    is_long = work > _SPARE_WORK  # Then Python drives the passes, so that Ctrl-C can stop them.
     settings = settings_for(family, request, TILE if is_long else longest, careful=False)
     settings.penalised_order, histories = settings.order, []
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..engine.jit import Family, row_pass
 from ..engine.passes import add_derivatives, add_gram
-from ..engine.state import TILE, Model, Settings, Sums
+from ..engine.state import TILE, Model, Rows, Settings, Sums
 from ..engine.views import Floats, Integers
 from ..inputs.problem import Problem
 from ..options import Options
@@ -20,6 +20,8 @@ from .penalty import write_record
 
 DEFAULT_STEPS = 1000
 """A wide lasso takes several steps for each enlargement of its working set."""
+
+_CACHED_WORDS = 6 << 20
 
 ENORMOUS = 1e200
 """An alpha at which a lasso has no slopes."""
@@ -50,17 +52,32 @@ def fit_rows(name: str, request: Request, rows_for: Callable[[Settings], Any]) -
 
 
 class _RepeatedRows(ChunkedRows):
-    """Rows that are read hundreds of times, mostly by light passes, which are cut into fewer chunks."""
+    """Rows that are read hundreds of times, mostly for a gradient alone.
+
+    Those light passes are cut into fewer chunks, which stay packed if they might all fit in the cache.
+    """
 
     def __init__(self, settings: Settings, source: Integers, length: int, threads: int | None) -> None:
         super().__init__(settings, source, 0, 0, length, threads)
-        work = 40.0 * (settings.columns + 20) * settings.predictors
-        self.choices = even_borders(length, work / 4, TILE), self.borders
+        work = 5.0 * (settings.columns + 20) * settings.predictors
+        self.choices = even_borders(length, work, TILE), self.borders
+        self.packed: dict[int, Rows] = {}
+        self.stays_packed = length * settings.tile_rows <= _CACHED_WORDS and not settings.linear
+
+    def _apply(self, kernel: row_pass, family: Family, m: Model, sums: Sums, first: int, last: int) -> None:
+        if not self.stays_packed or kernel is not add_derivatives or m.with_hessian:
+            return super()._apply(kernel, family, m, sums, first, last)
+        if first not in self.packed:
+            settings = Settings(self.settings.words.copy())
+            settings.slots = -((first - last) // TILE)
+            self.packed[first] = rows = Rows.new(settings)
+            rows.source, rows.start, rows.stop = self.source.ctypes.data, first, last
+            rows.first_tile = first // TILE
+        kernel.compiled(family, self.packed[first], m, sums)
 
     def run(self, kernel: row_pass, family: Family, m: Model, sums: Sums) -> None:
-        self.borders = self.choices[
-            bool(kernel is add_gram or (kernel is add_derivatives and m.with_hessian))
-        ]
+        is_heavy = kernel is add_gram or (kernel is add_derivatives and m.with_hessian)
+        self.borders = self.choices[bool(is_heavy)]
         super().run(kernel, family, m, sums)
 
 

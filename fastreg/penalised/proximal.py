@@ -130,7 +130,7 @@ def _step(m: Model) -> None:
 @inline
 def _worthwhile(m: Model) -> float:
     """The contraction up to which an old Hessian is a better buy than a new one."""
-    return min(0.2, 2e-4 * m.parameters)
+    return min(0.2, 3e-4 * m.parameters)
 
 
 @kernel
@@ -145,7 +145,8 @@ def _first_step(m: Model) -> bool:
     m.with_hessian = not m.linear and m.contraction > _worthwhile(m)
     if not m.linear or m.amplification > TRUSTED or m.loss * TRUSTED < m.start_loss:
         return False
-    minimise(m)  # Takes out what the damping left.
+    if not m.chained or _violation(m) > 0.01 * m.tol or m.amplification > 1e3:
+        minimise(m)  # Takes out what the damping left.
     noise = gradient_noise(m) + ROUNDING * math.sqrt(m.start_loss)
     for j in range(m.intercept, m.parameters):
         if noise * m.norms[j] > VIOLATION * m.tol * m.alpha * m.weight * penalty_scale(m, j):

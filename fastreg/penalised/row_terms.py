@@ -1,6 +1,5 @@
 """A family's row terms at linear predictors that were computed elsewhere."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -70,11 +69,6 @@ def responses_of(problem: Problem, model: int, rows: Integers, faults: Floats) -
         weights=taken(problem.weights),
         offset=taken(problem.offset),
     )
-
-
-def with_columns(responses: Problem, block: Block, intercept: bool) -> Problem:
-    """The problem of those responses with these predictors."""
-    return replace(responses, design=Design(block.width, intercept), predictors=[block])
 
 
 class RowTerms:

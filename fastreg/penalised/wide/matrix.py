@@ -24,11 +24,15 @@ def is_sparse(blocks: Sequence[Block]) -> bool:
     return len(blocks) == 1 and not isinstance(blocks[0].values, np.ndarray)
 
 
+def _aligned(rows: int, columns: int, first: int = 0) -> Floats:
+    """Zeros in which element `first` starts a cache line. Vectors that straddle two are slower."""
+    memory = np.zeros(rows * columns + 7)
+    return memory[(-memory.ctypes.data // 8 - first) % 8 :][: rows * columns].reshape(rows, columns)
+
+
 def roomy(rows: int, columns: int) -> Floats:
     """Zeros whose rows start on cache lines and end in spare room, as the engine's kernels need."""
-    stride = (columns + 23) & -8 | 8
-    memory = np.zeros(rows * stride + 7)
-    return memory[-memory.ctypes.data % 64 // 8 :][: rows * stride].reshape(rows, stride)
+    return _aligned(rows, (columns + 23) & -8 | 8)
 
 
 def _chunk_count(work: float, sums: int) -> int:
@@ -58,7 +62,7 @@ class Matrix:
     def __init__(self, values: Any, index: Integers, threads: int | None) -> None:
         self.values, self.index, self.threads = values, np.array(index), threads
         self.dense, self.width = isinstance(values, np.ndarray), values.shape[1]
-        self.shift = np.zeros(self.width)
+        self.shift = _aligned(1, self.width)[0]
         if self.dense:
             self.table = CODES[values.dtype], values.ctypes.data, self.shift.ctypes.data, values.strides[0]
             self.work = 5.0 * len(index) * self.width
@@ -97,15 +101,15 @@ class Matrix:
         """Put the first usable row in the place of the others, whose weights of 0 then cancel it."""
         self.index[~usable] = self.index[np.argmax(usable)]
 
-    def _sweep(self, coef: Floats, curvature: Floats, factors: Floats, sums: int) -> tuple[Floats, Floats]:
+    def _sweep(self, coef: Floats, curvature: Floats, factors: Floats, sums: int, alone: bool = False) -> tuple[Floats, Floats]:
         n, count = len(self.index), max(len(coef), sums)
-        chunks = _chunk_count(self.work * (len(coef) + sums), sums * self.width)
+        chunks = 1 if alone else _chunk_count(self.work * (len(coef) + sums), sums * self.width)
         # A block of rows stays in the cache. Several classes' long vectors would not, so they take turns.
         block = 4 if self.dense else 32 if count == 1 else 2048
         eta, parts = np.empty((len(coef), n)), [_NOTHING] * chunks
 
         def task(chunk: int, following: int) -> None:
-            parts[chunk] = out = np.zeros((sums, 1 + self.width))
+            parts[chunk] = out = _aligned(sums, 1 + self.width, 1) if sums else _NOTHING
             bounds = n * chunk // chunks, n * following // chunks, block
             sweep(self.table, self.index, bounds, coef, eta, curvature, factors, out)
 
@@ -118,9 +122,9 @@ class Matrix:
         """coef X', from (K, 1 + p) to (K, n)."""
         return self._sweep(coef, _NOTHING, _NOTHING, 0)[0]
 
-    def sums(self, weights: Floats) -> Floats:
-        """weights X, from (K, n) to (K, 1 + p)."""
-        return self._sweep(_NOTHING, _NOTHING, weights, len(weights))[1]
+    def sums(self, weights: Floats, alone: bool = False) -> Floats:
+        """weights X, from (K, n) to (K, 1 + p). `alone` keeps to one thread."""
+        return self._sweep(_NOTHING, _NOTHING, weights, len(weights), alone)[1]
 
     def moments(self, weights: Floats) -> list[Floats]:
         """`sums` of the elements and of their squares."""

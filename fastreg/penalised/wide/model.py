@@ -5,38 +5,31 @@ whether any other is wanted. Otherwise `Newton` takes the steps. Coefficients ar
 columns; without an intercept, the first of each row stays 0.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ...engine import status
 from ...engine.records import COEF, DEVIANCE, N_ITER, RANK, STATUS
 from ...engine.state import TILE
-from ...engine.views import Floats, Integers
+from ...engine.views import Floats
 from ...inputs.blocks import Block
 from ...inputs.problem import Problem
-from ...solve import FAMILIES, NO_START, Request, layout_of, settings_for
+from ...parallel import SMALLEST_CHUNK, run_chunks
+from ...solve import FAMILIES, Request, layout_of, settings_for
 from ..active_set import ROUNDING, SLACK
-from ..narrow import Narrow
 from ..penalty import CONSTANT
 from ..proximal import VIOLATION
-from ..row_terms import RowTerms, responses_of, with_columns
+from ..row_terms import RowTerms, responses_of
 from .guides import Diagonal
 from .matrix import Matrix
 from .newton import Newton, Penalty, Point
+from .working_set import Reached, WorkingSet, narrow_on
 
+import os
+E=lambda n,d:float(os.environ.get(n,d))
 _LARGEST_WORKING_SET = 2048
 
 _PATIENCE = 20
 """Steps without progress after which rounding errors are taken to bar the way."""
-
-
-class _WorkingSet(NamedTuple):
-    """Some columns: their places among the coefficients after a 0, their solver, and a copy of them."""
-
-    places: Integers
-    solver: Narrow
-    matrix: Matrix
 
 
 class Wide:
@@ -59,21 +52,14 @@ class Wide:
         self.matrix, self.responses = matrix, responses_of(problem, model, rows, matrix.faults())
 
         # The engine counts the rows and judges them, as those of a model whose only column is empty.
-        null = self._narrow(Block(np.zeros((1, len(rows), 1))), NO_START)
+        null = narrow_on(self.responses, Block(np.zeros((1, len(rows), 1))), self.request, threads)
         self.m, self.null_record, self.predictors = null.m, null.fit_null(), int(null.m.predictors)
         self.estimable = not null.m.status & (status.NO_ESTIMATE | status.SEPARATED)
         self.null_coef = np.zeros((self.predictors, 1 + matrix.width))
         if request.intercept:
-            self.null_coef[:, 0] = self._coefficients(self.null_record, 1)[:, 0]
+            self.null_coef[:, 0] = self.null_record[COEF : null.layout.stderr_at : 2]
         if self.estimable:
             self._survey()
-
-    def _narrow(self, block: Block, start: Floats) -> Narrow:
-        problem = with_columns(self.responses, block, self.request.intercept)
-        return Narrow(problem, self.request._replace(columns=problem.columns), self.threads, start)
-
-    def _coefficients(self, record: Floats, width: int) -> Floats:
-        return record[COEF : COEF + self.predictors * (width + 1 - self.first)].reshape(self.predictors, -1)
 
     def _survey(self) -> None:
         """Leave out the rows that cannot be used, and find what the penalty multiplies each coefficient by."""
@@ -97,7 +83,7 @@ class Wide:
         self.norms, self.shifts = np.sqrt(squares * self.m.weight), np.abs(np.append(0.0, matrix.shift))
         self.units = 1.0 / (self.m.weight * np.where(self.scale > 0, self.scale, 1.0))
         self.newton = Newton(matrix, self.row_terms, self.norms**2, intercept)
-        self.working: _WorkingSet | None = None
+        self.working: WorkingSet | None = None
         self._move_to(Point(self.null_coef, eta, terms))
 
     def _move_to(self, point: Point) -> None:
@@ -158,11 +144,11 @@ class Wide:
             return self.movable
         wanted = self.movable & ((self.point.coef != 0) | (penalty.lasso == 0))
         nearness = np.where(self.movable & ~wanted, np.abs(self.gradient) / penalty.lasso, 0.0).ravel()
-        count = min(32 + np.count_nonzero(wanted) // 2, nearness.size)
+        count = min(int(E('A',64) + np.count_nonzero(wanted) * E('B',.15)), nearness.size)
         wanted.flat[np.argpartition(nearness, -count)[-count:]] = True
         return np.asarray(wanted & self.movable)
 
-    def _working_set(self, wanted: np.ndarray) -> _WorkingSet | None:
+    def _working_set(self, wanted: np.ndarray) -> WorkingSet | None:
         """The narrow solver on the wanted columns, if that costs less than products with X would."""
         columns, n = np.flatnonzero(wanted[:, 1:].any(axis=0)), len(self.matrix.index)
         size = self.predictors * (1 + len(columns))
@@ -170,46 +156,58 @@ class Wide:
         few_rows = self.request.l1_ratio < 1 and size > max(256, 1.5 * self.predictors * n)
         if size > _LARGEST_WORKING_SET or size * size * (n + 4 * size) > budget or few_rows:
             return None
-        block, places = self.matrix.columns(columns), np.append(0, 1 + columns)
-        solver = self._narrow(block, self.point.coef[:, places[self.first :]].ravel())
-        return _WorkingSet(places, solver, Matrix.of([block], 0, np.arange(n), self.threads))
+        return WorkingSet(self.matrix, columns, self.row_terms, self.request, self.point.coef)
 
-    def _fit_working_set(self, working: _WorkingSet, alpha: float, most: int) -> int:
-        """Return the number of steps."""
-        working.solver.m.max_iter, coef = most, self.point.coef.copy()
-        record = working.solver.fit(alpha)
-        coef[:, working.places[self.first :]] = self._coefficients(record, working.matrix.width)
-        eta = working.matrix.times(np.ascontiguousarray(coef[:, working.places]))
-        self._move_to(Point(coef, eta, self.row_terms.at(eta)))
-        return max(int(record[N_ITER]), 1)
+    def _fit_working_set(self, working: WorkingSet, alpha: float, following: float, most: int) -> Reached:
+        """Go to the working set's optimum, and find the gradient of all columns there.
 
-    def _descend(self, alpha: float) -> tuple[int, bool]:
+        If that product is too small to keep the threads busy, one of them works ahead on the `following` alpha.
+        """
+        reached, work = working.fit(alpha, most), self.predictors * self.matrix.work
+        if not (following and SMALLEST_CHUNK < work < 10 * SMALLEST_CHUNK):
+            self._move_to(reached.point)
+            return reached
+
+        def task(number: int, _: int) -> None:
+            if number:
+                self.point, self.gradient = reached.point, self.matrix.sums(reached.point.terms.score, True)
+            else:
+                working.work_ahead(following, self.request.max_iter)
+
+        run_chunks(task, [0, 1, 2], self.threads)
+        return reached
+
+    def _is_complete(self, working: WorkingSet, penalty: Penalty) -> bool:
+        """Whether no column outside the working set is wanted."""
+        excess = np.abs(self.gradient) - penalty.lasso
+        excess[:, working.places] = 0.0
+        if excess.max() <= 0.0:
+            return True
+        pull = np.maximum(excess, 0.0) * self.movable
+        return self._violation(pull, penalty.alpha) <= VIOLATION * self.request.tol
+
+    def _descend(self, alpha: float, following: float) -> tuple[int, bool]:
         """Go to the optimum at `alpha`. Return the number of steps, and whether they converged."""
         request, steps, strength = self.request, 0, alpha * self.m.weight * self.scale
         penalty = Penalty(alpha, strength * request.l1_ratio, strength * (1 - request.l1_ratio) * self.scale)
         distance, best, stalls = np.inf, (np.inf, np.inf), 0
         while steps < request.max_iter:
             if self.working:
-                steps += self._fit_working_set(self.working, alpha, request.max_iter - steps)
-            pull = self._net_pull(penalty)
-            if self.working:
-                pull[:, self.working.places] = 0.0
-                if self.working.solver.m.status & ~status.ABSENT_CLASS:
-                    break
-                if not pull.any() or self._violation(pull, alpha) <= VIOLATION * request.tol:
-                    return steps, True
-            wanted, had_one = self._wanted(penalty), self.working is not None
+                reached = self._fit_working_set(self.working, alpha, following, request.max_iter - steps)
+                steps += reached.steps
+                if not reached.converged or self._is_complete(self.working, penalty):
+                    return steps, reached.converged
+            wanted = self._wanted(penalty)
             self.working = self._working_set(wanted)
             if self.working:
                 continue
-            pull = self._net_pull(penalty) if had_one else pull
-            # The bound on rounding errors is generous, so it ends the search only once a step has tried to beat it.
-            violation = self._violation(pull, alpha, ROUNDING if distance < request.tol else 0.01 * ROUNDING)
+            # The bound on rounding errors is generous, so it counts only once a step has tried to beat it.
+            pull, rounding = self._net_pull(penalty), ROUNDING if distance < request.tol else 0.01 * ROUNDING
+            violation = self._violation(pull, alpha, rounding)
             distance = np.sqrt(self.newton.distance(self.point, penalty, pull) / (2.0 * self.m.null_loss))
-            left = max(violation / VIOLATION, distance) / request.tol
+            left, objective = max(violation / VIOLATION, distance) / request.tol, penalty.objective(self.point)
             if violation <= 0 or left <= 1:
                 return steps, True
-            objective = penalty.objective(self.point)
             stalls = 0 if left < 0.9 * best[0] or objective < (1 - 1e-12) * best[1] else stalls + 1
             best = min(left, best[0]), min(objective, best[1])
             if stalls > _PATIENCE:
@@ -235,8 +233,8 @@ class Wide:
         return coef
 
     @np.errstate(all="ignore")
-    def fit(self, alpha: float) -> Floats:
-        """The record at `alpha`."""
+    def fit(self, alpha: float, following: float = 0.0) -> Floats:
+        """The record at `alpha`. `following` is the next that will be asked for, if any."""
         layout, record = self.layout, np.full(self.layout.record_length, np.nan)
         record[:COEF] = self.null_record[:COEF]
         record[layout.totals_at :] = self.m.totals[: self.m.classes]
@@ -244,7 +242,7 @@ class Wide:
             record[RANK : DEVIANCE + 3] = np.nan
             return record
         if self.estimable:
-            record[N_ITER], converged = self._descend(alpha)
+            record[N_ITER], converged = self._descend(alpha, following)
             record[STATUS] = self.m.status & ~status.NOT_CONVERGED | (not converged) * status.NOT_CONVERGED
             record[DEVIANCE] = 2.0 * max(self.point.terms.loss - self.m.least_loss, 0.0)
         coef = self._reported(self.point.coef if self.estimable else self.null_coef)

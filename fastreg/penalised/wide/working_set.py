@@ -1,0 +1,59 @@
+"""The narrow solver on a copy of some of a wide model's columns."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...engine import status
+from ...engine.records import COEF, N_ITER
+from ...engine.views import Floats, Integers
+from ...inputs.blocks import Block
+from ...inputs.design import Design
+from ...inputs.problem import Problem
+from ...solve import NO_START, Request
+from ..narrow import Narrow
+from ..row_terms import RowTerms
+from .matrix import Matrix
+from .newton import Point
+
+
+def narrow_on(responses: Problem, block: Block, request: Request, threads: int | None, start: Floats = NO_START) -> Narrow:
+    """The solver of the result of `responses_of`, with these predictors."""
+    problem = replace(responses, design=Design(block.width, request.intercept), predictors=[block])
+    return Narrow(problem, request._replace(columns=problem.columns), threads, start)
+
+
+class Reached(NamedTuple):
+    """Where a working set's solver ended."""
+
+    alpha: float
+    point: Point
+    steps: int
+    converged: bool
+
+
+class WorkingSet:
+    """Some rising `columns` of a matrix, starting from the coefficients (K, 1 + p) of all of them."""
+
+    def __init__(self, matrix: Matrix, columns: Integers, row_terms: RowTerms, request: Request, coef: Floats) -> None:
+        block, self.places = matrix.columns(columns), np.append(0, 1 + columns)
+        self.solved, self.shape, self.row_terms = self.places[1 - request.intercept :], coef.shape, row_terms
+        self.solver = narrow_on(row_terms.responses, block, request, matrix.threads, coef[:, self.solved].ravel())
+        self.matrix = Matrix.of([block], 0, np.arange(len(matrix.index)), matrix.threads)
+        self.ahead: Reached | None = None
+
+    def fit(self, alpha: float, most: int) -> Reached:
+        """The optimum at `alpha`, in at most `most` steps."""
+        if self.ahead and self.ahead.alpha == alpha:
+            return self.ahead
+        self.solver.m.max_iter, coef = most, np.zeros(self.shape)
+        record = self.solver.fit(alpha)
+        coef[:, self.solved] = record[COEF : self.solver.layout.stderr_at].reshape(len(coef), -1)
+        eta = self.matrix.times(coef.take(self.places, axis=1))
+        converged = not self.solver.m.status & ~status.ABSENT_CLASS
+        return Reached(alpha, Point(coef, eta, self.row_terms.at(eta)), max(int(record[N_ITER]), 1), converged)
+
+    def work_ahead(self, alpha: float, most: int) -> None:
+        """Prepare the answer to the next `fit`."""
+        self.ahead = self.fit(alpha, most)
