@@ -206,8 +206,8 @@ def path(
 
     def walk(model: Narrow | Wide) -> Estimates:
         records = np.empty((count, model.layout.record_length))
-        for record, alpha, following in zip(records, penalties, [*penalties[1:], 0.0], strict=True):
-            record[:] = model.fit(alpha, following) if isinstance(model, Wide) else model.fit(alpha)
+        for at in range(count):
+            records[at] = model.fit(penalties[at:]) if isinstance(model, Wide) else model.fit(penalties[at])
             progress.reach(next(done))
         return Estimates(spec, Solution(model.layout, records))
 

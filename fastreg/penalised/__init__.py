@@ -60,7 +60,7 @@ def _solve_wide(problem: Problem, options: Options, request: Request) -> Solutio
             wide = Wide(problem, request, options.threads, model)
             if start is not None:
                 wide.start_from(start)
-            record[:] = wide.fit(request.alpha)
+            record[:] = wide.fit(np.array([request.alpha]))
             if request.chained:
                 start = None if record[STATUS] else record[COEF : layout.stderr_at]
             progress.reach(model + 1)

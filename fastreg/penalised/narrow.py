@@ -54,7 +54,7 @@ def fit_rows(name: str, request: Request, rows_for: Callable[[Settings], Any]) -
 class _RepeatedRows(ChunkedRows):
     """Rows that are read hundreds of times, mostly for a gradient alone.
 
-    Those light passes are cut into fewer chunks, which stay packed if they might all fit in the cache.
+    Those light passes are cut into fewer chunks, which along a path stay packed if they might fit the cache.
     """
 
     def __init__(self, settings: Settings, source: Integers, length: int, threads: int | None) -> None:
@@ -62,7 +62,7 @@ class _RepeatedRows(ChunkedRows):
         work = 5.0 * (settings.columns + 20) * settings.predictors
         self.choices = even_borders(length, work, TILE), self.borders
         self.packed: dict[int, Rows] = {}
-        self.stays_packed = length * settings.tile_rows <= _CACHED_WORDS and not settings.linear
+        self.stays_packed = length * settings.tile_rows <= _CACHED_WORDS and settings.chained
 
     def _apply(self, kernel: row_pass, family: Family, m: Model, sums: Sums, first: int, last: int) -> None:
         if not self.stays_packed or kernel is not add_derivatives or m.with_hessian:

@@ -9,11 +9,13 @@ from ..engine.jit import Family, inline, kernel, module_type, portable
 from ..engine.model import null_start, take_counts
 from ..engine.newton import SAFE_REACH, prepare, reach, retreat
 from ..engine.passes import add_derivatives, add_gram
-from ..engine.products import clear, copy, fill
+from ..engine.products import add_multiple, copy, fill
+from ..engine.simd import LANES, splat
 from ..engine.state import Model, Rows, Sums
-from ..engine.views import Floats
-from .active_set import ROUNDING, gradient_noise, is_pinned, learn, minimise
+from ..engine.views import Floats, store
+from .active_set import ROUNDING, gradient_noise, is_pinned, minimise
 from .penalty import measure_columns, penalty, penalty_scale, set_penalty, write_record
+from .root import learn
 
 _numba_type_ = module_type(__name__)
 
@@ -23,15 +25,18 @@ VIOLATION = 10.0
 
 @inline
 def _take_hessian(m: Model, sums: Sums) -> None:
-    clear(m.hessian, m.parameters)
-    for i in range(m.parameters):
+    size, hessian, formed = m.parameters, m.hessian, sums.hessian
+    for i in range(size):
+        store(hessian, (i, size - 1 & -LANES), splat(0.0))
         # Certain rows have no curvature, but their columns must stay free to move.
         extent = m.extent[i % m.columns]
         m.norms[i] = math.sqrt(sums.hessian[i, i] + 1e-30 * m.weight * extent * extent)
         if extent and not SMALLEST < extent * extent * m.weight < LARGEST:
             m.status = status.BAD_VALUE
-        for j in range(i):
-            m.hessian[i, j] = m.hessian[j, i] = sums.hessian[j, i]
+    for top in range(0, size, 8):  # Bands of eight use whole cache lines in both triangles.
+        for j in range(top, size):
+            for i in range(top, min(top + 8, j)):
+                hessian[i, j] = hessian[j, i] = formed[i, j]
     m.factored = False
 
 
@@ -109,20 +114,21 @@ def set_out(family: Family, rows: Rows, m: Model, sums: Sums, start: Floats) -> 
 def _violation(m: Model) -> float:
     """How far, beyond rounding errors, `m.gradient` is from optimality in terms of the caller's columns."""
     worst, noise = 0.0, gradient_noise(m)
+    lost = ROUNDING * m.weight / math.sqrt(m.used) * (m.predictors > 1)  # In softmax's 1 - p, however small.
     for j in range(m.parameters):
         column, scale = j % m.columns, penalty_scale(m, j)
         pull = m.gradient[j] - m.ridge[j] * m.coef[j] + m.shift[column] * m.gradient[j - column]
         excess = abs(pull - math.copysign(m.lasso[j], m.coef[j])) if m.coef[j] else abs(pull) - m.lasso[j]
-        excess -= noise * (m.norms[j] + abs(m.shift[column]) * m.norms[j - column])
+        excess -= noise * (m.norms[j] + abs(m.shift[column]) * m.norms[j - column]) + lost * m.extent[column]
         if not is_pinned(m, j):
             worst = max(worst, excess / (m.alpha * m.weight * (scale if scale else 1.0)))
     return worst
 
 
 @inline
-def _step(m: Model) -> None:
+def _step(m: Model, sums: Sums) -> None:
     m.objective = m.loss + penalty(m)
-    minimise(m)
+    minimise(m, sums.hessian)
     m.reach = reach(m, m.step)
     m.iterations += 1
 
@@ -134,19 +140,19 @@ def _worthwhile(m: Model) -> float:
 
 
 @kernel
-def _first_step(m: Model) -> bool:
+def _first_step(m: Model, sums: Sums) -> bool:
     """Step to the minimum of the quadratic model at a new alpha, and return whether that is the answer.
 
     For least squares it is, unless the Gram matrix's rounding errors could show in the result.
     """
     m.iterations, m.violation = 0, math.inf
     set_penalty(m, m.weight)
-    _step(m)
+    _step(m, sums)
     m.with_hessian = not m.linear and m.contraction > _worthwhile(m)
     if not m.linear or m.amplification > TRUSTED or m.loss * TRUSTED < m.start_loss:
         return False
     if not m.chained or _violation(m) > 0.01 * m.tol or m.amplification > 1e3:
-        minimise(m)  # Takes out what the damping left.
+        minimise(m, sums.hessian)  # Takes out what the damping left.
     noise = gradient_noise(m) + ROUNDING * math.sqrt(m.start_loss)
     for j in range(m.intercept, m.parameters):
         if noise * m.norms[j] > VIOLATION * m.tol * m.alpha * m.weight * penalty_scale(m, j):
@@ -154,21 +160,33 @@ def _first_step(m: Model) -> bool:
     return True
 
 
+@inline
+def _retreat(m: Model, loss: float) -> None:
+    """Take back most of a step that led to `loss`. Collinear columns make `m.reach` too cautious a guide."""
+    if loss < 1e6 * m.objective:
+        kept = 0.5 if loss < 4.0 * m.objective else 0.2
+        add_multiple(m.coef, kept - 1.0, m.step, m.parameters)
+        add_multiple(m.step, kept - 1.0, m.step, m.parameters)
+        m.reach *= kept
+    else:
+        retreat(m)
+
+
 @kernel
 def _advance(m: Model, sums: Sums) -> bool:
     """Take one step from the sums at `m.coef`, choose whether the next needs a Hessian, and return whether done."""
     fresh, decrement, violation = m.with_hessian, m.decrement, m.violation
-    harmless = m.linear or m.reach < SAFE_REACH or decrement <= 1e-10 * m.null_loss
+    harmless = m.linear or m.reach < SAFE_REACH or decrement <= 1e-10 * m.objective
     if not (sums.loss + penalty(m) <= m.objective or (harmless and sums.loss < math.inf)):
-        retreat(m)
+        _retreat(m, sums.loss)
         m.with_hessian = True
         return False
-    if not (fresh or m.linear):
+    if m.factored and not (fresh or m.linear):
         learn(m, sums.gradient)
     _take_sums(m, sums)
     m.violation = _violation(m)
     m.factored &= m.violation < 0.5 * violation  # Rounding errors build up in an updated factor.
-    _step(m)
+    _step(m, sums)
     rate = math.sqrt(max(m.decrement, 0.0) / decrement) if decrement > 0.0 else 0.0
     m.contraction = 2.0 * rate * rate if fresh else rate
     m.with_hessian = not m.linear and m.contraction > _worthwhile(m)
@@ -184,8 +202,8 @@ def descend(family: Family, rows: Rows, m: Model, sums: Sums) -> None:
     """Go from wherever the model is to the optimum at `m.alpha`."""
     if m.status & (status.NO_ESTIMATE | status.SEPARATED):
         return
-    done = _first_step(m)
-    for _ in range(m.max_iter + 60):  # Retreats are not steps.
+    done = _first_step(m, sums)
+    for _ in range(4 * min(m.max_iter, 1 << 40) + 60):  # Retreats are not steps.
         if done or m.iterations >= m.max_iter:
             break
         add_derivatives(family, rows, m, sums)

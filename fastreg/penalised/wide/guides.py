@@ -17,7 +17,7 @@ Inverse = Callable[[Floats], Floats]
 
 _TINY = 1e-300
 
-_LEAST_RIDGE = 1e-12
+_LEAST_RIDGE = 1e-11
 """Woodbury's identity cancels as many digits as the ridge is smaller than the Hessian's diagonal."""
 
 
@@ -66,8 +66,9 @@ class RowSpace:
 
     def __init__(self, matrix: Matrix, predictors: int, squares: Floats) -> None:
         n = len(matrix.index)
-        self.matrix, self.floor, self.size = matrix, _LEAST_RIDGE * squares + _TINY, predictors * n
-        self.products, self.weights = np.zeros((predictors, n, n)), np.zeros((predictors, len(squares)))
+        self.matrix, self.squares, self.size = matrix, squares, predictors * n
+        self.least = _LEAST_RIDGE
+        self.products, self.weights = np.zeros((predictors, n, n)), np.zeros((predictors, matrix.width))
         settings = Settings(np.zeros(Settings.layout[-1, 0], np.int64))
         settings.order = self.size + 4
         self.m, self.system = Model.new(settings), roomy(self.size, self.size)
@@ -88,19 +89,21 @@ class RowSpace:
                 self.products[k] = self.products[0]
             elif np.count_nonzero(change) >= np.count_nonzero(new):
                 self.products[k] = self.matrix.row_products(new)
-            elif change[1:].any():
+            elif change.any():
                 self.products[k] += self.matrix.row_products(change)
-            else:
-                self.products[k] += change[0]
         self.weights = weights
 
     def inverse(self, free: np.ndarray, ridge: Floats) -> Inverse:
         """The inverse, until the next call."""
-        scale = free / np.maximum(ridge, self.floor)
-        self._update(scale * self.level)
+        scale = free / np.maximum(ridge, self.least * self.squares + _TINY)
+        self._update(scale[:, 1:] * self.level)
+        # The intercepts get a ridge that is slight beside the others', and so costs few digits.
+        others = np.einsum("ij,j->i", scale[:, 1:], self.squares[1:])
+        scale[:, 0] = free[:, 0] * np.minimum(1e3 * (1.0 + others), 1.0 / self.least) / self.squares[0]
         (predictors, n, _), roots, size = self.products.shape, self.roots, self.size
         for a in range(predictors):
-            left = self.products * (roots[:, a, :, None] / self.level)
+            left = self.products + self.level * scale[:, :1, None]
+            left *= roots[:, a, :, None] / self.level
             for b in range(a, predictors):
                 block = self.system[a * n : (a + 1) * n, b * n : (b + 1) * n]
                 np.einsum("kij,kj->ij", left, roots[:, b], out=block)

@@ -101,9 +101,9 @@ class Matrix:
         """Put the first usable row in the place of the others, whose weights of 0 then cancel it."""
         self.index[~usable] = self.index[np.argmax(usable)]
 
-    def _sweep(self, coef: Floats, curvature: Floats, factors: Floats, sums: int, alone: bool = False) -> tuple[Floats, Floats]:
+    def _sweep(self, coef: Floats, curvature: Floats, factors: Floats, sums: int) -> tuple[Floats, Floats]:
         n, count = len(self.index), max(len(coef), sums)
-        chunks = 1 if alone else _chunk_count(self.work * (len(coef) + sums), sums * self.width)
+        chunks = _chunk_count(self.work * (len(coef) + sums), sums * self.width)
         # A block of rows stays in the cache. Several classes' long vectors would not, so they take turns.
         block = 4 if self.dense else 32 if count == 1 else 2048
         eta, parts = np.empty((len(coef), n)), [_NOTHING] * chunks
@@ -122,9 +122,9 @@ class Matrix:
         """coef X', from (K, 1 + p) to (K, n)."""
         return self._sweep(coef, _NOTHING, _NOTHING, 0)[0]
 
-    def sums(self, weights: Floats, alone: bool = False) -> Floats:
-        """weights X, from (K, n) to (K, 1 + p). `alone` keeps to one thread."""
-        return self._sweep(_NOTHING, _NOTHING, weights, len(weights), alone)[1]
+    def sums(self, weights: Floats) -> Floats:
+        """weights X, from (K, n) to (K, 1 + p)."""
+        return self._sweep(_NOTHING, _NOTHING, weights, len(weights))[1]
 
     def moments(self, weights: Floats) -> list[Floats]:
         """`sums` of the elements and of their squares."""
@@ -135,14 +135,14 @@ class Matrix:
         return self._sweep(coef, curvature, np.empty_like(curvature), len(coef))
 
     def row_products(self, weights: Floats) -> Floats:
-        """X diag(weights) X', from (1 + p,) to (n, n). Columns of weight 0 cost nothing."""
-        n, chosen = len(self.index), np.flatnonzero(weights[1:])
-        scales = weights[1:][chosen]
+        """X diag(weights) X', from (p,) to (n, n), without the ones. Columns of weight 0 cost nothing."""
+        n, chosen = len(self.index), np.flatnonzero(weights)
+        scales = weights[chosen]
         if not self.dense:
             rows = self.columns(chosen).values
             scaled = rows.copy()
             scaled.data *= scales[scaled.indices]
-            return np.asarray((scaled @ rows.T).toarray() + weights[0])
+            return np.asarray((scaled @ rows.T).toarray())
         chunks = min(_chunk_count(n * n * len(chosen), n * n), 1 + (1 << 24) // (n * n))
         parts = [roomy(n, n) for _ in range(chunks)]
 
@@ -152,7 +152,7 @@ class Matrix:
             add_row_products(self.table, self.index, chosen[own], scales[own], *scratch, parts[chunk])
 
         run_chunks(task, list(range(chunks + 1)), self.threads)
-        upper = sum(parts[1:], parts[0])[:, :n] + weights[0]
+        upper = sum(parts[1:], parts[0])[:, :n]
         return np.where(np.tri(n, dtype=bool), upper.T, upper)
 
     def columns(self, chosen: Integers) -> Block:

@@ -13,7 +13,6 @@ from ...engine.state import TILE
 from ...engine.views import Floats
 from ...inputs.blocks import Block
 from ...inputs.problem import Problem
-from ...parallel import SMALLEST_CHUNK, run_chunks
 from ...solve import FAMILIES, Request, layout_of, settings_for
 from ..active_set import ROUNDING, SLACK
 from ..penalty import CONSTANT
@@ -22,10 +21,8 @@ from ..row_terms import RowTerms, responses_of
 from .guides import Diagonal
 from .matrix import Matrix
 from .newton import Newton, Penalty, Point
-from .working_set import Reached, WorkingSet, narrow_on
+from .working_set import WorkingSet, narrow_on
 
-import os
-E=lambda n,d:float(os.environ.get(n,d))
 _LARGEST_WORKING_SET = 2048
 
 _PATIENCE = 20
@@ -133,18 +130,20 @@ class Wide:
         sizes, l1_ratio = np.abs(self.point.coef), self.request.l1_ratio
         size = np.sqrt(2 * self.m.null_loss + self.m.weight * (not self.m.linear))
         noise = rounding * (size + np.einsum("j,ij->", self.norms, sizes)) * self.norms
+        if self.row_terms.responses.family == "logit":  # Its scores keep their digits as the classes part.
+            noise *= np.sqrt(min(1.0, self.point.terms.loss / self.m.null_loss))
         excess = np.abs(pull) - noise
         excess += self.shifts * np.maximum(excess[:, :1], 0.0)
         strength = l1_ratio + (1.0 - l1_ratio) * min(1.0, 10.0 * (sizes * self.scale).max())
         return float((excess * self.units).max() / (alpha * (strength or 1.0)))
 
     def _wanted(self, penalty: Penalty) -> np.ndarray:
-        """The coefficients to move: those in use, and half as many again of those nearest to joining."""
+        """The coefficients to move: those in use, and some of those nearest to joining."""
         if not self.request.l1_ratio:
             return self.movable
         wanted = self.movable & ((self.point.coef != 0) | (penalty.lasso == 0))
         nearness = np.where(self.movable & ~wanted, np.abs(self.gradient) / penalty.lasso, 0.0).ravel()
-        count = min(int(E('A',64) + np.count_nonzero(wanted) * E('B',.15)), nearness.size)
+        count = min(64 + np.count_nonzero(wanted) // (5 if self.request.chained else 2), nearness.size)
         wanted.flat[np.argpartition(nearness, -count)[-count:]] = True
         return np.asarray(wanted & self.movable)
 
@@ -158,25 +157,6 @@ class Wide:
             return None
         return WorkingSet(self.matrix, columns, self.row_terms, self.request, self.point.coef)
 
-    def _fit_working_set(self, working: WorkingSet, alpha: float, following: float, most: int) -> Reached:
-        """Go to the working set's optimum, and find the gradient of all columns there.
-
-        If that product is too small to keep the threads busy, one of them works ahead on the `following` alpha.
-        """
-        reached, work = working.fit(alpha, most), self.predictors * self.matrix.work
-        if not (following and SMALLEST_CHUNK < work < 10 * SMALLEST_CHUNK):
-            self._move_to(reached.point)
-            return reached
-
-        def task(number: int, _: int) -> None:
-            if number:
-                self.point, self.gradient = reached.point, self.matrix.sums(reached.point.terms.score, True)
-            else:
-                working.work_ahead(following, self.request.max_iter)
-
-        run_chunks(task, [0, 1, 2], self.threads)
-        return reached
-
     def _is_complete(self, working: WorkingSet, penalty: Penalty) -> bool:
         """Whether no column outside the working set is wanted."""
         excess = np.abs(self.gradient) - penalty.lasso
@@ -186,18 +166,19 @@ class Wide:
         pull = np.maximum(excess, 0.0) * self.movable
         return self._violation(pull, penalty.alpha) <= VIOLATION * self.request.tol
 
-    def _descend(self, alpha: float, following: float) -> tuple[int, bool]:
-        """Go to the optimum at `alpha`. Return the number of steps, and whether they converged."""
-        request, steps, strength = self.request, 0, alpha * self.m.weight * self.scale
+    def _descend(self, alphas: Floats) -> tuple[int, bool]:
+        """Go to the optimum at the first alpha. Return the number of steps, and whether they converged."""
+        request, steps, alpha = self.request, 0, float(alphas[0])
+        strength = alpha * self.m.weight * self.scale
         penalty = Penalty(alpha, strength * request.l1_ratio, strength * (1 - request.l1_ratio) * self.scale)
         distance, best, stalls = np.inf, (np.inf, np.inf), 0
         while steps < request.max_iter:
             if self.working:
-                reached = self._fit_working_set(self.working, alpha, following, request.max_iter - steps)
-                steps += reached.steps
+                reached, self.gradient = self.working.fit(alphas, request.max_iter - steps)
+                self.point, steps = reached.point, steps + reached.steps
                 if not reached.converged or self._is_complete(self.working, penalty):
                     return steps, reached.converged
-            wanted = self._wanted(penalty)
+            wanted, self.working = self._wanted(penalty), None  # The next set can reuse its memory.
             self.working = self._working_set(wanted)
             if self.working:
                 continue
@@ -233,8 +214,8 @@ class Wide:
         return coef
 
     @np.errstate(all="ignore")
-    def fit(self, alpha: float, following: float = 0.0) -> Floats:
-        """The record at `alpha`. `following` is the next that will be asked for, if any."""
+    def fit(self, alphas: Floats) -> Floats:
+        """The record at the first of `alphas`. The others will be asked for next."""
         layout, record = self.layout, np.full(self.layout.record_length, np.nan)
         record[:COEF] = self.null_record[:COEF]
         record[layout.totals_at :] = self.m.totals[: self.m.classes]
@@ -242,7 +223,7 @@ class Wide:
             record[RANK : DEVIANCE + 3] = np.nan
             return record
         if self.estimable:
-            record[N_ITER], converged = self._descend(alpha, following)
+            record[N_ITER], converged = self._descend(alphas)
             record[STATUS] = self.m.status & ~status.NOT_CONVERGED | (not converged) * status.NOT_CONVERGED
             record[DEVIANCE] = 2.0 * max(self.point.terms.loss - self.m.least_loss, 0.0)
         coef = self._reported(self.point.coef if self.estimable else self.null_coef)

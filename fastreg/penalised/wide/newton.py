@@ -12,7 +12,7 @@ from .matrix import Matrix
 
 _LARGEST_ROW_SPACE = 4096
 _MOST_FACES = 10
-_LEAST_DAMPING = 1e-11
+_LEAST_DAMPING = 1e-10
 
 _CALL = 1e6
 """The work of the Python around one product."""
@@ -114,6 +114,8 @@ class Newton:
         self._solve(equations, coef, signs, free, share)
         if not (gain := equations.gain) > 0.0:
             self.damping = max(16.0 * self.damping, 1e-8)
+            if self.row_space and not len(signs):  # Only rounding errors in the inverse can be to blame.
+                self.row_space.least *= 100.0
             return point
 
         def moved(length: float) -> tuple[float, Point]:

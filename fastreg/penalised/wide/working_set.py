@@ -17,6 +17,8 @@ from ..row_terms import RowTerms
 from .matrix import Matrix
 from .newton import Point
 
+_ALPHAS_AT_ONCE = 6
+
 
 def narrow_on(responses: Problem, block: Block, request: Request, threads: int | None, start: Floats = NO_START) -> Narrow:
     """The solver of the result of `responses_of`, with these predictors."""
@@ -27,7 +29,6 @@ def narrow_on(responses: Problem, block: Block, request: Request, threads: int |
 class Reached(NamedTuple):
     """Where a working set's solver ended."""
 
-    alpha: float
     point: Point
     steps: int
     converged: bool
@@ -41,19 +42,24 @@ class WorkingSet:
         self.solved, self.shape, self.row_terms = self.places[1 - request.intercept :], coef.shape, row_terms
         self.solver = narrow_on(row_terms.responses, block, request, matrix.threads, coef[:, self.solved].ravel())
         self.matrix = Matrix.of([block], 0, np.arange(len(matrix.index)), matrix.threads)
-        self.ahead: Reached | None = None
+        self.whole = matrix
+        self.ahead: list[tuple[Reached, Floats]] = []
 
-    def fit(self, alpha: float, most: int) -> Reached:
-        """The optimum at `alpha`, in at most `most` steps."""
-        if self.ahead and self.ahead.alpha == alpha:
-            return self.ahead
-        self.solver.m.max_iter, coef = most, np.zeros(self.shape)
-        record = self.solver.fit(alpha)
+    def _reach(self, alpha: float) -> Reached:
+        record, coef = self.solver.fit(alpha), np.zeros(self.shape)
         coef[:, self.solved] = record[COEF : self.solver.layout.stderr_at].reshape(len(coef), -1)
         eta = self.matrix.times(coef.take(self.places, axis=1))
         converged = not self.solver.m.status & ~status.ABSENT_CLASS
-        return Reached(alpha, Point(coef, eta, self.row_terms.at(eta)), max(int(record[N_ITER]), 1), converged)
+        return Reached(Point(coef, eta, self.row_terms.at(eta)), max(int(record[N_ITER]), 1), converged)
 
-    def work_ahead(self, alpha: float, most: int) -> None:
-        """Prepare the answer to the next `fit`."""
-        self.ahead = self.fit(alpha, most)
+    def fit(self, alphas: Floats, most: int) -> tuple[Reached, Floats]:
+        """The optimum at the first alpha, in at most `most` steps, and the gradient of all the columns there.
+
+        The other alphas must be those of the next calls. A few are fitted now, to share one reading of X.
+        """
+        if not self.ahead:
+            self.solver.m.max_iter, count = most, _ALPHAS_AT_ONCE if self.whole.dense else 1
+            fits = [self._reach(alpha) for alpha in alphas[:count]]
+            gradients = self.whole.sums(np.concatenate([fit.point.terms.score for fit in fits]))
+            self.ahead = list(zip(fits, gradients.reshape(len(fits), *self.shape), strict=True))
+        return self.ahead.pop(0)
