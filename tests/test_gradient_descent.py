@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from optimality import assert_optimal
+from optimality import assert_optimal, words
 from support import assert_estimates, make_data, r_case, row_options
 
 import fastreg as fr
@@ -76,3 +76,14 @@ def test_a_batch_equals_a_loop_and_keeps_the_flags_of_models_without_an_optimum(
     first = model(X[0], y[0], solver="gd")
     assert_array_equal(fits.loss_history[0, : first.n_iter + 1], first.loss_history)
     assert_array_equal(np.isfinite(fits.loss_history).sum(axis=1), (fits.n_iter + 1) * [1, 1, 0, 1])
+
+
+def test_the_default_steps_suffice_for_a_year_and_its_square(family, rng):
+    year = rng.integers(2000, 2021, 100)
+    X, y = np.column_stack([year, year**2]), make_data(family, 100)[1]
+    assert_estimates(getattr(fr, family)(X, y, solver="gd"), getattr(fr, family)(X, y))
+
+
+def test_a_ridge_of_sparse_columns(family):
+    X, y = words(family, 200, 300)
+    assert_optimal(getattr(fr, family)(X, y, solver="gd", alpha=0.05), X, y, alpha=0.05)

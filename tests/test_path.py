@@ -142,3 +142,30 @@ def test_two_classes_need_a_family_and_a_choice_needs_folds():
         fr.path(X, y)
     with pytest.raises(AttributeError, match="pass cv="):
         fr.path(X, y, family="logit").best  # noqa: B018
+
+
+@pytest.mark.parametrize("shape", [(100, 5), (40, 400)])
+def test_a_ridge_path_spans_the_fits_whatever_the_units(shape):
+    X, y = make_data("ols", *shape)
+    path = fr.path(X, y, l1_ratio=0)
+    assert_allclose(fr.path(10 * X, 1e6 * y, l1_ratio=0).alphas, 100 * path.alphas)
+    assert path[0].r2 < 0.02
+    assert_allclose(path[-1].r2, fr.ols(X, y, alpha=1e-9).r2, rtol=1e-4)
+
+
+def test_one_split_chooses_an_alpha_but_has_no_standard_error():
+    X, y = make_data("ols")
+    path = fr.path(X, y, alphas=5, cv=[(np.arange(150), np.arange(150, 200))])
+    fit = fr.ols(X[:150], y[:150], alpha=path.best_alpha, l1_ratio=1)
+    assert_allclose(path.cv_loss.min(), np.mean((y - fit.predict(X))[150:] ** 2) / 2)
+    with pytest.raises(AttributeError, match="more folds"):
+        path.best_1se  # noqa: B018
+
+
+@pytest.mark.parametrize("family", ["ols", "logit"])
+def test_a_wide_path_that_outgrows_its_working_sets_is_optimal_and_ignores_the_threads(family):
+    X, y = make_data(family, 300, 4000)
+    path = fr.path(X, y, family=family, alphas=40, threads=1)
+    for alpha, fit in zip(path.alphas, path, strict=True):
+        assert_optimal(fit, X, y, alpha=alpha, l1_ratio=1)
+    assert_array_equal(fr.path(X, y, family=family, alphas=40, threads=3).coef, path.coef)

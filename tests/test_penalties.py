@@ -1,13 +1,14 @@
 """Ridge, lasso and elastic net, against R, the reference and the optimality conditions."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from optimality import PENALISED, assert_optimal, words
 from scipy import sparse
-from support import assert_matches_r, make_data, peak_memory, r_case, row_options
+from support import SCALAR_FAMILIES, assert_estimates, assert_matches_r, draw_response, make_data, peak_memory, r_case, row_options
 
 import fastreg as fr
 from fastreg import reference
@@ -216,3 +217,125 @@ def test_repeated_sparse_entries_add_up():
     options = {"alpha": 0.1, "standardize": True}
     assert_optimal(fr.ols(halves, y, **options), X, y, **options)
     assert halves.nnz == 2 * X.nnz
+
+
+def spectra(family):
+    """100 rows of 600 smooth columns, which have about 30 dimensions above their noise."""
+    rng = np.random.default_rng(0)
+    peaks, amounts = np.exp(-((np.linspace(0, 1, 600) - rng.random((30, 1))) ** 2) / 0.002), rng.random((100, 30))
+    eta = (amounts - 0.5) @ rng.normal(0, 0.6, 30)
+    return amounts @ peaks + rng.normal(0, 1e-3, (100, 600)), draw_response(rng, family, eta)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.02, 0.5, 1])
+@pytest.mark.parametrize("family", PENALISED)
+@pytest.mark.parametrize("kind", ["spectra", "unscaled", "rare words"])
+def test_ill_conditioned_wide_fits_are_optimal(kind, family, l1_ratio, rng):
+    options = {"alpha": 1e-4, "l1_ratio": l1_ratio, "standardize": kind == "rare words"}
+    if kind == "unscaled":
+        X, y = make_data(family, 50, 700)
+        X *= 10.0 ** rng.integers(-3, 3, 700)
+    else:
+        X, y = spectra(family) if kind == "spectra" else words(family, 300, 900)
+    assert_optimal(getattr(fr, family)(X, y, **options), X, y, **options)
+
+
+@pytest.mark.parametrize("alpha", [1, 1e-6, 1e-12, 1e-30])
+def test_a_wide_ridge_tends_to_the_shortest_exact_fit(alpha):
+    X, y = make_data("ols", 40, 900)
+    U, values, Vt = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    slopes = (values / (values**2 + 40 * alpha) * (U.T @ y))[:-1] @ Vt[:-1]
+    assert_allclose(fr.ols(X, y, alpha=alpha).coef[1:], slopes, rtol=0, atol=1e-8 * np.abs(slopes).max())
+
+
+@pytest.mark.parametrize("family", ["logit", "multinomial"])
+def test_a_slight_lasso_of_collinear_separable_rows_converges(family):
+    X, y = spectra(family)
+    assert_optimal(getattr(fr, family)(X, y, alpha=1e-6, l1_ratio=1), X, y, alpha=1e-6, l1_ratio=1)
+
+
+@pytest.mark.parametrize("shape", [(1, 900), (30, 900), (30, 3)])
+def test_columns_that_never_vary_leave_the_mean(shape):
+    y = np.arange(shape[0]) + 2.0
+    for X in (np.ones(shape), sparse.csr_array(shape)):
+        assert_allclose(fr.ols(X, y, alpha=1).coef, [y.mean()] + [0] * shape[1])
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_many_responses_equal_a_loop(order, l1_ratio, intercept, rng):
+    X, weights = make_data("ols", 90, 20)[0], rng.uniform(0, 2, 90)
+    Y = np.asarray(X @ rng.normal(size=(20, 70)) + rng.normal(50, 5, (90, 70)), order=order)
+    X[0, 3], weights[1], Y[:2, 4], Y[7, 1], Y[8, 2], Y[:, 3] = np.nan, 0, np.nan, np.nan, np.inf, 2 * X[:, 0]
+    options = {"alpha": 0.1, "l1_ratio": l1_ratio, "intercept": intercept, "weights": weights, "standardize": True}
+    with pytest.warns(fr.FitWarning, match="1 of 70"):
+        fits = fr.ols(X, Y, **options)
+    for number in (0, 1, 3, 4, 69):
+        alone = fr.ols(X, Y[:, number], **options)
+        assert_allclose(fits[number]._solution.records[0, 2:], alone._solution.records[0, 2:], rtol=1e-8, atol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(60, 4), (40, 600)])
+@pytest.mark.parametrize("family", SCALAR_FAMILIES)
+def test_windows_and_draws_are_optimal_from_their_warm_starts(family, shape):
+    X, y = make_data(family, *shape)
+    options = {"alpha": 0.05, "l1_ratio": 0.5}
+    fits = fr.rolling(X, y, family=family, window=25, min_rows=15, **options)
+    assert_array_equal(fits.ok, np.arange(len(y)) >= 14)
+    cold = []
+    for stop in range(15, len(y) + 1):
+        rows = slice(max(stop - 25, 0), stop)
+        assert_optimal(fits[stop - 1], X[rows], y[rows], **options)
+        cold.append(getattr(fr, family)(X[rows], y[rows], **options).n_iter)
+    assert family == "ols" or fits.n_iter[14:].sum() < sum(cold)
+
+    # With one cluster, every draw is the whole sample, whose optimum is the start.
+    boot = fr.bootstrap(X, y, family=family, draws=3, cluster=np.zeros(len(y)), **options)
+    assert_optimal(boot.draws[2], X, y, **options)
+    assert boot.draws.n_iter.max() <= 2
+
+
+def test_groups_of_sparse_rows_equal_a_loop():
+    X, y = words("logit", 900, 800)
+    keys = np.arange(900) % 3
+    fits = fr.logit(X, y, by=keys, alpha=0.01, l1_ratio=0.3)
+    assert_optimal(fits[1], X[keys == 1], y[keys == 1], alpha=0.01, l1_ratio=0.3)
+    assert_allclose(fits.predict(X, by=keys)[keys == 1], fits[1].predict(X[keys == 1].toarray()))
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil", "dok", "bsr"])
+def test_every_sparse_format_gives_the_dense_result(form):
+    X, y = words("logit", 300, 400)
+    few, X = sparse.csr_matrix(X[:, :5]).asformat(form), X.astype(np.int16).asformat(form)
+    assert_estimates(fr.logit(few, y), reference.logit(few.toarray(), y))
+    fit = fr.logit(X, y, alpha=0.01)
+    assert_optimal(fit, X.toarray(), y, alpha=0.01)
+    assert_allclose(fit.predict(X), fit.predict(X.toarray()))
+
+
+def test_the_results_and_errors_of_50_000_columns_need_little_memory(tmp_path):
+    X, y = words("logit", 5000, 50_000)
+    fit = fr.logit(X, y, alpha=1e-3)
+
+    def use():
+        fit.save(tmp_path / "fit.npz")
+        assert_array_equal(fr.load(tmp_path / "fit.npz").predict(X), fit.predict(X))
+        assert len(str(fit.summary())) < 10_000
+        broken = X.copy()
+        broken.data[X.indptr[4000]] = np.inf
+        with pytest.raises(ValueError, match=f"'x{X.indices[X.indptr[4000]]}' is infinite in row 4000"):
+            fr.logit(broken, y, alpha=1e-3)
+
+    assert peak_memory(use) < 50e6
+
+
+@pytest.mark.parametrize("missing", ["drop", "mean"])
+def test_thousands_of_levels_stay_sparse(missing, rng):
+    codes, x = rng.permutation(np.arange(9000) % 3000), rng.normal(size=9000)
+    frame = pd.DataFrame({"x": x, "shop": pd.Categorical.from_codes(np.append(-1, codes[1:]), range(3000))})
+    y, options = x + np.sin(codes), {"alpha": 1e-4, "l1_ratio": 0.5}
+    X = sparse.hstack([x[:, None], sparse.eye_array(3000, format="csr")[codes][:, 1:]], "lil")
+    X[0, 1:], rows = X[1:, 1:].mean(axis=0), slice(missing == "drop", None)
+    assert_optimal(fr.ols(frame, y, missing=missing, **options), X.tocsr()[rows], y[rows], **options)
+    assert peak_memory(lambda: fr.ols(frame, y, missing=missing, **options)) < 9000 * 3000 * 8 / 10

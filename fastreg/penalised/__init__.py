@@ -16,6 +16,7 @@ from ..solve import FAMILIES, Request, layout_of, settings_for, solve
 from . import proximal
 from .descent import check_descent, descend
 from .narrow import fit_rows, penalised_request
+from .responses import shares_gram, solve_responses
 from .sample import with_start
 from .wide import Wide, is_sparse
 
@@ -46,6 +47,8 @@ def solve_penalised(problem: Problem, options: Options) -> Solution:
         usual = options._replace(solver="auto", max_iter=None, tol=min(options.tol, DEFAULT_TOL) / 1e3**bool(options.alpha))
         return descend(problem, options, (solve_penalised if options.alpha else solve)(problem, usual))
     request = penalised_request(problem, options)
+    if shares_gram(problem, request):
+        return solve_responses(problem, options, request)
     if not problem.count or not is_wide(problem, request):
         return solve(with_start(problem, options, request), options, request, solver=proximal)
     return _solve_wide(problem, options, request)

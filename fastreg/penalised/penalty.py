@@ -59,8 +59,9 @@ def set_penalty(m: Model, weight: float) -> None:
     for j in range(m.parameters):
         scale = penalty_scale(m, j)
         m.lasso[j] = weight * m.alpha * m.l1_ratio * scale
-        m.ridge[j] = weight * m.alpha * (1.0 - m.l1_ratio) * scale * scale
-    m.factored &= m.l1_ratio == 1.0
+        ridge = weight * m.alpha * (1.0 - m.l1_ratio) * scale * scale
+        m.factored &= ridge == m.ridge[j]
+        m.ridge[j] = ridge
 
 
 @inline

@@ -40,19 +40,27 @@ def _take_hessian(m: Model, sums: Sums) -> None:
     m.factored = False
 
 
-@kernel
-def _take_gram(m: Model, sums: Sums) -> None:
-    """Least squares is its own quadratic model, which the Gram matrix of [X y] gives at zero."""
-    q, gram = m.columns, sums.hessian
+@inline
+def take_response(m: Model, products: Floats) -> None:
+    """Least squares is its own quadratic model. Go to zero, given y's `products` with [X y]."""
+    q = m.columns
     fill(m.coef, m.order, 0.0)
     fill(m.gradient, m.order, 0.0)
     for j in range(q):
-        m.extent[j], m.gradient[j] = math.sqrt(gram[j, j] / m.weight), gram[j, q]
-    m.loss = m.start_loss = 0.5 * gram[q, q]
-    m.null_loss = m.loss - (0.5 * gram[0, q] * gram[0, q] / gram[0, 0] if m.intercept else 0.0)
-    _take_hessian(m, sums)
+        m.gradient[j] = products[j]
+    m.loss = m.start_loss = 0.5 * products[q]
+    m.null_loss = m.loss - (0.5 * products[0] * products[0] / m.weight if m.intercept else 0.0)
     if not m.loss < LARGEST:
         m.status = status.BAD_VALUE
+
+
+@kernel
+def _take_gram(m: Model, sums: Sums) -> None:
+    q, gram, products = m.columns, sums.hessian, m.spare[0]
+    for j in range(q + 1):
+        m.extent[j], products[j] = math.sqrt(gram[j, j] / m.weight), gram[j, q]
+    take_response(m, products)
+    _take_hessian(m, sums)
 
 
 @kernel
@@ -140,7 +148,7 @@ def _worthwhile(m: Model) -> float:
 
 
 @kernel
-def _first_step(m: Model, sums: Sums) -> bool:
+def first_step(m: Model, sums: Sums) -> bool:
     """Step to the minimum of the quadratic model at a new alpha, and return whether that is the answer.
 
     For least squares it is, unless the Gram matrix's rounding errors could show in the result.
@@ -202,7 +210,7 @@ def descend(family: Family, rows: Rows, m: Model, sums: Sums) -> None:
     """Go from wherever the model is to the optimum at `m.alpha`."""
     if m.status & (status.NO_ESTIMATE | status.SEPARATED):
         return
-    done = _first_step(m, sums)
+    done = first_step(m, sums)
     for _ in range(4 * min(m.max_iter, 1 << 40) + 60):  # Retreats are not steps.
         if done or m.iterations >= m.max_iter:
             break

@@ -58,6 +58,8 @@ def _separation(e: Estimates) -> str:
     terms, infinite = e.spec.design.terms[family == "ordinal" :], np.flatnonzero(np.isinf(e.coef[0]))
     own = infinite[infinite < len(terms)] if family == "ordinal" else np.unique(infinite % len(terms))
     remedy = _REMEDIES.get(family, "Merge or drop those terms, or use alpha=")
+    if e.spec.alpha:
+        return "SEPARATED: every count is zero, so the intercept, which has no penalty, is minus infinity."
     named = listed([terms[j] for j in own]) or "the thresholds"
     return (
         f"SEPARATED: some rows are predicted perfectly by {named}, so those coefficients are infinite. "

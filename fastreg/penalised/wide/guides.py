@@ -67,7 +67,7 @@ class RowSpace:
     def __init__(self, matrix: Matrix, predictors: int, squares: Floats) -> None:
         n = len(matrix.index)
         self.matrix, self.squares, self.size = matrix, squares, predictors * n
-        self.least = _LEAST_RIDGE
+        self.least, self.typical = _LEAST_RIDGE, 1.0
         self.products, self.weights = np.zeros((predictors, n, n)), np.zeros((predictors, matrix.width))
         settings = Settings(np.zeros(Settings.layout[-1, 0], np.int64))
         settings.order = self.size + 4
@@ -76,6 +76,8 @@ class RowSpace:
 
     def take(self, curvature: Floats, level: float) -> None:
         """Move to rows of this curvature, and to ridges that are `level` times those at another alpha."""
+        # The rows' mean curvature, roughly, so that the weights of the products seldom change with it.
+        self.typical = 16.0 ** np.round(np.log2(curvature.sum() / self.squares[0] + 1e-100) / 4)
         roots = np.sqrt(curvature)
         self.roots, self.level = np.eye(len(roots))[:, :, None] * roots, level
         if len(roots) > 1:
@@ -95,11 +97,11 @@ class RowSpace:
 
     def inverse(self, free: np.ndarray, ridge: Floats) -> Inverse:
         """The inverse, until the next call."""
-        scale = free / np.maximum(ridge, self.least * self.squares + _TINY)
+        scale = free / np.maximum(ridge, self.least * self.typical * self.squares + _TINY)
         self._update(scale[:, 1:] * self.level)
         # The intercepts get a ridge that is slight beside the others', and so costs few digits.
         others = np.einsum("ij,j->i", scale[:, 1:], self.squares[1:])
-        scale[:, 0] = free[:, 0] * np.minimum(1e3 * (1.0 + others), 1.0 / self.least) / self.squares[0]
+        scale[:, 0] = free[:, 0] * np.minimum(1e3 * (1.0 + others * self.typical), 1.0 / self.least) / (self.squares[0] * self.typical)
         (predictors, n, _), roots, size = self.products.shape, self.roots, self.size
         for a in range(predictors):
             left = self.products + self.level * scale[:, :1, None]

@@ -50,9 +50,9 @@ class Newton:
 
     def distance(self, point: Point, penalty: Penalty, pull: Floats) -> float:
         """An estimate of twice the objective's excess over its minimum."""
-        lasting = self.linear or (self.row_space is not None and not penalty.lasso.any())
-        first, fallen = self.loss_at_diagonal == np.inf, 0.98 if penalty.lasso.any() else 0.9
-        if first or (not lasting and point.terms.loss < fallen * self.loss_at_diagonal):
+        first = self.loss_at_diagonal == np.inf
+        fallen = 0.98 if penalty.lasso.any() else 0.1 if self.row_space else 0.9
+        if first or (not self.linear and point.terms.loss < fallen * self.loss_at_diagonal):
             self.diagonal = Diagonal(self.matrix, point.terms.curvature, self.intercept)
             self.loss_at_diagonal = point.terms.loss
         if first:
@@ -76,6 +76,8 @@ class Newton:
         ridge, curvature, added = penalty.ridge, point.terms.curvature, _LEAST_DAMPING * self.diagonal.diagonal
         if penalty.lasso.any():  # Rows that are certain have no curvature, but their columns need damping too.
             added = self.damping * (self.diagonal.diagonal + 0.01 * self.first_diagonal) * (penalty.lasso > 0)
+        elif self.row_space:  # Its rounding errors grow as the ridge shrinks, but fall with the step.
+            added = max(1e-3 * self.damping, _LEAST_DAMPING) * self.diagonal.diagonal
         if self.row_space is None:
             return Equations(self.matrix, curvature, np.maximum(ridge, added), pull)
         # Ridges that all grow by one factor leave the products of the rows as they are.
