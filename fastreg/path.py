@@ -119,7 +119,8 @@ class Path:
 
     def __repr__(self) -> str:
         best = "" if self.cv_loss is None else f", best {self.best_alpha:.3g}"
-        return f"<Path {self._spec.family}: {len(self)} alphas from {self.alphas[0]:.3g} to {self.alphas[-1]:.3g}{best}>"
+        span = f"from {self.alphas[0]:.3g} to {self.alphas[-1]:.3g}"
+        return f"<Path {self._spec.family}: {len(self)} alphas {span}{best}>"
 
 
 def _given_alphas(alphas: Any) -> Floats:
@@ -141,8 +142,8 @@ def _check_fold(problem: Problem, whole: Estimates, fold: Estimates) -> None:
     """Raise unless the training rows of a fold can say something about every held-out row."""
     if problem.classes is not None and fold.nobs[0] and (lost := whole.present[0] & ~fold.present[0]).any():
         raise ValueError(
-            f"the class {problem.classes[lost].tolist()[0]!r} is too rare to cross-validate: one fold holds out "
-            "all of its usable rows. Merge it with another class, or drop it"
+            f"the class {problem.classes[lost].tolist()[0]!r} is too rare to cross-validate: one fold "
+            "holds out all of its usable rows. Merge it with another class, or drop it"
         )
     if fold.status[0] & (status.NO_ESTIMATE | status.SEPARATED):
         lack = "counts above zero" if fold.status[0] & status.SEPARATED else "usable rows"
@@ -168,8 +169,8 @@ def path(
     family : {"ols", "logit", "poisson", "multinomial"}, optional
         The default is "ols", but a response of two values must name its family.
     alphas : int or sequence, default 100
-        The penalties, or how many to space evenly in the logarithm: from the least that zeroes every slope down
-        to 1e-3 of it, or to 1e-2 with more terms than rows. A ridge's range follows the columns' variances.
+        The penalties, or how many to space evenly in the logarithm: from the least that zeroes every slope
+        down to 1e-3 of it, or 1e-2 with more terms than rows. A ridge's range follows the columns' variances.
     cv : int, splitter or iterable, optional
         A number of folds, which are shuffled and, for classes, stratified; a scikit-learn splitter; or
         (train, test) pairs of row numbers.
@@ -213,13 +214,13 @@ def path(
 
     with Progress(chosen.progress, count * (1 + len(splits)), "fits") as progress:
         whole = walk(model)
-        result, unfinished = Path(penalties, spec, whole.solution), whole.status & status.NOT_CONVERGED > 0
-        report(result[int(np.argmax(unfinished))], problem, chosen.missing)
+        result = Path(penalties, spec, whole.solution)
+        report(result[int(np.argmax(whole.status & status.NOT_CONVERGED))], problem, chosen.missing)
         totals, weights, unfinished = np.zeros((len(splits), count)), np.zeros(len(splits)), 0
         for number, (train, test) in enumerate(splits):
             fold = walk(kind(replace(problem, order=train), request, chosen.threads))
             _check_fold(problem, whole, fold)
-            unfinished += np.count_nonzero(fold.status & status.NOT_CONVERGED)
+            unfinished += int(np.count_nonzero(fold.status & status.NOT_CONVERGED))
             totals[number], weights[number] = held_out_loss(
                 problem, request, model.m, fold, test, chosen.threads
             )

@@ -89,7 +89,7 @@ def test_folds_are_stratified_and_a_class_of_one_row_is_named(family, rng):
         assert np.isfinite(path.cv_loss).all() and path.best.classes[-1] == "rare"
     with pytest.raises(ValueError, match="class 'rare' is too rare"):
         fr.path(X[:-1], y[:-1], family=family, alphas=3, cv=5)
-    with pytest.raises(ValueError, match="class '.*' is too rare"):
+    with pytest.raises(ValueError, match=r"class '.*' is too rare"):
         fr.path(X, y, family=family, alphas=3, cv=KFold(5))
 
 

@@ -8,12 +8,21 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from optimality import PENALISED, assert_optimal, words
 from scipy import sparse
-from support import SCALAR_FAMILIES, assert_estimates, assert_matches_r, draw_response, make_data, peak_memory, r_case, row_options
+from support import (
+    SCALAR_FAMILIES,
+    assert_estimates,
+    assert_matches_r,
+    draw_response,
+    make_data,
+    peak_memory,
+    r_case,
+    row_options,
+)
 
 import fastreg as fr
 from fastreg import reference
 
-# Rows and columns that reach the solver with a Hessian, and the one with working sets and conjugate gradients.
+# Rows and columns that reach the solver with a Hessian, and the one with only products.
 SHAPES = {"narrow": (150, 5), "wide": (60, 2100)}
 
 
@@ -222,7 +231,10 @@ def test_repeated_sparse_entries_add_up():
 def spectra(family):
     """100 rows of 600 smooth columns, which have about 30 dimensions above their noise."""
     rng = np.random.default_rng(0)
-    peaks, amounts = np.exp(-((np.linspace(0, 1, 600) - rng.random((30, 1))) ** 2) / 0.002), rng.random((100, 30))
+    peaks, amounts = (
+        np.exp(-((np.linspace(0, 1, 600) - rng.random((30, 1))) ** 2) / 0.002),
+        rng.random((100, 30)),
+    )
     eta = (amounts - 0.5) @ rng.normal(0, 0.6, 30)
     return amounts @ peaks + rng.normal(0, 1e-3, (100, 600)), draw_response(rng, family, eta)
 
@@ -268,12 +280,20 @@ def test_many_responses_equal_a_loop(order, l1_ratio, intercept, rng):
     X, weights = make_data("ols", 90, 20)[0], rng.uniform(0, 2, 90)
     Y = np.asarray(X @ rng.normal(size=(20, 70)) + rng.normal(50, 5, (90, 70)), order=order)
     X[0, 3], weights[1], Y[:2, 4], Y[7, 1], Y[8, 2], Y[:, 3] = np.nan, 0, np.nan, np.nan, np.inf, 2 * X[:, 0]
-    options = {"alpha": 0.1, "l1_ratio": l1_ratio, "intercept": intercept, "weights": weights, "standardize": True}
+    options = {
+        "alpha": 0.1,
+        "l1_ratio": l1_ratio,
+        "intercept": intercept,
+        "weights": weights,
+        "standardize": True,
+    }
     with pytest.warns(fr.FitWarning, match="1 of 70"):
         fits = fr.ols(X, Y, **options)
     for number in (0, 1, 3, 4, 69):
         alone = fr.ols(X, Y[:, number], **options)
-        assert_allclose(fits[number]._solution.records[0, 2:], alone._solution.records[0, 2:], rtol=1e-8, atol=1e-12)
+        assert_allclose(
+            fits[number]._solution.records[0, 2:], alone._solution.records[0, 2:], rtol=1e-8, atol=1e-12
+        )
 
 
 @pytest.mark.parametrize("shape", [(60, 4), (40, 600)])

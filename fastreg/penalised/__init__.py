@@ -5,8 +5,8 @@
 
 import numpy as np
 
-from ..engine.settings import DEFAULT_TOL
 from ..engine.records import COEF, STATUS
+from ..engine.settings import DEFAULT_TOL
 from ..engine.state import TILE
 from ..inputs.problem import Problem
 from ..options import Options
@@ -44,7 +44,9 @@ def solve_penalised(problem: Problem, options: Options) -> Solution:
     """Fit every model of a problem that has a penalty, or that asks for gradient descent."""
     if options.solver == "gd":
         check_descent(problem, options)
-        usual = options._replace(solver="auto", max_iter=None, tol=min(options.tol, DEFAULT_TOL) / 1e3**bool(options.alpha))
+        usual = options._replace(
+            solver="auto", max_iter=None, tol=min(options.tol, DEFAULT_TOL) / 1e3 ** bool(options.alpha)
+        )
         return descend(problem, options, (solve_penalised if options.alpha else solve)(problem, usual))
     request = penalised_request(problem, options)
     if shares_gram(problem, request):
@@ -56,7 +58,10 @@ def solve_penalised(problem: Problem, options: Options) -> Solution:
 
 def _solve_wide(problem: Problem, options: Options, request: Request) -> Solution:
     """The models take turns, and share the threads within each product."""
-    layout, start = layout_of(settings_for(FAMILIES[problem.family], request, TILE, careful=False)), problem.start
+    layout, start = (
+        layout_of(settings_for(FAMILIES[problem.family], request, TILE, careful=False)),
+        problem.start,
+    )
     records = np.empty((problem.count, layout.record_length))
     with Progress(options.progress, problem.count, "models") as progress:
         for model, record in enumerate(records):

@@ -1,7 +1,7 @@
 """The exact minimum of a quadratic plus the elastic net, by an active-set method with an updated factor.
 
 Parameters in `m.frozen` rest at zero, and the others keep the signs in `m.signs`. One joins or leaves for the
-cost of a product with the `root`, so a solution near the last one is cheap however correlated the columns are.
+cost of a product with the `root`, so a solution near the last one is cheap even for correlated columns.
 """
 
 import math
@@ -22,7 +22,7 @@ ROUNDING = 1e-15
 
 @inline
 def is_pinned(m: Model, j: int) -> bool:
-    """Whether a parameter must stay at zero: its column is empty, or it is the first of softmax's intercepts."""
+    """Whether a parameter must stay at zero: its column is empty, or it is softmax's first intercept."""
     return not m.norms[j] or (j == 0 and m.intercept and m.predictors > 1)
 
 

@@ -6,6 +6,7 @@ from ..engine import status
 from ..engine.batch import fit_models
 from ..engine.records import COEF, DEVIANCE, N_ITER, STATUS
 from ..engine.state import TILE, Model, Sums
+from ..engine.views import Floats, Integers
 from ..inputs.problem import Problem
 from ..options import Options
 from ..parallel import LARGEST_CHUNK, Progress, even_borders, run_chunks
@@ -43,8 +44,8 @@ def _step_work(rows: int, size: int) -> float:
 def descend(problem: Problem, options: Options, exact: Solution) -> Solution:
     """Put the results of gradient descent in place of those of the usual solver.
 
-    A small gradient says neither that the optimum is near nor that there is one. So `exact` supplies the status,
-    the inference, and the test of convergence. Its flagged models stay as they are, and gain only a history.
+    A small gradient says neither that the optimum is near nor that there is one. So `exact` supplies the
+    status, the inference, and the test of convergence. Its flagged models only gain a history.
     """
     family, size = FAMILIES[problem.family], exact.layout.size
     steps = options.max_iter or _default_steps(problem, options)
@@ -66,7 +67,8 @@ def descend(problem: Problem, options: Options, exact: Solution) -> Solution:
     work = _step_work(longest, size) * steps
     is_long = work > _SPARE_WORK  # Then Python drives the passes, so that Ctrl-C can stop them.
     settings = settings_for(family, request, TILE if is_long else longest, careful=False)
-    settings.penalised_order, histories = settings.order, []
+    settings.penalised_order = settings.order
+    histories: list[tuple[Integers, Floats]] = []
 
     def fit_chunk(first: int, last: int) -> None:
         models = first + np.flatnonzero(pending[first:last])

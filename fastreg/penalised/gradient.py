@@ -1,7 +1,7 @@
 """Gradient descent on the standardised columns, from zero, with proximal steps for a penalty.
 
-It is a solver of the engine with two conventions of its own. On entry the record holds the optimum's coefficients
-and, in place of standard errors, how near to each is near enough. `detail` gets the objective at each step.
+It is a solver of the engine with two conventions of its own. On entry the record holds the optimum's
+coefficients and, in place of standard errors, how near is near enough. `detail` gets each step's objective.
 """
 
 import math

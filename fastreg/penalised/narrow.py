@@ -115,7 +115,9 @@ class Narrow:
         hessian, scales = m.hessian[:q, :q], m.lasso[:q] / (ENORMOUS * m.weight)
         with np.errstate(all="ignore"):
             centred = hessian.diagonal() - m.intercept * hessian[:1].ravel() ** 2 / hessian[:1, :1].ravel()
-            return np.asarray(centred / (m.weight * scales**2))[(scales > 0) & (centred > 0) & (m.norms[:q] > 0)]
+            return np.asarray(centred / (m.weight * scales**2))[
+                (scales > 0) & (centred > 0) & (m.norms[:q] > 0)
+            ]
 
     def largest_alpha(self) -> float:
         """The least alpha at which a lasso has no slopes."""

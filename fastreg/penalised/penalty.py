@@ -77,7 +77,7 @@ def penalty(m: Model) -> float:
 @inline
 def _centre_classes(m: Model, record: Floats) -> None:
     """Adding one number to a column's coefficient in every class changes no probability. Make those of the
-    intercept sum to zero, and under a pure ridge, where the optimum has that property, those of every column."""
+    intercept sum to zero, and under a pure ridge, whose optimum does so too, those of every column."""
     for j in range(m.intercept if m.l1_ratio else m.columns):
         mean = 0.0
         for label in range(m.predictors):

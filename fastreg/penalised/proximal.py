@@ -92,7 +92,7 @@ def _has_no_counts(m: Model) -> bool:
 
 @portable
 def set_out(family: Family, rows: Rows, m: Model, sums: Sums, start: Floats) -> None:
-    """Count the rows, fit the null model, and form the quadratic model at `start`, or else at the null model."""
+    """Count the rows, fit the null model, and form the quadratic model there or at `start`."""
     begin(family, rows, m, sums)
     if m.linear:
         add_gram(family, rows, m, sums)
@@ -182,7 +182,7 @@ def _retreat(m: Model, loss: float) -> None:
 
 @kernel
 def _advance(m: Model, sums: Sums) -> bool:
-    """Take one step from the sums at `m.coef`, choose whether the next needs a Hessian, and return whether done."""
+    """Step from the sums at `m.coef`, choose whether the next pass needs a Hessian, and say if done."""
     fresh, decrement, violation = m.with_hessian, m.decrement, m.violation
     harmless = m.linear or m.reach < SAFE_REACH or decrement <= 1e-10 * m.objective
     if not (sums.loss + penalty(m) <= m.objective or (harmless and sums.loss < math.inf)):
@@ -199,7 +199,7 @@ def _advance(m: Model, sums: Sums) -> bool:
     m.contraction = 2.0 * rate * rate if fresh else rate
     m.with_hessian = not m.linear and m.contraction > _worthwhile(m)
 
-    # The last step leaves only a share of the error that was measured. Along a path, that saves a pass in three.
+    # The last step leaves only a share of the measured error. Along a path, that saves a pass in three.
     left = min(1.0, max(2.0 * m.contraction, m.violation / violation * (not fresh))) if m.chained else 1.0
     settled = m.decrement * left * left <= m.tol * m.tol * 2.0 * m.null_loss
     return not m.violation or (settled and m.violation * left <= VIOLATION * m.tol)

@@ -33,7 +33,7 @@ def shares_gram(problem: Problem, request: Request) -> bool:
 
 @kernel
 def _fit_each(m: Model, sums: Sums, given: Floats, records: Floats) -> None:
-    """A row of `given` has a response's products with the columns and itself, its shift and its fingerprint."""
+    """A row of `given` has a response's products with [X y], its shift and its fingerprint."""
     q = m.columns
     for number in range(len(records)):
         products, record = span(given, number, 1)[0], span(records, number, 1)[0]
@@ -68,7 +68,10 @@ def _products(problem: Problem, m: Model, responses: Block, threads: int | None)
 def solve_responses(problem: Problem, options: Options, request: Request) -> Solution:
     """Responses that have missing values, or that need the rows to be read again, are fitted alone."""
     zeros = Block(np.broadcast_to(0.0, (1, problem.length, 1)))
-    shared, values = Narrow(replace(problem, response=zeros), request, options.threads), problem.response.values
+    shared, values = (
+        Narrow(replace(problem, response=zeros), request, options.threads),
+        problem.response.values,
+    )
     if shared.m.status:
         return solve(problem, options, request, solver=proximal)
     records = np.empty((problem.count, shared.layout.record_length))

@@ -1,8 +1,8 @@
 """A root R of the inverse Hessian of the free parameters, which follows as they join and leave.
 
-R lies in `m.inverse`, with a row and a column for each member, in the order of joining. It is lower triangular
-but for a leading square block, and zero elsewhere. `m.precision`, which the factorisation has no more use for,
-lists the members, and after the last parameter's place holds their number and the order of that block.
+R lies in `m.inverse`, with a row and a column for each member, in the order of joining. It is lower
+triangular but for a leading square block. `m.precision`, which is idle once R is formed, lists the members,
+and after the last parameter's place holds their number and the order of that block.
 """
 
 import math

@@ -53,7 +53,7 @@ def _evaluate(
 
 
 def responses_of(problem: Problem, model: int, rows: Integers, faults: Floats) -> Problem:
-    """Some rows of one model, without predictors. `faults` that are not 0 drop a row, or make it a bad one."""
+    """Some rows of one model, without predictors. `faults` that are not 0 drop a row, or make it bad."""
 
     def taken(block: Block | None) -> Block | None:
         return block and Block(block.dense(model, rows)[None])
@@ -72,7 +72,7 @@ def responses_of(problem: Problem, model: int, rows: Integers, faults: Floats) -
 
 
 class RowTerms:
-    """Evaluates the result of `responses_of`, with the classes and class weights that the model `like` found."""
+    """Evaluates the result of `responses_of`, with the classes and class weights of the model `like`."""
 
     def __init__(self, responses: Problem, request: Request, like: Model) -> None:
         self.responses, self.source, self.family = responses, responses.source(), FAMILIES[responses.family]

@@ -1,6 +1,6 @@
 """Preconditioners for conjugate gradients: approximate inverses of the Hessian plus a ridge.
 
-``inverse(free, ridge)`` gives the function from a residual to a step, which moves only the `free` coefficients.
+``inverse(free, ridge)`` gives the function from a residual to a step of the `free` coefficients.
 """
 
 from collections.abc import Callable
@@ -39,8 +39,8 @@ class Diagonal:
         self.diagonal = np.maximum(centred, CONSTANT * squares) + _TINY
 
     def inverse(self, free: np.ndarray, ridge: Floats) -> Inverse:
-        """For softmax a column's block is diag(d) - d d' / sum(d), which is flat along a change of all classes."""
-        scale, share, joint = free / (self.diagonal + ridge), None, 0.0
+        """A column's softmax block is diag(d) - d d' / sum(d), flat along a change of all classes."""
+        scale, share, joint = free / (self.diagonal + ridge), None, np.empty(0)
         if len(free) > 1:
             share = scale * self.diagonal
             left = np.where(free, share * ridge, self.diagonal).sum(axis=0)
@@ -59,9 +59,9 @@ class Diagonal:
 
 
 class RowSpace:
-    """The exact inverse from a matrix with a row and column for each row of data and predictor.
+    """The exact inverse, by Woodbury's identity, from a matrix whose order is rows times predictors.
 
-    With D = 1 / ridge and the rows' curvature B B', it is D - D X' B (I + B' X D X' B)^-1 B' X D, by Woodbury.
+    With D = 1 / ridge and the rows' curvature B B', it is D - D X' B (I + B' X D X' B)^-1 B' X D.
     """
 
     def __init__(self, matrix: Matrix, predictors: int, squares: Floats) -> None:
@@ -84,7 +84,7 @@ class RowSpace:
             self.roots -= curvature[:, None] * roots / (curvature.sum(axis=0) + _TINY)
 
     def _update(self, weights: Floats) -> None:
-        """Bring X diag(weights) X' up to date, by the columns whose weights have changed, if those are few."""
+        """Bring X diag(weights) X' up to date, by the columns whose weights have changed, if few have."""
         for k, (new, old) in enumerate(zip(weights, self.weights, strict=True)):
             change = np.where(np.abs(new - old) > 1e-12 * old, new - old, 0.0)
             if k and np.array_equal(new, weights[0]):
@@ -101,7 +101,11 @@ class RowSpace:
         self._update(scale[:, 1:] * self.level)
         # The intercepts get a ridge that is slight beside the others', and so costs few digits.
         others = np.einsum("ij,j->i", scale[:, 1:], self.squares[1:])
-        scale[:, 0] = free[:, 0] * np.minimum(1e3 * (1.0 + others * self.typical), 1.0 / self.least) / (self.squares[0] * self.typical)
+        scale[:, 0] = (
+            free[:, 0]
+            * np.minimum(1e3 * (1.0 + others * self.typical), 1.0 / self.least)
+            / (self.squares[0] * self.typical)
+        )
         (predictors, n, _), roots, size = self.products.shape, self.roots, self.size
         for a in range(predictors):
             left = self.products + self.level * scale[:, :1, None]

@@ -47,7 +47,9 @@ def _as_sparse(block: Block, model: int, rows: Integers) -> Any:
     if block.levels is None:
         return csr_array(block.dense(model, rows))
     width, codes = block.width, block._replace(levels=None).dense(model, rows)[:, 0]
-    indicators = csr_array((np.ones(width), np.arange(width), np.append(0, np.arange(width + 1))), (width + 1, width))
+    indicators = csr_array(
+        (np.ones(width), np.arange(width), np.append(0, np.arange(width + 1))), (width + 1, width)
+    )
     choices = vstack([indicators, csr_array(np.full((1, width), np.nan))], "csr")
     return choices[np.where(np.isnan(codes), width + 1, codes).astype(np.int64)]
 
@@ -55,8 +57,8 @@ def _as_sparse(block: Block, model: int, rows: Integers) -> Any:
 class Matrix:
     """The rows `index` of a 2-D array or CSR matrix, less `shift`, after a column of ones.
 
-    Sums are taken in chunks that do not depend on the threads, so neither do the results. `work` is that of one
-    product, in the units of `fastreg.parallel`.
+    Sums are taken in chunks that do not depend on the threads, so neither do the results. `work` is that of
+    one product, in the units of `fastreg.parallel`.
     """
 
     def __init__(self, values: Any, index: Integers, threads: int | None) -> None:
@@ -67,7 +69,12 @@ class Matrix:
             self.table = CODES[values.dtype], values.ctypes.data, self.shift.ctypes.data, values.strides[0]
             self.work = 5.0 * len(index) * self.width
         else:
-            self.table = SPARSE, *(part.ctypes.data for part in (values.data, values.indices, values.indptr))
+            self.table = (
+                SPARSE,
+                values.data.ctypes.data,
+                values.indices.ctypes.data,
+                values.indptr.ctypes.data,
+            )
             self.work = 16.0 * len(index) * (4 + values.nnz / max(values.shape[0], 1))
 
     @classmethod
@@ -172,7 +179,7 @@ class Matrix:
         return rows, rows.data, rows.indices
 
     def faults(self) -> Floats:
-        """For each position: NaN if a value is missing, otherwise infinity if one is infinite, otherwise 0."""
+        """For each position: NaN if a value is missing, or else infinity if one is infinite, or else 0."""
         faults = self.times(np.zeros((1, 1 + self.width)))[0]
         if len(faulty := np.flatnonzero(faults)):
             rows, stored, _ = self._stored(faulty)

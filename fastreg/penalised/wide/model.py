@@ -1,8 +1,8 @@
 """One wide model: its rows, its optimality conditions, and the choice of how to approach them.
 
 While a lasso keeps few columns, the narrow solver fits a working set of them, and one product with X shows
-whether any other is wanted. Otherwise `Newton` takes the steps. Coefficients are arrays (K, 1 + p) for the shifted
-columns; without an intercept, the first of each row stays 0.
+whether any other is wanted. Otherwise `Newton` takes the steps. Coefficients are arrays (K, 1 + p) for
+the shifted columns; without an intercept, the first of each row stays 0.
 """
 
 import numpy as np
@@ -59,7 +59,7 @@ class Wide:
             self._survey()
 
     def _survey(self) -> None:
-        """Leave out the rows that cannot be used, and find what the penalty multiplies each coefficient by."""
+        """Leave out the unusable rows, and find what the penalty multiplies each coefficient by."""
         matrix, intercept = self.matrix, self.request.intercept
         self.row_terms = RowTerms(self.responses, self.request, self.m)
         eta = np.repeat(self.null_coef[:, :1], len(matrix.index), axis=1)
@@ -100,7 +100,7 @@ class Wide:
 
     @np.errstate(all="ignore")
     def curvatures(self) -> Floats:
-        """For each column that varies, the ridge that would halve its slope alone. It precedes the first fit."""
+        """For each column that varies, the ridge that would halve its slope alone, before the first fit."""
         if not self.estimable:
             return np.empty(0)
         diagonal = Diagonal(self.matrix, self.point.terms.curvature, self.request.intercept).diagonal
@@ -143,7 +143,7 @@ class Wide:
             return self.movable
         wanted = self.movable & ((self.point.coef != 0) | (penalty.lasso == 0))
         nearness = np.where(self.movable & ~wanted, np.abs(self.gradient) / penalty.lasso, 0.0).ravel()
-        count = min(64 + np.count_nonzero(wanted) // (5 if self.request.chained else 2), nearness.size)
+        count = min(64 + int(np.count_nonzero(wanted)) // (5 if self.request.chained else 2), nearness.size)
         wanted.flat[np.argpartition(nearness, -count)[-count:]] = True
         return np.asarray(wanted & self.movable)
 
@@ -186,7 +186,10 @@ class Wide:
             pull, rounding = self._net_pull(penalty), ROUNDING if distance < request.tol else 0.01 * ROUNDING
             violation = self._violation(pull, alpha, rounding)
             distance = np.sqrt(self.newton.distance(self.point, penalty, pull) / (2.0 * self.m.null_loss))
-            left, objective = max(violation / VIOLATION, distance) / request.tol, penalty.objective(self.point)
+            left, objective = (
+                max(violation / VIOLATION, distance) / request.tol,
+                penalty.objective(self.point),
+            )
             if violation <= 0 or left <= 1:
                 return steps, True
             stalls = 0 if left < 0.9 * best[0] or objective < (1 - 1e-12) * best[1] else stalls + 1
@@ -202,7 +205,7 @@ class Wide:
         return steps, False
 
     def _reported(self, coef: Floats) -> Floats:
-        """The coefficients of the caller's columns, with the classes centred as the narrow solver has them."""
+        """The coefficients of the caller's columns, with the classes centred as by the narrow solver."""
         coef = coef.copy()
         coef[:, 0] -= np.einsum("ij,j->i", coef[:, 1:], self.matrix.shift)
         if self.predictors > 1:

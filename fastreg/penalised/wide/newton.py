@@ -39,7 +39,7 @@ class Penalty(NamedTuple):
 
 
 class Newton:
-    """What carries over from one step to the next. `squares` (1 + p,) are the columns' weighted sums of squares."""
+    """What carries over between steps. `squares` (1 + p,) are the columns' weighted sums of squares."""
 
     def __init__(self, matrix: Matrix, row_terms: RowTerms, squares: Floats, intercept: bool) -> None:
         self.matrix, self.row_terms, self.squares, self.intercept = matrix, row_terms, squares, intercept
@@ -73,8 +73,14 @@ class Newton:
 
         It shortens steps, and so leaves the point that they converge to as it is.
         """
-        ridge, curvature, added = penalty.ridge, point.terms.curvature, _LEAST_DAMPING * self.diagonal.diagonal
-        if penalty.lasso.any():  # Rows that are certain have no curvature, but their columns need damping too.
+        ridge, curvature, added = (
+            penalty.ridge,
+            point.terms.curvature,
+            _LEAST_DAMPING * self.diagonal.diagonal,
+        )
+        if (
+            penalty.lasso.any()
+        ):  # Rows that are certain have no curvature, but their columns need damping too.
             added = self.damping * (self.diagonal.diagonal + 0.01 * self.first_diagonal) * (penalty.lasso > 0)
         elif self.row_space:  # Its rounding errors grow as the ridge shrinks, but fall with the step.
             added = max(1e-3 * self.damping, _LEAST_DAMPING) * self.diagonal.diagonal
@@ -129,7 +135,9 @@ class Newton:
         after, new = moved(length)
         while not after <= before * (1.0 + 1e-13) + 1e-15 * self.loss_at_diagonal:
             after, new = moved(length) if (length := length / 2) > 1e-18 else (before, point)
-        self.damping = max(self.damping / 4.0, _LEAST_DAMPING) if length == 1.0 else max(4.0 * self.damping, 1e-6)
+        self.damping = (
+            max(self.damping / 4.0, _LEAST_DAMPING) if length == 1.0 else max(4.0 * self.damping, 1e-6)
+        )
         # Where the curvature fades, as it does when classes part, the step is too short.
         while not len(signs) and length >= 1.0 and before - after > 1.05 * gain > 1e-9 * before:
             further, beyond = moved(length := 1.5 * length)

@@ -144,8 +144,8 @@ def sweep(
     """For positions i in ``range(*bounds)``, a block at a time, do what the arrays with rows ask for.
 
     With x = (1, row index[i]), `coef` (K, 1 + p) asks for eta[k, i] = coef[k] . x, and `curvature` (K, n) for
-    `factors` (K, n) = C eta as in `_bend`. `out` (K, 1 + p) asks for out[k] += factors[k, i] x, and a further K
-    rows of it get the same for the squares of x.
+    `factors` (K, n) = C eta as in `_bend`. `out` (K, 1 + p) asks for out[k] += factors[k, i] x, and a
+    further K rows of it get the same for the squares of x.
     """
     coefs, etas = span(coef, 0, len(coef)), span(eta, 0, len(eta))
     weights, sums = span(factors, 0, len(factors)), span(out, 0, len(out))

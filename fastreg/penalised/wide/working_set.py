@@ -20,7 +20,9 @@ from .newton import Point
 _ALPHAS_AT_ONCE = 6
 
 
-def narrow_on(responses: Problem, block: Block, request: Request, threads: int | None, start: Floats = NO_START) -> Narrow:
+def narrow_on(
+    responses: Problem, block: Block, request: Request, threads: int | None, start: Floats = NO_START
+) -> Narrow:
     """The solver of the result of `responses_of`, with these predictors."""
     problem = replace(responses, design=Design(block.width, request.intercept), predictors=[block])
     return Narrow(problem, request._replace(columns=problem.columns), threads, start)
@@ -37,10 +39,14 @@ class Reached(NamedTuple):
 class WorkingSet:
     """Some rising `columns` of a matrix, starting from the coefficients (K, 1 + p) of all of them."""
 
-    def __init__(self, matrix: Matrix, columns: Integers, row_terms: RowTerms, request: Request, coef: Floats) -> None:
+    def __init__(
+        self, matrix: Matrix, columns: Integers, row_terms: RowTerms, request: Request, coef: Floats
+    ) -> None:
         block, self.places = matrix.columns(columns), np.append(0, 1 + columns)
         self.solved, self.shape, self.row_terms = self.places[1 - request.intercept :], coef.shape, row_terms
-        self.solver = narrow_on(row_terms.responses, block, request, matrix.threads, coef[:, self.solved].ravel())
+        self.solver = narrow_on(
+            row_terms.responses, block, request, matrix.threads, coef[:, self.solved].ravel()
+        )
         self.matrix = Matrix.of([block], 0, np.arange(len(matrix.index)), matrix.threads)
         self.whole = matrix
         self.ahead: list[tuple[Reached, Floats]] = []
