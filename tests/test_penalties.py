@@ -316,6 +316,13 @@ def test_windows_and_draws_are_optimal_from_their_warm_starts(family, shape):
     assert boot.draws.n_iter.max() <= 2
 
 
+def test_wide_ridges_of_many_responses_are_optimal(rng):
+    X, Y = make_data("ols", 40, 900)[0], rng.normal(size=(40, 4))
+    Y[5, 2] = np.nan
+    for fit, y in zip(fr.ols(X, Y, alpha=0.1), Y.T, strict=True):
+        assert_optimal(fit, X[y == y], y[y == y], alpha=0.1)
+
+
 def test_groups_of_sparse_rows_equal_a_loop():
     X, y = words("logit", 900, 800)
     keys = np.arange(900) % 3

@@ -58,17 +58,17 @@ def solve_penalised(problem: Problem, options: Options) -> Solution:
 
 def _solve_wide(problem: Problem, options: Options, request: Request) -> Solution:
     """The models take turns, and share the threads within each product."""
-    layout, start = (
-        layout_of(settings_for(FAMILIES[problem.family], request, TILE, careful=False)),
-        problem.start,
-    )
+    layout = layout_of(settings_for(FAMILIES[problem.family], request, TILE, careful=False))
+    start, previous = problem.start, None
     records = np.empty((problem.count, layout.record_length))
     with Progress(options.progress, problem.count, "models") as progress:
         for model, record in enumerate(records):
             wide = Wide(problem, request, options.threads, model)
+            if previous and problem.layout == "responses":
+                wide.borrow(previous)
             if start is not None:
                 wide.start_from(start)
-            record[:] = wide.fit(np.array([request.alpha]))
+            record[:], previous = wide.fit(np.array([request.alpha])), wide
             if request.chained:
                 start = None if record[STATUS] else record[COEF : layout.stderr_at]
             progress.reach(model + 1)

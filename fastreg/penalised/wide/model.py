@@ -86,6 +86,12 @@ class Wide:
     def _move_to(self, point: Point) -> None:
         self.point, self.gradient = point, self.matrix.sums(point.terms.score)
 
+    def borrow(self, other: "Wide") -> None:
+        """Reuse the products of the rows from a ridge of another response, if it has the same rows."""
+        alike = self.estimable and other.estimable and not self.request.l1_ratio and not len(self.means)
+        if alike and np.array_equal(self.point.terms.weights, other.point.terms.weights):
+            self.newton.row_space = other.newton.row_space
+
     def start_from(self, start: Floats) -> None:
         """Go to coefficients in the layout of a record, unless they fit no better than none."""
         if not self.estimable:

@@ -65,7 +65,7 @@ class Newton:
         if self.row_space is None and size <= _LARGEST_ROW_SPACE and penalty.ridge.any():
             factorings = 1 if self.linear and not penalty.lasso.any() else 6
             work = n * product / 10 + factorings * size * size * (size / 3 + 100 * predictors)
-            if work <= 40 * (2 * predictors * product + _CALL) + self.spent:
+            if work <= 40 * (2 * predictors * product + _CALL) + self.spent * (3 if factorings == 1 else 1):
                 self.row_space = RowSpace(self.matrix, predictors, self.squares)
 
     def _equations(self, point: Point, penalty: Penalty, pull: Floats, free: np.ndarray) -> Equations:
