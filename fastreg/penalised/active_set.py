@@ -115,7 +115,7 @@ def minimise(m: Model, scratch: Floats) -> None:
     """Move `m.coef` by `m.step` to the minimum of the penalty plus the loss's quadratic model.
 
     `m.loss` and `m.gradient` follow that model to the new point, and `m.decrement` gets step' hessian step.
-    `scratch` is like `m.hessian`.
+    `m.spare[0]` is left with hessian step, for `root.learn`. `scratch` is like `m.hessian`.
     """
     size, pull, joining, moves = m.parameters, m.spare[0], -1, 0
     if not m.factored:
@@ -141,5 +141,6 @@ def minimise(m: Model, scratch: Floats) -> None:
         step, damped = m.step[j], m.hessian[j, j] - m.norms[j] * m.norms[j] - m.ridge[j]
         gradient = pull[j] + m.ridge[j] * m.coef[j] + damped * step
         m.loss -= 0.5 * (m.gradient[j] + gradient) * step
-        m.decrement += (m.gradient[j] - gradient + m.ridge[j] * step) * step
+        pull[j] = m.gradient[j] - gradient + m.ridge[j] * step
+        m.decrement += pull[j] * step
         m.gradient[j] = gradient

@@ -78,6 +78,8 @@ class _RepeatedRows(ChunkedRows):
     def run(self, kernel: row_pass, family: Family, m: Model, sums: Sums) -> None:
         is_heavy = kernel is add_gram or (kernel is add_derivatives and m.with_hessian)
         self.borders = self.choices[bool(is_heavy)]
+        if kernel is add_derivatives and not is_heavy and len(self.borders) == 2:
+            return self._apply(kernel, family, m, sums, *self.borders)
         super().run(kernel, family, m, sums)
 
 

@@ -130,16 +130,11 @@ def learn(m: Model, gradient: Floats) -> None:
 
     With s the step, h = hessian s and y its true value, hessian += y y' / y's - h h' / h's and R -= R q s'.
     """
-    size, step, believed, true, q = m.parameters, m.step, m.spare[1], m.spare[2], m.spare[3]
-    fill(believed, size, 0.0)
+    size, step, believed, true, q = m.parameters, m.step, m.spare[0], m.spare[2], m.spare[3]
     fill(true, size, 0.0)
     for j in range(size):
         if step[j] and m.frozen[j]:
             return
-    for j in range(size):
-        if step[j]:
-            add_multiple(believed, step[j], m.hessian[j], size)
-    for j in range(size):
         true[j] = believed[j] + m.gradient[j] - gradient[j]
     old, new = dot(believed, step, size), dot(true, step, size)
     if not (0.5 * old < new < 2.0 * old and old > 1e-20 * m.null_loss):

@@ -11,7 +11,7 @@ from ...engine.state import TILE
 from ...engine.views import Floats, Integers
 from ...inputs.blocks import Block, sparse_block
 from ...inputs.columns import CODES
-from ...parallel import SMALLEST_CHUNK, run_chunks
+from ...parallel import SMALLEST_CHUNK, even_borders, run_chunks
 from .sweeps import add_row_products, copy_columns, has_repeats, sweep
 
 _NOTHING = np.empty((0, 0))
@@ -112,7 +112,7 @@ class Matrix:
         n, count = len(self.index), max(len(coef), sums)
         chunks = _chunk_count(self.work * (len(coef) + sums), sums * self.width)
         # A block of rows stays in the cache. Several classes' long vectors would not, so they take turns.
-        block = 4 if self.dense else 32 if count == 1 else 2048
+        block = (4 if len(coef) else 64) if self.dense else 32 if count == 1 else 2048
         eta, parts = np.empty((len(coef), n)), [_NOTHING] * chunks
 
         def task(chunk: int, following: int) -> None:
@@ -167,7 +167,12 @@ class Matrix:
         if not self.dense:
             return sparse_block(self.values[:, chosen][self.index])
         copied = np.empty((1, len(self.index), len(chosen)))
-        copy_columns(self.table, self.index, chosen, copied[0])
+
+        def task(first: int, last: int) -> None:
+            copy_columns(self.table, self.index[first:last], chosen, copied[0, first:last])
+
+        # Each element may cost a cache line.
+        run_chunks(task, even_borders(len(self.index), 80.0 * len(chosen)), self.threads)
         return Block(copied)
 
     def _stored(self, positions: Any) -> tuple[Any, Floats, Integers]:

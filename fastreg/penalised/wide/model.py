@@ -180,7 +180,7 @@ class Wide:
         distance, best, stalls = np.inf, (np.inf, np.inf), 0
         while steps < request.max_iter:
             if self.working:
-                reached, self.gradient = self.working.fit(alphas, request.max_iter - steps)
+                reached, self.gradient = self.working.fit(alphas, penalty.lasso, request.max_iter - steps)
                 self.point, steps = reached.point, steps + reached.steps
                 if not reached.converged or self._is_complete(self.working, penalty):
                     return steps, reached.converged

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...engine.jit import inline, inner, kernel
-from ...engine.memory import ITEM_SIZES, read_float, read_four, read_index, read_int32, read_run
+from ...engine.memory import ITEM_SIZES, prefetch, read_float, read_four, read_index, read_int32, read_run
 from ...engine.products import add_products, fill
 from ...engine.simd import LANES, fma, largest, splat, total
 from ...engine.source import SPARSE
@@ -16,6 +16,8 @@ row pointers, and otherwise the address of the shift and the bytes from one row 
 
 Four = tuple[Any, Any, Any, Any]
 
+_SUMS_IN_CACHE = 3072
+
 
 @inline
 def _addresses(table: Table, index: Integers, i: int) -> Four:
@@ -27,6 +29,8 @@ def _addresses(table: Table, index: Integers, i: int) -> Four:
 
 @inline
 def _element(table: Table, row: int, j: int) -> float:
+    if table[0] == 0:
+        return read_float(row, j) - read_float(table[2], j)
     at = row + j * ITEM_SIZES[table[0]]
     return largest(read_four(table[0], (at, at, at, at))) - read_float(table[2], j)
 
@@ -57,24 +61,39 @@ def _dense_dots(table: Table, index: Integers, slopes: Floats, out: Floats) -> N
             out[top + i] += value
 
 
+@inline
+def _add_four(x: Four, factors: Floats, i: int, count: int, out: Floats, j: int) -> None:
+    """out[j:] += the first `count` of four vectors, times the factors from i on."""
+    sums = fma(x[0], factors[i], load(out, j))
+    if count > 1:
+        sums = fma(x[1], factors[i + 1], sums)
+    if count > 2:
+        sums = fma(x[2], factors[i + 2], sums)
+    store(out, j, fma(x[3], factors[i + 3], sums) if count > 3 else sums)
+
+
 @inner
-def _add_dense(table: Table, index: Integers, factors: Floats, squared: bool, out: Floats) -> None:
-    """out += sum of factors[i] times row index[i], or times its squares."""
-    whole, count = len(out) & -LANES, len(index)
-    for top in range(0, count, 4):
-        rows, a = _addresses(table, index, top), factors[top]
-        b = factors[top + 1] if top + 1 < count else 0.0
-        c = factors[top + 2] if top + 2 < count else 0.0
-        d = factors[top + 3] if top + 3 < count else 0.0
-        for j in range(0, whole, LANES):
-            x = _vectors(table, rows, j)
-            if squared:
-                x = x[0] * x[0], x[1] * x[1], x[2] * x[2], x[3] * x[3]
-            store(out, j, fma(x[0], a, fma(x[1], b, fma(x[2], c, fma(x[3], d, load(out, j))))))
-        for i in range(min(4, count - top)):
-            for j in range(whole, len(out)):
-                value = _element(table, rows[i], j)
-                out[j] += factors[top + i] * (value * value if squared else value)
+def _add_dense(table: Table, index: Integers, factors: Floats, first: int, out: Floats, width: int) -> None:
+    """out[k, 1:] += sum of factors[k, first + i] times row index[i]. Further rows of `out` get the squares."""
+    whole, classes = width & -LANES, len(factors)
+    slab = max(_SUMS_IN_CACHE // len(out) & -LANES, LANES)
+    for left in range(0, whole, slab):
+        for top in range(0, len(index), 4):
+            rows, count = _addresses(table, index, top), len(index) - top
+            for j in range(left, min(left + slab, whole), LANES):
+                x = _vectors(table, rows, j)
+                for k in range(classes):
+                    _add_four(x, factors[k], first + top, count, out[k], 1 + j)
+                for k in range(classes, len(out)):
+                    squares = x[0] * x[0], x[1] * x[1], x[2] * x[2], x[3] * x[3]
+                    _add_four(squares, factors[k - classes], first + top, count, out[k], 1 + j)
+    for i in range(len(index)):
+        for j in range(whole, width):
+            value = _element(table, table[1] + index[i] * table[3], j)
+            for k in range(classes):
+                out[k, 1 + j] += factors[k, first + i] * value
+            for k in range(classes, len(out)):
+                out[k, 1 + j] += factors[k - classes, first + i] * value * value
 
 
 @inline
@@ -104,7 +123,7 @@ def _add_term(table: Table, at: int, factor: float, squared: bool, out: Floats) 
 
 @inner
 def _add_sparse(table: Table, index: Integers, factors: Floats, squared: bool, out: Floats) -> None:
-    """`_add_dense` for a CSR matrix."""
+    """out += sum of factors[i] times row index[i] of a CSR matrix, or times its squares."""
     for i in range(len(index)):
         first, stop = read_index(table[3], index[i]), read_index(table[3], index[i] + 1)
         factor, whole = factors[i], first if squared else stop - ((stop - first) & 3)
@@ -170,8 +189,8 @@ def sweep(
                 sums[k, 0] += multiples[i]
             if sparse:
                 _add_sparse(table, rows, multiples, squared, totals)
-            else:
-                _add_dense(table, rows, multiples, squared, totals)
+        if len(sums) and not sparse:
+            _add_dense(table, rows, weights, top, sums, width)
 
 
 @kernel
@@ -192,6 +211,7 @@ def copy_columns(table: Table, index: Integers, chosen: Integers, out: Floats) -
     columns, count = span(chosen, 0, len(chosen)), len(chosen)
     for i in range(len(index)):
         row, target, j = table[1] + index[i] * table[3], span(out, i, 1)[0], 0
+        following = table[1] + index[min(i + 1, len(index) - 1)] * table[3]
         while j < count:
             column = columns[j]
             if j + LANES <= count and columns[j + LANES - 1] == column + LANES - 1:
@@ -199,6 +219,7 @@ def copy_columns(table: Table, index: Integers, chosen: Integers, out: Floats) -
                 store(target, j, x - read_run(0, (table[2] + 8 * column,)))
                 j += LANES
             else:
+                prefetch(following + column * ITEM_SIZES[table[0]])
                 target[j] = _element(table, row, column)
                 j += 1
 

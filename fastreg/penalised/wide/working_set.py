@@ -17,7 +17,7 @@ from ..row_terms import RowTerms
 from .matrix import Matrix
 from .newton import Point
 
-_ALPHAS_AT_ONCE = 6
+_ALPHAS_AT_ONCE = 8
 
 
 def narrow_on(
@@ -48,7 +48,7 @@ class WorkingSet:
             row_terms.responses, block, request, matrix.threads, coef[:, self.solved].ravel()
         )
         self.matrix = Matrix.of([block], 0, np.arange(len(matrix.index)), matrix.threads)
-        self.whole = matrix
+        self.whole, self.foreseen = matrix, _ALPHAS_AT_ONCE if matrix.dense else 1
         self.ahead: list[tuple[Reached, Floats]] = []
 
     def _reach(self, alpha: float) -> Reached:
@@ -58,14 +58,28 @@ class WorkingSet:
         converged = not self.solver.m.status & ~status.ABSENT_CLASS
         return Reached(Point(coef, eta, self.row_terms.at(eta)), max(int(record[N_ITER]), 1), converged)
 
-    def fit(self, alphas: Floats, most: int) -> tuple[Reached, Floats]:
+    def _foresee(self, first: float, last: float, thresholds: Floats) -> None:
+        """Fits beyond the alpha that wants another column are wasted, so extrapolate to it."""
+        before, now = (
+            np.abs(self.ahead[0][1]) / thresholds,
+            np.abs(self.ahead[-1][1]) / thresholds * first / last,
+        )
+        trend = (now - before) / (len(self.ahead) - 1)
+        trend[:, self.places] = 0.0
+        steps = np.where(trend > 0, (1.0 - now) / trend, np.inf).min()
+        self.foreseen = int(np.clip(steps + 1, 2, _ALPHAS_AT_ONCE))
+
+    def fit(self, alphas: Floats, thresholds: Floats, most: int) -> tuple[Reached, Floats]:
         """The optimum at the first alpha, in at most `most` steps, and the gradient of all the columns there.
 
         The other alphas must be those of the next calls. A few are fitted now, to share one reading of X.
+        `thresholds` (1 + p,) are the lasso's at the first.
         """
         if not self.ahead:
-            self.solver.m.max_iter, count = most, _ALPHAS_AT_ONCE if self.whole.dense else 1
-            fits = [self._reach(alpha) for alpha in alphas[:count]]
+            self.solver.m.max_iter = most
+            fits = [self._reach(alpha) for alpha in alphas[: self.foreseen]]
             gradients = self.whole.sums(np.concatenate([fit.point.terms.score for fit in fits]))
             self.ahead = list(zip(fits, gradients.reshape(len(fits), *self.shape), strict=True))
+            if len(fits) > 1:
+                self._foresee(alphas[0], alphas[len(fits) - 1], thresholds)
         return self.ahead.pop(0)
