@@ -235,8 +235,8 @@ def test_dtypes_and_layouts_share_one_signature():
         import fastreg as fr
 
         def signatures():
-            kernels = (each for each in gc.get_objects() if isinstance(each, numba.core.dispatcher.Dispatcher))
-            return sum(len(kernel.signatures) for kernel in kernels)
+            kind = numba.core.dispatcher.Dispatcher
+            return sum(len(each.signatures) for each in gc.get_objects() if isinstance(each, kind))
 
         def read_only(values):
             return np.broadcast_to(values, values.shape)
