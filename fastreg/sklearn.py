@@ -323,18 +323,24 @@ class LogisticRegression(linear_model.LogisticRegression):
             ridge: dict[str, Any] = {"alpha": _SLIGHT_RIDGE, "standardize": True, "max_iter": None}
             fit = _fit(self, family, X, codes, classes, **given, **ridge)
         self.classes_, self.n_iter_ = classes, np.array([fit.n_iter], np.int32)
+        self.solver_ = "newton-cholesky"
         self.coef_, self.intercept_ = _split(self, _shortest(fit))
         if family == "multinomial":
             self._centre_classes(totals > 0, penalised=bool(fit._spec.alpha))
         return self
 
     def _penalty(self, total_weight: float) -> dict[str, Any]:
-        """fastreg's options for `C`, and for `l1_ratio` or the older `penalty`."""
+        """fastreg's options for `alpha` or the older `C`, and for `l1_ratio` or the older `penalty`."""
+        strength = getattr(self, "alpha", 1.0)
+        if (inverse := getattr(self, "C", "deprecated")) != "deprecated":
+            if strength != 1.0:
+                raise ValueError("alpha and C both give the strength of the penalty: set only one")
+            strength = 1 / float(inverse)
         kind = getattr(self, "penalty", "elasticnet")
         if kind == "elasticnet" and self.l1_ratio is None:
             raise ValueError("penalty='elasticnet' needs l1_ratio")
         ratio = {"l1": 1.0, "l2": 0.0}.get(kind, self.l1_ratio or 0.0)
-        return {"alpha": 0.0 if kind is None else 1 / (self.C * total_weight), "l1_ratio": ratio}
+        return {"alpha": 0.0 if kind is None else strength / total_weight, "l1_ratio": ratio}
 
     def _centre_classes(self, present: np.ndarray, penalised: bool) -> None:
         """Make what only contrasts determine sum to 0. A class with no weight is never predicted."""

@@ -24,6 +24,7 @@ REGRESSORS = [
     ("Lasso", {"alpha": 0.3}, TIGHT),
     ("ElasticNet", {"alpha": 0.3, "l1_ratio": 0.3}, TIGHT),
 ]
+PARAMETERS = linear_model.LogisticRegression().get_params()  # They differ among versions.
 LAYOUTS = pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 
 
@@ -68,7 +69,8 @@ def test_regressors(name, settings, tight, layout):
         {"C": np.inf},
         {"C": 0.1, "fit_intercept": False, "class_weight": "balanced"},
         {"C": 0.1, "class_weight": {"a": 3.0}},
-        {"C": 0.1, "penalty": "elasticnet", "l1_ratio": 0.5},
+        {"C": 0.1, "l1_ratio": 0.5} | ({"penalty": "elasticnet"} if "penalty" in PARAMETERS else {}),
+        *([{"alpha": 10.0}] if "alpha" in PARAMETERS else []),
     ],
     ids=str,
 )
