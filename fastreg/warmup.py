@@ -16,7 +16,7 @@ from .related.rolling import rolling
 from .status import FitWarning
 
 # A model of the first shape is fitted in one kernel. One of the second has a kernel for each step and pass.
-_SMALL, _TALL = (200, 3), (40_000, 20)
+_SMALL, _TALL, _WIDE = (200, 3), (40_000, 20), (24, 300)
 
 
 def _data(rows: int, columns: int) -> tuple[Floats, Floats, Floats]:
@@ -40,6 +40,9 @@ def _fit_every_family(X: Floats, awkward: Floats, y: Floats) -> None:
             fit(X, response, test="lr")
         if fit is not ordinal:
             fit(X, response, alpha=0.01, l1_ratio=0.5)
+            path(X, response, family=fit.__name__, alphas=2, cv=2, standardize=True, missing="mean")
+        if fit in (ols, logit):
+            fit(X, response, solver="gd")
     logit(awkward, y > 0, firth=True)
     kernels.log_loss(X, y > 0, X[0])
 
@@ -48,11 +51,20 @@ def _use_the_other_features(X: Floats, awkward: Floats, y: Floats) -> None:
     ols(X, np.tile(y[:, None], 8))
     rolling(awkward, y, window=timedelta(days=20), on=np.arange(len(y)).astype("M8[D]"))
     bootstrap(X, y, draws=2, seed=0)
-    path(X, y, alphas=3)
+    ols(X, np.tile(y[:, None], 8), alpha=0.1)
     for keys in (np.arange(len(y)) % 2, np.arange(len(y)) % 2 * 0.5):
         fits = ols(X, y > 0, by=keys)
         fits.evaluate(X, y > 0, by=keys)
         fits.diagnose(X, y > 0, by=keys)
+
+
+def _fit_wide_models(X: Floats, y: Floats) -> None:
+    from scipy.sparse import csr_array
+
+    for design in (X, csr_array(X)):
+        ols(design, y, alpha=0.1)
+    for family, response in (("ols", y), ("logit", y > 0), ("poisson", y), ("multinomial", y)):
+        path(X, response, family=family, alphas=2, cv=2, l1_ratio=0.5, standardize=True)  # type: ignore[arg-type]
 
 
 @numba.njit
@@ -71,5 +83,7 @@ def warmup() -> None:
         for shape in (_SMALL, _TALL):
             _fit_every_family(*_data(*shape))
             _use_the_other_features(*_data(*shape))
+        X, _, y = _data(*_WIDE)
+        _fit_wide_models(X, y)
         X, _, y = _data(*_SMALL)
         _call_from_compiled_code(X, y / 2)
