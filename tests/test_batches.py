@@ -5,6 +5,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import FAMILIES, SCALAR_FAMILIES, assert_estimates, assert_identical, make_data, row_options
@@ -171,3 +172,29 @@ def test_a_group_cannot_predict_a_level_it_never_had(absent, rng):
     means = frame.y.where(frame.index.isin(seen.index)).groupby([frame.shop, frame.month], observed=True)
     assert_allclose(fits.predict(frame), means.transform("mean"))
     assert np.isnan(np.asarray(fits.predict(frame.assign(month="Apr")))).all()
+
+
+@pytest.mark.parametrize("repeat", [np.repeat, np.tile])
+@pytest.mark.parametrize(
+    ("keys", "hold"),
+    [
+        ([10, 9, -1], lambda keys: pa.array(keys).dictionary_encode()),
+        ([10**17 + 2, 10**17 + 1, 10**17], lambda keys: pl.Series(keys).cast(pl.Decimal(38, 0))),
+        ([2**64 - 1, 2**64 - 2, 1], list),
+        ([2**64 - 1, 2**64 - 2, 1], lambda keys: pd.Categorical(pd.Series(keys, dtype=object))),
+    ],
+    ids=["dictionary", "decimal", "list", "categorical"],
+)
+def test_whole_number_keys_keep_their_order_and_every_digit(keys, hold, repeat):
+    numbers = repeat(np.arange(3), 10)
+    x, by = np.arange(30.0), hold([keys[number] for number in numbers])
+    fits = fr.ols(x, x + numbers, by=by)
+    assert fits.keys.tolist() == keys[::-1]
+    assert_allclose([fits.get(key).coef[0] for key in keys], [0, 1, 2], atol=1e-12)
+    assert_allclose(fits.predict(x, by=by), x + numbers, atol=1e-12)
+
+
+def test_a_pandas_multi_index_gives_several_key_columns():
+    X, y = make_data("ols", 40, p=1)
+    index = pd.MultiIndex.from_arrays([np.arange(40) % 2, np.arange(40) // 20])
+    assert fr.ols(pd.DataFrame(X, index), y, by=index).keys.tolist() == [(0, 0), (0, 1), (1, 0), (1, 1)]

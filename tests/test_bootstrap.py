@@ -89,3 +89,15 @@ def test_wrong_input_is_named():
         fr.bootstrap(X, y)
     with pytest.raises(ValueError, match="draws"):
         fr.bootstrap(X, y, family="logit", draws=0)
+
+
+def test_rows_without_a_cluster_are_in_neither_the_fit_nor_the_draws():
+    X, y = make_data("ols", 60)
+    result = fr.bootstrap(X, y, draws=5, cluster=np.r_[np.full(10, np.nan), np.arange(50) // 5])
+    assert_allclose(result.coef, reference.ols(X[10:], y[10:]).coef)
+    assert (result.fit.n_dropped, set(result.draws.nobs)) == (10, {50})
+
+
+def test_one_cluster_is_refused():
+    with pytest.raises(ValueError, match="two clusters"):
+        fr.bootstrap(*make_data("ols", 60), cluster=np.zeros(60))

@@ -136,3 +136,13 @@ def test_each_group_imputes_its_own_means(rng):
         filled = np.where(np.isnan(X[key::2]), np.nanmean(X[key::2], axis=0), X[key::2])
         assert_estimates(fits[key], reference.ols(filled, y[key::2]))
         assert_allclose(fits.predict(X, by=keys)[key::2], fits[key].predict(filled), rtol=1e-9)
+
+
+def test_an_infinity_among_two_labels_spoils_only_its_own_model():
+    X, y = make_data("logit", 60, models=(2,))
+    labels = y + 1
+    labels[1, 0] = np.inf
+    with pytest.warns(fr.FitWarning, match="BAD_VALUE"):
+        fits = fr.logit(X, labels)
+    assert_array_equal(fits.status, [fr.Status.OK, fr.Status.BAD_VALUE])
+    assert_estimates(fits[0], reference.logit(X[0], y[0]))

@@ -187,3 +187,18 @@ def test_wrong_options_are_named(options, word):
 def test_a_two_valued_response_must_name_its_family():
     with pytest.raises(ValueError, match="family"):
         fr.rolling(*make_data("logit"), window=50)
+
+
+@pytest.mark.parametrize("window", [timedelta(days=365_000), timedelta.max, np.timedelta64(10**6, "W")])
+def test_a_window_longer_than_the_clock_can_count_holds_every_row(window):
+    X, y = make_data("ols", 30)
+    times = np.arange(30).astype("M8[D]").astype("M8[ns]")
+    assert_array_equal(fr.rolling(X, y, on=times, window=window).nobs, np.arange(1, 31))
+
+
+@pytest.mark.parametrize(
+    ("window", "cause"), [("10D", "timedelta"), (np.timedelta64(1, "M"), "vary in length")]
+)
+def test_windows_of_no_fixed_length_are_refused(window, cause):
+    with pytest.raises(ValueError, match=cause):
+        fr.rolling(*make_data("ols", 30), on=np.arange(30).astype("M8[D]"), window=window)

@@ -146,3 +146,10 @@ def test_wrong_input_is_named():
         fr.scan(G, y, covariates=C[:-1], family="logit")
     with pytest.raises((ValueError, TypeError), match="firth"):
         fr.scan(G, y, family="ols", firth=True)
+
+
+@pytest.mark.parametrize("code", [-1, 300, "NA"])
+def test_a_missing_code_that_the_dtype_cannot_hold_is_refused(code):
+    X, y = make_data("ols", 30)
+    with pytest.raises(ValueError, match="missing_value"):
+        fr.scan((X > 0).astype(np.uint8), y, missing_value=code)

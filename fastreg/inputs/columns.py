@@ -51,6 +51,9 @@ def wrap(value: Any) -> Any:
         value = sys.modules["pyarrow"].chunked_array([value])
     elif library == "pyarrow" and isinstance(value, sys.modules["pyarrow"].RecordBatch):
         value = sys.modules["pyarrow"].Table.from_batches([value])
+    elif library == "pandas" and isinstance(value, sys.modules["pandas"].MultiIndex):
+        value = value.to_frame(index=False)
+        value.attrs["unlabelled"] = True
     elif library == "pandas" and not hasattr(value, "iloc"):  # An Index, Categorical or extension array.
         value = sys.modules["pandas"].Series(value)
         value.attrs["unlabelled"] = True
@@ -147,10 +150,11 @@ def as_array(wrapped: Any, name: str) -> Array:
         array = np.asarray(wrapped)
     except ValueError as error:
         raise ValueError(f"{name} is ragged: its rows must have one length") from error
-    # NumPy turns a list of text and NaN into text.
-    return (
-        np.array(wrapped, object) if array.dtype.kind == "U" and isinstance(wrapped, list | tuple) else array
+    # NumPy turns a list of text and NaN into text, and one of large integers into rounded floats.
+    is_changed = isinstance(wrapped, list | tuple) and (
+        array.dtype.kind == "U" or (array.dtype.kind == "f" and (abs(array) > 2**53).any())
     )
+    return np.array(wrapped, object) if is_changed else array
 
 
 def as_numbers(wrapped: Any, name: str) -> Array:

@@ -187,9 +187,9 @@ def _run_starts(columns: list[Any]) -> Integers | None:
     """The rows at which the keys change, if these are few."""
     changes = np.zeros(len(columns[0]), bool)
     for values in columns:
-        if is_series(values) and (not values.dtype.is_numeric() or values.null_count()):
-            if values.null_count() or str(values.dtype) == "Object":
-                return None
+        if is_series(values) and (values.null_count() or str(values.dtype) == "Object"):
+            return None
+        if is_series(values) and not (values.dtype.is_integer() or values.dtype.is_float()):
             changes |= np.asarray((values != values.shift(1)).fill_null(True).to_numpy(), bool)
         else:
             array = as_array(values, "by")

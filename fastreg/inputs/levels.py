@@ -7,7 +7,7 @@ import numpy as np
 
 from ..engine.jit import inline, kernel
 from ..engine.views import Integers
-from .columns import Array, as_array, is_null, is_series
+from .columns import Array, as_array, is_null, is_series, wrap
 
 _FEW_ROWS = 4096
 """Up to here a sort is as quick as a hash table, and needs no compiling."""
@@ -97,7 +97,8 @@ def _code_array(values: Array, name: str) -> Coded:
     elif values.dtype == object and all(
         isinstance(label, int | float | np.number | np.bool_) for label in levels
     ):
-        levels = np.array(levels.tolist())
+        numbers_only = np.array(levels.tolist())
+        levels = numbers_only if (numbers_only == levels).all() else levels  # A common dtype may round.
     return Coded(rank.take(codes), levels)
 
 
@@ -173,7 +174,14 @@ def code(wrapped: Any, name: str, declared_order: bool = True) -> Coded:
         return Coded(codes.reshape(values.shape), levels)
     import narwhals as nw
 
-    # Through floats, integers with nulls would lose their type and their last digits.
+    declared = declared_levels(wrapped) if declared_order else None
+    if (
+        wrapped.dtype == nw.Categorical and wrapped.implementation.is_pyarrow()
+    ):  # Its labels may be of any type.
+        wrapped = wrap(wrapped.to_native().cast(wrapped.to_native().type.value_type))
+    # Through floats, whole decimals and integers with nulls would lose their type and their last digits.
+    if wrapped.dtype == nw.Decimal and not wrapped.dtype.scale:
+        wrapped = wrapped.cast(nw.Int64)
     nullable = (wrapped.dtype.is_integer() or wrapped.dtype == nw.Boolean) and wrapped.null_count()
     if nullable:
         known = ~np.asarray(wrapped.is_null().to_numpy(), bool)
@@ -182,11 +190,11 @@ def code(wrapped: Any, name: str, declared_order: bool = True) -> Coded:
             np.full(len(known), -1, np.int32),
         )
         codes[known] = inner.codes
-        return Coded(codes, inner.levels)
-    if wrapped.dtype not in (nw.String, nw.Categorical, nw.Enum):
-        return _code_array(as_array(wrapped, name), name)
-    coded = _code_series(wrapped, name)
-    declared = declared_levels(wrapped) if declared_order else None
+        coded = Coded(codes, inner.levels)
+    elif wrapped.dtype in (nw.String, nw.Categorical, nw.Enum):
+        coded = _code_series(wrapped, name)
+    else:
+        coded = _code_array(as_array(wrapped, name), name)
     if declared is None:
         return coded
     levels = coded.levels[np.argsort(locate(coded.levels, declared))]

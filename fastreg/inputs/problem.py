@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -152,7 +153,7 @@ def _class_weights(problem: Problem, mapping: Mapping[Any, float]) -> Block:
     for (label, weight), position in zip(mapping.items(), positions, strict=True):
         if position < 0:
             raise ValueError(f"class_weight names {label!r}, which is not one of {problem.classes.tolist()}")
-        if not 0 <= weight < np.inf:
+        if not (isinstance(weight, Real) and 0 <= float(weight) < np.inf):
             raise ValueError(f"class_weight of {label!r} must be finite and at least 0, not {weight!r}")
     weights = np.ones(len(problem.classes) + 1)
     weights[positions] = list(mapping.values())

@@ -30,7 +30,9 @@ def _labels(y: Any, name: str) -> Response:
 
 
 def _extremes(values: Array) -> tuple[Any, Any]:
-    return (np.fmin.reduce(values, None), np.fmax.reduce(values, None)) if values.size else (0, 1)
+    """The lowest and highest finite values, or zeros if there are none."""
+    ends = (np.fmin.reduce(values, None), np.fmax.reduce(values, None)) if values.size else (0, 0)
+    return ends if np.isfinite(ends).all() else _extremes(values[np.isfinite(values)])
 
 
 def _binary(y: Any, name: str, positive: Any) -> Response:
@@ -45,10 +47,12 @@ def _binary(y: Any, name: str, positive: Any) -> Response:
             if not 0 <= low < high <= 1:  # Otherwise no further value could make these labels.
                 low, high = _extremes(values)
             response = Response(values, classes=np.array([0, 1], values.dtype))
-            if (low < 0 or high > 1) and np.isfinite([low, high]).all():
+            if low < 0 or high > 1:
                 upper, lower = values == high, values == low
-                if (upper | lower | (values != values)).all():
+                if (upper | lower | ~np.isfinite(values)).all():
                     codes = np.where(upper, np.int8(low < high), np.where(lower, np.int8(0), np.int8(-1)))
+                    if (infinite := np.isinf(values)).any():  # These spoil only their own models.
+                        codes = np.where(infinite, values, codes)
                     response = Response(codes, -1, np.array([low, high], values.dtype))
     else:
         response = _labels(y, name)

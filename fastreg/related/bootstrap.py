@@ -8,6 +8,7 @@ import numpy as np
 
 from ..engine.jit import inline, kernel
 from ..engine.views import Floats, Integers
+from ..inputs.blocks import Block
 from ..inputs.groups import sort_codes
 from ..inputs.problem import Problem
 from ..models import solve_problem
@@ -181,6 +182,11 @@ def bootstrap(
     if problem.layout != "single":
         raise ValueError("bootstrap() takes one X (n, p) and one y (n,)")
     whole = replace(problem, cluster=None, clusters=0)
+    if problem.cluster is not None:
+        if problem.clusters < 2:
+            raise ValueError("bootstrap() needs at least two clusters to draw from")
+        if (unclustered := problem.cluster.values < 0).any():  # No draw has these rows.
+            whole.response = Block(np.where(unclustered, np.nan, problem.response.dense()))
     fit = Fit(spec_for(whole, parsed), solve_problem(whole, parsed))
     report(fit, problem, parsed.missing)
 

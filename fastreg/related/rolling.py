@@ -74,25 +74,35 @@ def _sort_rows(problem: Problem, on: Array | None) -> tuple[Integers | None, Int
     return positions if order is None else order[positions], stops
 
 
+def _in_ticks(on: Array, window: Any) -> tuple[Integers, int]:
+    """Times and a length of time as integers of one unit."""
+    if type(window) is timedelta:  # NumPy would overflow on the longest.
+        window = np.timedelta64(min(window, timedelta(days=10**8)))
+    span = window.to_timedelta64() if hasattr(window, "to_timedelta64") else np.timedelta64(window)
+    if not span > np.timedelta64(0):
+        raise ValueError(f"window must be a positive length of time, not {window!r}")
+    unit = np.datetime_data(span.dtype)
+    if unit[0] in "YM" and np.datetime_data(on.dtype)[0] not in "YM":
+        raise ValueError("months and years vary in length: give window in days, or on in whole months")
+    times = on + 0 * span
+    ticks_per_unit = np.timedelta64(1, unit) // np.timedelta64(1, np.datetime_data(times.dtype))
+    return times.view(np.int64), min(int(span.astype(np.int64)) * int(ticks_per_unit), 2**63 - 2)
+
+
 def _windows(window: Any, lag: int, on: Array | None, group_stops: Integers) -> tuple[Integers, Integers]:
     """The start and stop of each sorted row's window."""
     sizes = np.diff(group_stops, prepend=0)
     if not isinstance(window, timedelta | np.timedelta64):
         firsts = np.repeat(group_stops - sizes, sizes) if len(sizes) > 1 else 0
-        stops = np.arange(1 - lag, 1 - lag + sizes.sum())
+        stops = np.arange(sizes.sum()) + (1 - min(int(lag), int(sizes.sum())))
         starts = np.zeros_like(stops) if window is None else stops - min(window, len(stops))
         return np.maximum(starts, firsts, out=starts), np.maximum(stops, firsts, out=stops)
     if on is None or on.dtype.kind not in "mM":
         raise ValueError("a window of time needs on= to give each row's date or time")
     if lag > 1:
         raise ValueError("with a window of time, lag must be 0 or 1")
-    span = window.to_timedelta64() if hasattr(window, "to_timedelta64") else np.timedelta64(window)
-    if not span > np.timedelta64(0):
-        raise ValueError(f"window must be a positive length of time, not {window!r}")
-    times = on + 0 * span
     starts, stops = np.repeat(group_stops - sizes, sizes), np.repeat(group_stops, sizes)
-    ticks = span.astype(f"m8[{np.datetime_data(times.dtype)[0]}]").astype(np.int64)
-    _bound_by_time(times.view(np.int64), int(ticks), lag, starts, stops)
+    _bound_by_time(*_in_ticks(on, window), lag, starts, stops)
     return starts, stops
 
 
@@ -139,6 +149,8 @@ def rolling(
         Model i belongs to input row i, and ``predict`` applies it to row i. It keeps no ``cov``.
     """
     counts_rows = not isinstance(window, timedelta | np.timedelta64) and window is not None
+    if isinstance(window, str):
+        raise ValueError(f"window must be a number of rows, a timedelta or None, not {window!r}")
     if counts_rows:
         check_count("window", window)
     check_count("lag", lag, 0)

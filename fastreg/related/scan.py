@@ -3,6 +3,7 @@
 import functools
 import os
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -17,6 +18,7 @@ from ..inputs.columns import (
     as_table,
     check_indexes,
     is_dask,
+    is_null,
     is_series,
     is_sparse,
     is_table,
@@ -91,13 +93,20 @@ def _last_term(solution: Solution) -> Solution:
     return Solution(Layout(1, COEF + 1, COEF + 2, COEF + 2, end, end, end), solution.records[:, kept])
 
 
+def _missing_code(missing_value: Any, dtype: Any) -> int:
+    if is_null(missing_value):
+        return NO_CODE
+    limits = np.iinfo(dtype if dtype.kind in "iu" else np.int64)
+    if not (isinstance(missing_value, Real) and float(missing_value).is_integer()):
+        raise ValueError(f"missing_value must be an integer code, not {missing_value!r}")
+    if not limits.min <= (code := int(missing_value)) <= min(limits.max, 2**63 - 1):
+        raise ValueError(f"missing_value={missing_value!r} cannot occur in a G of dtype {dtype}")
+    return code
+
+
 def _scan_array(base: Problem, options: Options, G: Array, missing_value: Any) -> Solution:
     """Fit one response on the covariates and each column of an array."""
-    if missing_value is not None and not float(missing_value).is_integer():
-        if not np.isnan(missing_value):
-            raise ValueError(f"missing_value must be an integer code, not {missing_value!r}")
-        missing_value = None
-    candidates = Block(G.T[:, :, None], None, NO_CODE if missing_value is None else int(missing_value))
+    candidates = Block(G.T[:, :, None], None, _missing_code(missing_value, G.dtype))
     design = Design(base.design.width + 1, base.design.intercept)
     problem = replace(
         base, design=design, predictors=[*base.predictors, candidates], layout="scan", count=G.shape[1]
@@ -110,8 +119,11 @@ def _scan_array(base: Problem, options: Options, G: Array, missing_value: Any) -
 
 def _pieces(G: Any) -> Any:
     """The candidates as arrays of some columns each."""
+    if isinstance(G, np.ndarray):
+        yield G
+        return
     step = max(1, _DENSE_CELLS // max(G.shape[0], 1))
-    for first in range(0, max(G.shape[1], 1), step) if not isinstance(G, np.ndarray) else ():
+    for first in range(0, max(G.shape[1], 1), step):
         piece = G[:, first : first + step]
         if is_sparse(G):
             yield as_numbers(piece.toarray(order="F"), "G")
@@ -119,8 +131,6 @@ def _pieces(G: Any) -> Any:
             yield np.array(
                 [as_numbers(values, f"column {values.name!r}") for values in piece.iter_columns()]
             ).T
-    if isinstance(G, np.ndarray):
-        yield G
 
 
 def _scan_each(bases: list[Problem], options: Options, missing_value: Any, G: Any) -> list[list[Solution]]:
@@ -214,6 +224,8 @@ def scan(
     problem, parsed = prepare("scan", family, covariates, y, keywords, ("by", "alpha", "l1_ratio", "solver"))
     if problem.layout == "stack" or problem.length != G.shape[0]:
         raise ValueError(f"G has {G.shape[0]} rows, so covariates must have the shape ({G.shape[0]}, p)")
+    if not problem.count:
+        raise ValueError("y has no columns")
     check_indexes(G=G, y=wrap(y), covariates=wrap(covariates), data=wrap(data))
     if firth and "test" not in options and spec_for(problem, parsed).cov == "classical":
         parsed = parsed._replace(test="lr" if firth is True else "firth")
