@@ -94,7 +94,7 @@ def request_for(problem: Problem, options: Options) -> Request:
         COVARIANCES.index(options.cov) or (state.HC0 if reweighted or problem.clusters else state.CLASSICAL),
         0 if problem.family == "ols" else ("wald", "lr", "firth").index(options.test),
         options.max_iter or DEFAULT_MAX_ITER,
-        options.tol,
+        min(options.tol, 0.4 * newton.SAFE_REACH),  # A looser one would let separation pass for convergence.
         problem.min_rows,
         keep_root=problem.layout not in ("rolling", "scan"),
         chained=problem.layout == "rolling",
@@ -151,6 +151,7 @@ def plan_for(name: str, request: Request, longest: int, solver: Any = None) -> P
     if family.LINEAR and request.columns <= _MOST_IN_LOCKSTEP:
         quick, quick_settings.lockstep_order = lockstep, request.columns + 1
     only_careful = special or request.firth == state.FIRTH_ALWAYS
+    settings.chained = request.chained and bool(only_careful)
     return Plan(
         family,
         None if only_careful else quick,
@@ -171,7 +172,8 @@ def fit_range(plan: Plan, source: Integers, first: int, records: Floats, start: 
         pending, records[:, STATUS] = len(records), status.NEEDS_CARE
     else:
         pending = fit_models(plan.quick, family, settings, source, first, start, records, NO_DETAILS)
-    return take_care(plan, source, first, records, start) if pending else []
+    # A model that the quick solver gave up on starts afresh, in case its start was to blame.
+    return take_care(plan, source, first, records, NO_START if plan.quick else start) if pending else []
 
 
 def take_care(plan: Plan, source: Integers, first: int, records: Floats, start: Floats) -> list[Any]:

@@ -169,3 +169,22 @@ def test_a_confidently_wrong_row_adds_its_linear_predictor_to_the_loss():
     expected = reference.irls(with_intercept(X), y, offset=offset, start=np.zeros(4))
     assert_estimates(fit, expected)
     assert_allclose(fit.loglik, -200 * reference.log_loss(with_intercept(X), y, expected.coef, offset=offset))
+
+
+@pytest.mark.parametrize("offset", [100.0, -700.0])
+def test_a_large_constant_offset_moves_only_the_intercept(offset):
+    X, y = make_data("logit", 40)
+    fit, expected = fr.logit(X, y, offset=np.full(40, offset)), exact_logit(with_intercept(X), y)
+    expected.coef[0] -= offset
+    assert_estimates(fit, expected)
+
+
+def test_tiny_rates_get_exact_standard_errors():
+    X, y = make_data("poisson", 40)
+    assert_allclose(fr.poisson(X, y * 1e-30).stderr, fr.poisson(X, y).stderr * 1e15, rtol=1e-8)
+
+
+def test_one_dominant_weight_does_not_end_the_iteration_early():
+    X, y = make_data("logit", 40, p=2)
+    weights = np.append(1e15, np.ones(39))
+    assert_estimates(fr.logit(X, y, weights=weights), exact_logit(with_intercept(X), y, weights))

@@ -68,3 +68,10 @@ def test_penalised_likelihood_ratio_under_separation(firth):
     case = r_case("firth_endometrial")
     fit = fr.logit(case.X, case.y, firth=firth, test="lr")
     assert_allclose(fit.pvalue, reference.lr_pvalues(case.X, case.y, firth=True), rtol=1e-6)
+
+
+def test_a_far_outlier_does_not_trap_the_fit_in_a_false_minimum():
+    rng = np.random.default_rng(0)
+    x = np.append(rng.normal(size=200), 1e5)
+    y = x + rng.logistic(size=201) > 0
+    assert_estimates(fr.logit(x, y, firth=True), reference.logit(x[:-1], y[:-1], firth=True))

@@ -87,3 +87,10 @@ def test_one_cluster_gives_no_standard_errors():
     fits = fr.ols(X, y, by=keys, cluster=np.where(keys, np.arange(200) % 10, 0))
     assert np.isnan(fits.stderr[0]).all()
     assert_estimates(fits[1], reference.ols(X[100:], y[100:], cluster=np.arange(100) % 10))
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.FitWarning")
+def test_leverage_near_one_does_not_magnify_the_tolerance():
+    X, y = make_data("poisson", 12, models=(500,))
+    fits, tight = fr.poisson(X, y, cov="HC3"), fr.poisson(X, y, cov="HC3", tol=1e-14)
+    assert_allclose(fits.stderr[fits.ok], tight.stderr[fits.ok], rtol=1e-8)

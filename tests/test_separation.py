@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from support import assert_estimates, draw_response, exact_logit, make_data, separated_by_lp, with_intercept
 
 import fastreg as fr
@@ -118,3 +119,46 @@ def test_a_proportion_is_a_row_of_both_classes():
     fit = fr.logit(x, [0, 0.2, 1, 1], weights=trials)
     assert fit.status == fr.Status.SEPARATED
     assert_allclose(fit.predict(x), [0, 0.2, 1, 1])
+
+
+@pytest.mark.parametrize("family", ["logit", "poisson", "multinomial", "ordinal"])
+def test_heavy_tails_and_uneven_weights_get_the_right_verdict(family):
+    rng = np.random.default_rng(0)
+    X = rng.standard_cauchy((200, 12, 2))
+    eta = np.einsum("bnp,bp->bn", X, rng.normal(0, 1.2, (200, 2)))
+    y = draw_response(rng, family, np.minimum(eta - 2, 3) if family == "poisson" else eta)
+    X, y = X[np.ptp(y, axis=1) > 0], y[np.ptp(y, axis=1) > 0]
+    fits = getattr(fr, family)(X, y, weights=np.exp(1.5 * rng.normal(size=y.shape)))
+    assert_array_equal(fits.status & fr.Status.SEPARATED != 0, separated_by_lp(family, X, y))
+    assert not np.any(fits.status & fr.Status.NOT_CONVERGED)
+
+
+@pytest.mark.parametrize("row", [0, 7])
+@pytest.mark.parametrize("value", [1e12, -1e12, 1e15])
+def test_a_far_outlier_is_not_separation_wherever_it_stands(row, value):
+    X, y = make_data("logit", 40, p=2)
+    X[row, 0] = value
+    fit = fr.logit(X, y)
+    assert fit.ok
+    assert_estimates(fit, exact_logit(with_intercept(X), y))
+
+
+def test_counts_that_are_all_zero_send_only_the_intercept_to_infinity():
+    fit = fr.poisson(make_data("ols", 60)[0], np.zeros(60))
+    assert_array_equal(fit.coef, [-np.inf, np.nan, np.nan, np.nan])
+
+
+def test_a_loose_tolerance_does_not_hide_separation():
+    X, _ = make_data("ols", 60)
+    assert fr.logit(X, X[:, 0] > 0, tol=10).status == fr.Status.SEPARATED
+
+
+@pytest.mark.parametrize("family", ["logit", "poisson"])
+def test_finite_terms_of_separated_models_get_likelihood_ratios(family):
+    X, y = small_samples(family, "grid", 500, 14, 3)
+    fit = getattr(fr, family)
+    full, reduced = fit(X, y, test="lr"), fit(X[..., :-1], y)
+    tested = (full.status == fr.Status.SEPARATED) & np.isfinite(full.coef[:, -1])
+    assert tested.any()
+    expected = stats.chi2.sf(reduced.deviance - full.deviance, 1)
+    assert_allclose(full.pvalue[tested, -1], expected[tested], atol=1e-5)

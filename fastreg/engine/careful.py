@@ -89,13 +89,14 @@ def _clean(m: Model, vector: Floats) -> None:
     for cleaning in range(2):
         for predictor in range(m.predictors):
             first = m.first_column[predictor]
-            at, lead, cancelled = m.slot[predictor] - first, 0.0, 0.0
+            at, lead, cancelled, constant = m.slot[predictor] - first, 0.0, 0.0, 0.0
             for j in range(first + m.width[predictor] - 1, first - 1, -1):
                 if j == 0 and m.intercept:
                     vector[at] += lead
                 effect = abs(vector[at + j]) * m.spread[j]
                 if not cleaning:
-                    size = max(size, effect if j or not m.intercept else 0.0)
+                    constant += vector[at + j] * (m.origin[j] if j else 1.0)
+                    size = max(size, effect if j or not m.intercept else abs(constant) * (m.predictors == 1))
                 elif effect <= _NEGLIGIBLE * size + (1e-13 * cancelled if j == 0 else 0.0):
                     lead += vector[at + j] * m.origin[j]
                     vector[at + j] = 0.0

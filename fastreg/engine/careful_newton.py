@@ -7,18 +7,15 @@ from .careful import begin, finish
 from .cholesky import TRUSTED
 from .jit import Family, kernel, module_type, portable
 from .model import is_nearly_constant, null_start
-from .newton import CONVERGED, ILL_CONDITIONED, PATIENCE, UNFINISHED, descend, iterate, prepare, restart
+from .newton import CONVERGED, ILL_CONDITIONED, PATIENCE, descend, iterate, prepare, restart
 from .products import fill
 from .rebase import freeze_aliased, keep_origin, measure, orthogonalise, straighten
 from .records import COEF, to_original
 from .separation import separate
-from .state import FIRTH_ALWAYS, RATIOS_ALWAYS, Model, Rows, Sums
+from .state import FIRTH_ALWAYS, HC2, RATIOS_ALWAYS, Model, Rows, Sums
 from .views import Floats
 
 _numba_type_ = module_type(__name__)
-
-_STEERABLE = 1e11
-"""The amplification up to which a Hessian still gives a useful step."""
 
 _TOLERABLE = 1e8
 """The amplification up to which standard errors keep 8 digits."""
@@ -37,32 +34,35 @@ def _rebase(family: Family, rows: Rows, m: Model, sums: Sums) -> None:
 @portable
 def _maximise(family: Family, rows: Rows, m: Model, sums: Sums, outcome: int) -> int:
     """Carry on from `outcome`, in turn looking for separation, mending the conditioning and stepping."""
+    searching = True  # For separation, which a straightened basis would blur.
     for _ in range(m.max_iter):
-        sound = m.amplification <= TRUSTED
-        if (outcome == CONVERGED and sound) or m.iterations >= m.max_iter or m.status & status.NO_ESTIMATE:
+        sound, converged = m.amplification <= TRUSTED, outcome == CONVERGED
+        if (converged and sound) or m.iterations >= m.max_iter or m.status & status.NO_ESTIMATE:
             break
-        if outcome != CONVERGED and m.iterations and separate(family, rows, m, sums):
+        settled = converged and m.amplification <= _TOLERABLE
+        if m.rebased and not sound and m.predictors == 1 and (settled or not searching):
+            searching = False
+            straighten(family, rows, m, sums)
+        elif m.rebased and converged and (settled or not searching):
+            break
+        elif searching and not settled and m.iterations and separate(family, rows, m, sums):
             if m.firth:
                 break
         elif not sound and not m.rebased:
             m.limited, m.released = False, 0.0
             _rebase(family, rows, m, sums)
-            outcome = iterate(family, rows, m, sums, PATIENCE, _STEERABLE)
+            outcome = iterate(family, rows, m, sums, PATIENCE, math.inf)
             continue
-        elif not sound and m.predictors == 1:
-            restart(m)
-            iterate(family, rows, m, sums, 1, 0.0)  # Only factors: the search for separation overwrote that.
-            straighten(family, rows, m, sums)
-        elif outcome != UNFINISHED:
-            break
-        restart(m)
-        outcome = iterate(family, rows, m, sums, 4, _STEERABLE)
+        elif not sound and (converged or (m.predictors == 1 and m.iterations >= 4 * PATIENCE)):
+            searching = False
+        m.with_hessian = True
+        outcome = iterate(family, rows, m, sums, 4, math.inf)
     return outcome
 
 
 @portable
 def _fit_firth(family: Family, rows: Rows, m: Model, sums: Sums) -> int:
-    m.limited, m.used_firth, m.iterations = False, True, 0
+    m.limited, m.used_firth = False, True
     freeze_aliased(m)
     null_start(family, m, m.columns)
     outcome = firth.iterate(family, rows, m, sums)
@@ -89,8 +89,7 @@ def _constrain(family: Family, m: Model, term: int) -> None:
     to_original(m, m.coef, original)
     if original[term]:
         fill(m.coef, m.order, 0.0)
-    m.constrained, m.limited, m.iterations = True, False, 0
-    freeze_aliased(m)
+    m.constrained, m.iterations = True, 0  # A term with an estimate has no part in a separating direction.
     restart(m)
 
 
@@ -105,7 +104,7 @@ def _test_terms(family: Family, rows: Rows, m: Model, sums: Sums, record: Floats
             if m.used_firth:
                 if firth.iterate(family, rows, m, sums) == CONVERGED:
                     ratio = 2.0 * max(m.objective - best, 0.0)
-            elif iterate(family, rows, m, sums, m.max_iter, 1e15) == CONVERGED:
+            elif iterate(family, rows, m, sums, m.max_iter, math.inf) == CONVERGED:
                 ratio = 2.0 * max(m.loss - best, 0.0)
         record[m.ratios_at + term] = ratio
 
@@ -135,6 +134,8 @@ def solve(
     if not m.status & status.NO_ESTIMATE:
         if m.firth == FIRTH_ALWAYS or (m.firth and m.limited):
             outcome = _fit_firth(family, rows, m, sums)
+        elif m.robust >= HC2 and outcome == CONVERGED:  # 1 / (1 - leverage) magnifies the last step's error.
+            iterate(family, rows, m, sums, 1, math.inf)
         if m.limited:
             m.status |= status.SEPARATED
         if outcome != CONVERGED or not m.amplification <= _TOLERABLE:

@@ -6,9 +6,10 @@ Hessian of a limited-memory BFGS step.
 
 import math
 
+from . import newton
 from .cholesky import factor, solve
 from .jit import Family, inline, kernel, portable, row_pass
-from .newton import CONVERGED, UNFINISHED, has_converged, restart, retreat, take_step
+from .newton import CONVERGED, PATIENCE, UNFINISHED, has_converged, reach, restart, retreat, take_step
 from .passes import add_derivatives, row_terms
 from .products import add_dots, add_multiple, add_multiplied, clear, copy, dot, fill
 from .simd import LANES, fma, splat
@@ -88,10 +89,9 @@ def _quasi_newton_step(m: Model, sums: Sums, steps: int) -> None:
 
 
 @portable
-def iterate(family: Family, rows: Rows, m: Model, sums: Sums) -> int:
-    """Minimise from `m.coef`, leaving the plain loss in `m.loss` and the penalised one in `m.objective`."""
+def _descend(family: Family, rows: Rows, m: Model, sums: Sums) -> int:
     restart(m)
-    m.objective, steps = math.inf, 0
+    m.objective, m.iterations, steps = math.inf, 0, 0
     for _ in range(2 * m.max_iter + 60):
         add_derivatives(family, rows, m, sums)
         if not _accept(m, sums):
@@ -105,3 +105,34 @@ def iterate(family: Family, rows: Rows, m: Model, sums: Sums) -> int:
         if m.iterations >= m.max_iter:
             break
     return UNFINISHED
+
+
+@kernel
+def _is_held_back(m: Model, sums: Sums) -> bool:
+    """Whether the penalty keeps some row a long way from where the likelihood would take it."""
+    solve(m, sums.gradient, m.step)
+    return reach(m, m.step) > 1.0
+
+
+@portable
+def iterate(family: Family, rows: Rows, m: Model, sums: Sums) -> int:
+    """Minimise from `m.coef`, leaving the plain loss in `m.loss` and the penalised one in `m.objective`.
+
+    The objective is not convex: a far outlier makes a false minimum, at which that row keeps its leverage.
+    Where this may have happened, the maximum likelihood estimate is a second start.
+    """
+    outcome = _descend(family, rows, m, sums)
+    if outcome != CONVERGED or not _is_held_back(m, sums):
+        return outcome
+    first, objective, iterations = m.scratch[3], m.objective, m.iterations
+    newton.copy_parameters(m, first, m.coef)
+    restart(m)
+    if not (
+        newton.iterate(family, rows, m, sums, 2 * PATIENCE, math.inf) == CONVERGED
+        and _descend(family, rows, m, sums) == CONVERGED
+        and m.objective <= objective + 1e-9
+    ):
+        newton.copy_parameters(m, m.coef, first)
+        outcome = _descend(family, rows, m, sums)
+    m.iterations = iterations
+    return outcome

@@ -24,15 +24,34 @@ PATIENCE = 12
 SAFE_REACH = 0.5
 """A Newton step that moves no linear predictor this far lowers the loss, and shows that it has a minimum."""
 
+_STEERABLE = 1e11
+"""The amplification up to which a Hessian gives a useful step without damping."""
+
 _THINNING = 16
+
+
+@kernel
+def copy_parameters(m: Model, target: Floats, source: Floats) -> None:
+    copy(target, source, m.order)
+
+
+@inline
+def _shorten(m: Model, kept: float) -> None:
+    for j in range(0, m.parameters, LANES):
+        store(m.step, j, load(m.step, j) * kept)
+    m.reach *= kept
 
 
 @kernel
 def take_step(m: Model) -> None:
     """Add `m.step` to the parameters, and measure it."""
     m.decrement = dot(m.gradient, m.step, m.parameters)
+    previous, m.reach = m.reach, reach(m, m.step)
+    m.stalled = m.reach >= previous
+    # A step that promises far more than the whole loss is wild, and adding it would round the parameters away.
+    if m.reach > 1e3 and m.decrement > 8.0 * m.loss > 0.0:
+        _shorten(m, 8.0 * m.loss / m.decrement)
     add_multiple(m.coef, 1.0, m.step, m.parameters)
-    m.reach = reach(m, m.step)
 
 
 @kernel
@@ -51,11 +70,9 @@ def reach(m: Model, vector: Floats) -> float:
 @kernel
 def retreat(m: Model) -> None:
     """Take back half of the last step, or more of a wild one."""
-    kept = min(0.5, 2.0 / math.sqrt(m.reach))
+    kept = min(0.5, 16.0 / math.sqrt(m.reach))
     add_multiple(m.coef, kept - 1.0, m.step, m.parameters)
-    for j in range(0, m.parameters, LANES):
-        store(m.step, j, load(m.step, j) * kept)
-    m.reach *= kept
+    _shorten(m, kept)
 
 
 @kernel
@@ -63,11 +80,24 @@ def has_converged(m: Model) -> bool:
     """Whether the Hessian before the last step serves for the optimum.
 
     Moving the linear predictors by d changes a standard error by at most d / 2 of itself. A far outlier inflates
-    the bound on d, so a decrement at rounding level, which ignores the columns' scales, also counts.
+    the bound on d, so steps that have stopped shrinking also count, if their decrement is at rounding level.
     """
     if m.constrained:  # Only the loss is wanted, and it converges even where the parameters do not.
         return m.decrement <= 1e-12 * m.weight / m.used
-    return m.reach <= 2.0 * m.tol or (m.reach < SAFE_REACH and m.decrement <= 1e-22 * m.weight / m.used)
+    is_noise = m.stalled and m.reach < SAFE_REACH and m.decrement <= 1e-22 * m.weight / m.used
+    return m.reach <= 2.0 * m.tol or is_noise
+
+
+@inline
+def _damp(m: Model, sums: Sums) -> None:
+    """Factor the Hessian with a slight ridge, since rows that have saturated can leave it singular."""
+    amplification, floor = m.amplification, 1e-15 * abs(sums.loss) + 1e-100 * m.weight
+    for predictor in range(m.predictors):
+        for j in range(m.width[predictor]):
+            i, extent = m.first_parameter[predictor] + j, m.extent[m.first_column[predictor] + j]
+            sums.hessian[i, i] += sums.hessian[i, i] / _STEERABLE + floor * extent * extent
+    factor(m, sums.hessian, m.parameters, math.inf)
+    m.amplification = amplification
 
 
 @inline
@@ -94,6 +124,8 @@ def advance(m: Model, sums: Sums, limit: float) -> int:
         factor(m, sums.hessian, m.parameters, math.inf)
         if not m.amplification <= limit:
             return ILL_CONDITIONED
+        if m.amplification > _STEERABLE:
+            _damp(m, sums)
     m.loss = sums.loss
     m.iterations += 1
     copy(m.gradient, sums.gradient, m.order)

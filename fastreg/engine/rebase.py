@@ -98,6 +98,7 @@ def _compose_basis(m: Model) -> None:
         for j in range(0 if m.aliased[i] else i):
             add_multiple(m.basis[i], m.inverse[i, j], m.basis[j], j + 1)
     _to_new_basis(m, m.coef)
+    _to_new_basis(m, m.step)
     _to_new_basis(m, m.direction)
     m.version += 1
 

@@ -10,7 +10,7 @@ import math
 from .cholesky import factor
 from .jit import Family, kernel, portable, row_pass
 from .model import null_start
-from .newton import reach, restart
+from .newton import copy_parameters, reach
 from .passes import add_derivatives, predict
 from .products import add_multiple, copy, fill
 from .rebase import freeze_aliased
@@ -20,6 +20,9 @@ from .views import Floats
 
 MARGIN = 1e-11
 """A direction has reach 1, and margins within this of 0 are rounding errors."""
+
+_CLEAR = 100 * MARGIN
+"""A margin between these two may be a rounding error or not, so it rules its direction out."""
 
 _SINGULAR = 1e12
 
@@ -35,7 +38,7 @@ def count_margins(family: Family, rows: Rows, m: Model, sums: Sums) -> None:
             for which in range(m.predictors if tile[m.columns + WEIGHT, i] else 0):
                 a, sign_a, b, sign_b, strict = family.constraint(m, tile[m.columns, i], which)
                 margin = sign_a * rows.push[a, i] + sign_b * rows.push[b, i]
-                if strict and margin > MARGIN:
+                if strict and margin > _CLEAR:
                     sums.released += 1.0
                 elif not abs(margin) <= MARGIN:
                     sums.violated += 1.0
@@ -73,11 +76,6 @@ def _project(m: Model, vector: Floats, out: Floats) -> bool:
     return 0.0 < reach(m, out) < math.inf
 
 
-@kernel
-def _copy(m: Model, target: Floats, source: Floats) -> None:
-    copy(target, source, m.order)
-
-
 @portable
 def _freeze_undetermined(family: Family, rows: Rows, m: Model, sums: Sums) -> None:
     """Freeze the parameters that the margins which are not released leave open."""
@@ -102,7 +100,7 @@ def _prove(family: Family, rows: Rows, m: Model, sums: Sums, vector: Floats, thr
         count_margins(family, rows, m, sums)
         if not sums.violated and sums.released > m.released:
             m.released = sums.released
-            _copy(m, m.accepted, m.direction)
+            copy_parameters(m, m.accepted, m.direction)
             return True
         multiple /= 16.0
     return False
@@ -112,15 +110,14 @@ def _prove(family: Family, rows: Rows, m: Model, sums: Sums, vector: Floats, thr
 def separate(family: Family, rows: Rows, m: Model, sums: Sums) -> bool:
     """Look for more separated margins, starting from the last step or else from the parameters themselves."""
     coef = m.scratch[3]
-    _copy(m, coef, m.coef)
+    copy_parameters(m, coef, m.coef)
     found = _prove(family, rows, m, sums, m.step, 0.1) or _prove(family, rows, m, sums, coef, 6.0)
     m.limited = m.released > 0.0
     if m.limited:
-        _copy(m, m.direction, m.accepted)
+        copy_parameters(m, m.direction, m.accepted)
         m.threshold = MARGIN
         _freeze_undetermined(family, rows, m, sums)
     else:
         freeze_aliased(m)
-    _copy(m, m.coef, coef)
-    restart(m)
+    copy_parameters(m, m.coef, coef)  # The loss to beat stands, as the limit's is no higher.
     return found

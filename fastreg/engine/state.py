@@ -153,6 +153,7 @@ class Model(Settings):
     with_hessian: bool
     decrement: float
     reach: float  # A bound on how far the step moves any linear predictor.
+    stalled: bool  # Whether the step was no shorter than the one before.
 
     # The Hessian's inverse is inverse' diag(precision) inverse.
     inverse: Floats = floats("order", "order")

@@ -36,19 +36,27 @@ def begin_pass(sums: Sums) -> None:
 
 @inline
 def _take_shift(m: Model, tile: Floats, n: int) -> None:
-    """Shift by the first usable row: it is near the data, and turns a constant column into exact zeros."""
+    """Shift by the first usable row: it is near the data, and turns a constant column into exact zeros.
+
+    Likelihoods can ignore a far outlier, whose shift would round away the other rows. So they take each column's
+    smaller value from two rows.
+    """
     q = m.columns
     for i in range(n):
         check = tile[q + OFFSET, i] * 0.0 if m.has_offset else 0.0
         for j in range(1, q + 1):
             check += tile[j, i] * 0.0
         if check == 0.0 and (not m.weighted or tile[q + WEIGHT, i] > 0.0):
+            if m.shifted:
+                for j in range(1, q):
+                    m.shift[j] = tile[j, i] if abs(tile[j, i]) < abs(m.shift[j]) else m.shift[j]
+                return
             for j in range(1, q):
                 m.shift[j] = tile[j, i]
+            m.shifted = True
             if m.linear:
                 m.shift[q] = tile[q, i] - tile[q + OFFSET, i]
-            m.shifted = True
-            return
+                return
 
 
 @inline

@@ -57,8 +57,9 @@ def terms(rows: Rows, m: Model, tile: Floats, n: int) -> float:
         above = where(w > 0.0, above, CERTAIN)
         under_top, over_top, top_tail = logistic(above)
         under_bottom, over_bottom, bottom_tail = logistic(below)
-        gap = 1.0 - exp(below - above)
-        ratio = (1.0 - gap) / gap
+        overlap = exp(below - above)
+        gap = 1.0 - overlap
+        ratio = overlap / gap
         linear_part = larger(-above, 0.0) + larger(below, 0.0)
         row_loss = linear_part + log((1.0 + top_tail) * (1.0 + bottom_tail) / gap)
         loss = fma(w, where(gap > 0.0, row_loss, math.inf), loss)

@@ -4,7 +4,7 @@ import math
 
 from ..elementary import exp, log
 from ..jit import inline, inner, module_type
-from ..simd import LANES, fma, larger, splat, total, where
+from ..simd import LANES, Lanes, fma, larger, splat, total, where
 from ..state import Model, Rows
 from ..tiles import WEIGHT
 from ..views import Floats, load, store
@@ -32,12 +32,18 @@ def start(m: Model) -> int:
     return common.start_classes(m)
 
 
+@inline
+def _complement(probability: Lanes, others: Lanes) -> Lanes:
+    """1 - probability. `others` is that of the likeliest class, for which the subtraction would cancel."""
+    return where(probability > 0.5, others, 1.0 - probability)
+
+
 @inner
 def terms(rows: Rows, m: Model, tile: Floats, n: int) -> float:
     q, loss, fitted = m.columns, splat(0.0), rows.fitted
     for i in range(0, n, LANES):
         y, w = load(tile, (q, i)), load(tile, (q + WEIGHT, i))
-        top, own, normaliser = splat(-math.inf), splat(0.0), splat(0.0)
+        top, own, normaliser, others = splat(-math.inf), splat(0.0), splat(0.0), splat(0.0)
         for label in range(m.classes):
             if m.totals[label] > 0.0:
                 eta = load(rows.eta, (label, i))
@@ -46,11 +52,16 @@ def terms(rows: Rows, m: Model, tile: Floats, n: int) -> float:
             odds = exp(load(rows.eta, (label, i)) - top) if m.totals[label] > 0.0 else splat(0.0)
             store(fitted, (label, i), odds)
             normaliser += odds
+            others += where(odds < 1.0, odds, 0.0)
         share = 1.0 / normaliser
+        others *= share
+        store(rows.private, (0, i), others)
         for label in range(m.classes):
             probability = load(fitted, (label, i)) * share
             store(fitted, (label, i), probability)
-            store(rows.score, (label, i), w * (where(y == label, 1.0, 0.0) - probability))
+            store(
+                rows.score, (label, i), w * where(y == label, _complement(probability, others), -probability)
+            )
         loss = fma(w, log(normaliser) + (top - own), loss)
     return total(loss)
 
@@ -58,8 +69,12 @@ def terms(rows: Rows, m: Model, tile: Floats, n: int) -> float:
 @inline
 def curvature(rows: Rows, m: Model, tile: Floats, n: int, a: int, b: int) -> bool:
     for i in range(0, n, LANES):
-        weighted = load(tile, (m.columns + WEIGHT, i)) * load(rows.fitted, (a, i))
-        store(rows.curvature, i, weighted * ((1.0 if a == b else 0.0) - load(rows.fitted, (b, i))))
+        weighted, other = (
+            load(tile, (m.columns + WEIGHT, i)) * load(rows.fitted, (a, i)),
+            load(rows.fitted, (b, i)),
+        )
+        other = _complement(other, load(rows.private, (0, i))) if a == b else -other
+        store(rows.curvature, i, weighted * other)
     return True
 
 
