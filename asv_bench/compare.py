@@ -21,16 +21,7 @@ from .benchmarks.jobs import Contender, best
 
 DEFAULT_GROUPS = ["fits", "costs", "features"]
 PAUSE = 0.2  # seconds for the last contender's idle threads to stop spinning
-LIBRARIES = {
-    "numpy",
-    "numba",
-    "scipy",
-    "pandas",
-    "polars",
-    "polars_ds",
-    "scikit-learn",
-    "scikit-learn-intelex",
-}
+LIBRARIES = {"numpy", "numba", "scipy", "pandas", "polars", "polars_ds", "scikit-learn", "scikit-learn-intelex"}
 LIBRARIES |= {"statsmodels", "glum", "firthmodels", "formulaic", "dask", "dask-glm"}
 
 
@@ -80,11 +71,7 @@ def run(group: str, case: Case, only: str | None, earlier: dict[str, Any]) -> di
 
 def environment() -> dict[str, Any]:
     versions = {package.name: package.version for package in distributions() if package.name in LIBRARIES}
-    return {
-        "platform": platform.platform(),
-        "cores": os.cpu_count(),
-        "python": platform.python_version(),
-    } | versions
+    return {"platform": platform.platform(), "cores": os.cpu_count(), "python": platform.python_version()} | versions
 
 
 def parse_arguments() -> argparse.Namespace:

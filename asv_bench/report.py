@@ -37,9 +37,7 @@ def judge(row: Row) -> Judgement:
 
     answers = [(name, outcome["answer"]) for name, outcome in sound.items() if "answer" in outcome]
     gaps = {name: distance(answers[0][1], answer) for name, answer in answers[1:]}
-    apart = [
-        f"{name} differs from {answers[0][0]} by {gap:.1e}" for name, gap in gaps.items() if gap > row["tol"]
-    ]
+    apart = [f"{name} differs from {answers[0][0]} by {gap:.1e}" for name, gap in gaps.items() if gap > row["tol"]]
 
     ours = sound.pop("fastreg", None)
     peer = min(sound, key=lambda name: sound[name]["amount"], default=None)
@@ -49,9 +47,7 @@ def judge(row: Row) -> Judgement:
         return Judgement(peer, None, "", notes)
     cost = ours["amount"] / (sound[peer]["amount"] if peer else 1)
     ratio = cost if row["cost"] else 1 / cost
-    verdict = (
-        "aim" if _margin(row, ratio, "aim") >= 1 else "must" if _margin(row, ratio, "must") >= 1 else "SHORT"
-    )
+    verdict = "aim" if _margin(row, ratio, "aim") >= 1 else "must" if _margin(row, ratio, "must") >= 1 else "SHORT"
     return Judgement(peer, ratio, verdict if row["must"] else "", notes)
 
 
@@ -69,9 +65,7 @@ def _amount(row: Row, name: str | None) -> str:
 def cells(name: str, row: Row) -> list[str]:
     peer, ratio, verdict, _ = judge(row)
     unit = f" {row['unit']}" if row["cost"] and list(row["outcomes"]) == ["fastreg"] else "x"
-    targets = [
-        f"{'<= ' * row['cost']}{_figure(row[key])}{unit}" if row[key] else "" for key in ("must", "aim")
-    ]
+    targets = [f"{'<= ' * row['cost']}{_figure(row[key])}{unit}" if row[key] else "" for key in ("must", "aim")]
     shown = "" if ratio is None else _figure(ratio) + unit
     return [name, _amount(row, "fastreg"), peer or "", _amount(row, peer), shown, *targets, verdict]
 
@@ -95,9 +89,7 @@ def chart(rows: dict[str, Row], path: Path) -> None:
     from matplotlib.figure import Figure
 
     judged = {name: judge(row) for name, row in rows.items() if not row["cost"]}
-    bars = sorted(
-        (j.ratio, name, j.peer) for name, j in judged.items() if j.ratio and "fastreg," not in j.peer
-    )
+    bars = sorted((j.ratio, name, j.peer) for name, j in judged.items() if j.ratio and "fastreg," not in j.peer)
     if not bars:
         raise SystemExit("No chart: none of these cases has times for both fastreg and a peer.")
     ratios, names, peers = zip(*bars, strict=True)

@@ -38,6 +38,4 @@ with tempfile.TemporaryFile() as file:
 
     fit = fr.logit(rows[:, :-1], rows[:, -1], threads=2)
     worst = np.abs((fit.coef[1:] - slopes) / fit.stderr[1:]).max()
-    print(
-        f"Fitted {fit.nobs:,} rows in place. The slopes are within {worst:.1f} standard errors of the truth."
-    )
+    print(f"Fitted {fit.nobs:,} rows in place. The slopes are within {worst:.1f} standard errors of the truth.")

@@ -28,11 +28,7 @@ def solve_problem(problem: Problem, options: Options) -> Solution:
 
 def solve_method(problem: Problem, options: Options, method: str) -> Solution:
     """Like `solve_problem`, for either method of `multinomial`."""
-    return (
-        solve_each_class(problem, options, solve_problem)
-        if method == "ovr"
-        else solve_problem(problem, options)
-    )
+    return solve_each_class(problem, options, solve_problem) if method == "ovr" else solve_problem(problem, options)
 
 
 def fit_family(family: str, X: Any, y: Any, options: Options, method: str = "softmax") -> Fit:

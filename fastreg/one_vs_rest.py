@@ -27,9 +27,7 @@ def labels_of(problem: Problem) -> range:
     return range(max(len(problem.classes), 2))
 
 
-def solve_each_class(
-    problem: Problem, options: Options, solve: Callable[[Problem, Options], Solution]
-) -> Solution:
+def solve_each_class(problem: Problem, options: Options, solve: Callable[[Problem, Options], Solution]) -> Solution:
     """Fit each class against the rest."""
     return gather_classes([solve(against_rest(problem, label), options) for label in labels_of(problem)])
 

@@ -112,9 +112,7 @@ def _is_default(name: str, value: Any) -> bool:
     return value is default or (default is not None and isinstance(value, str | Real) and value == default)
 
 
-def parse(
-    family: str, keywords: Mapping[str, Any], caller: str = "", refused: tuple[str, ...] = ()
-) -> Options:
+def parse(family: str, keywords: Mapping[str, Any], caller: str = "", refused: tuple[str, ...] = ()) -> Options:
     """Check a call's keyword arguments. `refused` names those that make no sense for `caller`."""
     if not keywords:
         return DEFAULTS
@@ -127,9 +125,7 @@ def parse(
         if name in refused:
             raise ValueError(f"{caller}() does not take {name}=")
         if family not in _FAMILIES.get(name, (family,)):
-            raise ValueError(
-                f"{name}= does not apply to {family} models, only to {', '.join(_FAMILIES[name])}"
-            )
+            raise ValueError(f"{name}= does not apply to {family} models, only to {', '.join(_FAMILIES[name])}")
         if name in _CHOICES:
             check_choice(name, value, _CHOICES[name])
         elif name in _NUMBERS:
@@ -146,10 +142,7 @@ def _check_combination(family: str, options: Options) -> None:
         check_choice("class_weight", options.class_weight, ("balanced",))
     robust = options.cov != "classical" or options.cluster is not None
     conflicts = (
-        (
-            options.alpha and robust,
-            "a penalised fit (alpha > 0) has no standard errors: drop cov= and cluster=",
-        ),
+        (options.alpha and robust, "a penalised fit (alpha > 0) has no standard errors: drop cov= and cluster="),
         (options.alpha and options.test == "lr", "a penalised fit (alpha > 0) has no tests: drop test='lr'"),
         (options.alpha and options.firth, "firth= and alpha= are two penalties: choose one"),
         (options.solver == "gd" and options.firth, "solver='gd' does not fit firth= models"),

@@ -89,9 +89,7 @@ class Progress:
                 return
             from tqdm import tqdm
 
-            self.bar = tqdm(
-                total=self.total, initial=done, unit=f" {self.unit}", unit_scale=True, leave=False
-            )
+            self.bar = tqdm(total=self.total, initial=done, unit=f" {self.unit}", unit_scale=True, leave=False)
         self.bar.update(done - self.bar.n)
 
     def __enter__(self) -> Self:

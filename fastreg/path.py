@@ -221,9 +221,7 @@ def path(
             fold = walk(kind(replace(problem, order=train), request, chosen.threads))
             _check_fold(problem, whole, fold)
             unfinished += int(np.count_nonzero(fold.status & status.NOT_CONVERGED))
-            totals[number], weights[number] = held_out_loss(
-                problem, request, model.m, fold, test, chosen.threads
-            )
+            totals[number], weights[number] = held_out_loss(problem, request, model.m, fold, test, chosen.threads)
     if not splits:
         return result
     if unfinished:

@@ -31,12 +31,7 @@ _CHUNK_WORDS = 1 << 22
 
 def shares_design(problem: Problem, options: Options) -> bool:
     """Whether `solve_columns` suits a problem of many responses, or a scan."""
-    plain = (
-        options.cov == "classical"
-        and options.missing != "mean"
-        and not options.alpha
-        and options.solver == "auto"
-    )
+    plain = options.cov == "classical" and options.missing != "mean" and not options.alpha and options.solver == "auto"
     per_row = [block for block in (problem.weights, problem.offset) if block is not None]
     return (
         problem.family == "ols"
@@ -76,16 +71,12 @@ def solve_columns(problem: Problem, options: Options) -> Solution:
     plan, whole = plan_for("ols", request, TILE), problem.source()
     m, shared = Model.new(plan.quick_settings), Sums.new(plan.quick_settings)
     reset(m)
-    add_gram(
-        gaussian, ChunkedRows(plan.quick_settings, source, 0, 0, problem.length, options.threads), m, shared
-    )
+    add_gram(gaussian, ChunkedRows(plan.quick_settings, source, 0, 0, problem.length, options.threads), m, shared)
     dependencies = _dependencies(common, options, m, shared, own)
     if dependencies is None:
         return solve(problem, options)
 
-    with_roots, bare = (
-        _settings(each, problem.length) for each in (request, request._replace(keep_root=False))
-    )
+    with_roots, bare = (_settings(each, problem.length) for each in (request, request._replace(keep_root=False)))
     layout, transposed = layout_of(bare), varying._replace(values=varying.values.transpose(2, 0, 1))
     records, parts = np.empty((problem.count, layout.record_length)), []
     own_roots = {-1: (NO_MODELS, np.empty((0, q * q * request.keep_root)))}

@@ -72,23 +72,12 @@ def _too_few_rows(models: int, size: int, rows: int) -> Solution:
     """What the engine would find, after making room for matrices of a wide model's order."""
     end = records.COEF + 2 * size
     table = np.full((models, end), np.nan)
-    table[:, [records.STATUS, records.N_ITER, records.NOBS, records.N_DROPPED]] = (
-        Status.TOO_FEW_ROWS,
-        0,
-        rows,
-        0,
-    )
+    table[:, [records.STATUS, records.N_ITER, records.NOBS, records.N_DROPPED]] = (Status.TOO_FEW_ROWS, 0, rows, 0)
     return Solution(Layout(size, records.COEF + size, end, end, end, end, end), table)
 
 
 def _fit(
-    estimator: Any,
-    family: str,
-    X: Any,
-    y: Any,
-    labels: Any = None,
-    solve: Solver = solve_problem,
-    **keywords: Any,
+    estimator: Any, family: str, X: Any, y: Any, labels: Any = None, solve: Solver = solve_problem, **keywords: Any
 ) -> Fit:
     """Fit without fastreg's warnings. `labels` are the classes that `y` holds the codes of."""
     max_iter = getattr(estimator, "max_iter", None) or None
@@ -152,9 +141,7 @@ def _underdetermined(estimator: Any, X: Any, Y: Floats, weights: Floats | None) 
     targets = (Y - y_mean) * roots[:, None]
     if is_sparse(X):
         centred = LinearOperator(
-            X.shape,
-            lambda b: roots * (X @ b - x_mean @ b),
-            lambda r: X.T @ (roots * r) - x_mean * (roots @ r),
+            X.shape, lambda b: roots * (X @ b - x_mean @ b), lambda r: X.T @ (roots * r) - x_mean * (roots @ r)
         )
         slopes = np.array([lsmr(centred, y, 0, 1e-14, 1e-14, 1e14, 100 * len(y))[0] for y in targets.T])
     else:
@@ -178,9 +165,7 @@ def _least_squares(estimator: Any, X: Any, y: Any, weights: Floats | None, **pen
 
 def _keep(estimator: Any, y: Any, slopes: Floats, intercepts: Floats, flat: bool) -> None:
     estimator.coef_ = slopes[0] if flat else slopes
-    estimator.intercept_ = (
-        0.0 if not estimator.fit_intercept else intercepts if y.ndim == 2 else intercepts[0]
-    )
+    estimator.intercept_ = 0.0 if not estimator.fit_intercept else intercepts if y.ndim == 2 else intercepts[0]
 
 
 class LinearRegression(linear_model.LinearRegression):
@@ -221,9 +206,7 @@ class Ridge(linear_model.Ridge):
         targets = [y] if len(alphas) == 1 else y.reshape(len(y), -1).T
         if len(targets) != len(alphas):
             raise ValueError(f"alpha has {len(alphas)} values, but y has {len(targets)} targets")
-        parts = (
-            _least_squares(self, X, own, weights, alpha=a) for own, a in zip(targets, alphas, strict=True)
-        )
+        parts = (_least_squares(self, X, own, weights, alpha=a) for own, a in zip(targets, alphas, strict=True))
         fits, slopes, intercepts = zip(*parts, strict=True)
         self.result_ = fits[0] if len(fits) == 1 else list(fits)
         _keep(self, y, np.vstack(slopes), np.hstack(intercepts), flat=y.size == len(y))
@@ -309,16 +292,12 @@ class LogisticRegression(linear_model.LogisticRegression):
             factors = compute_class_weight(class_weight, classes=classes, y=classes)
             class_weight, totals = dict(enumerate(factors)), totals * factors
         if np.count_nonzero(totals) < 2:
-            raise ValueError(
-                f"the data has only one class, {classes[totals.argmax()]}, and 2 classes are needed"
-            )
+            raise ValueError(f"the data has only one class, {classes[totals.argmax()]}, and 2 classes are needed")
         family = "logit" if len(classes) == 2 else "multinomial"
         given = {"weights": weights, "class_weight": class_weight}
         self.result_ = fit = _fit(self, family, X, codes, classes, **given, **self._penalty(totals.sum()))
         if _has(fit, Status.SEPARATED | Status.TOO_FEW_ROWS):
-            message = (
-                "the classes are separated or the rows too few, so coef_ is that of a slight ridge: lower C"
-            )
+            message = "the classes are separated or the rows too few, so coef_ is that of a slight ridge: lower C"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
             ridge: dict[str, Any] = {"alpha": _SLIGHT_RIDGE, "standardize": True, "max_iter": None}
             fit = _fit(self, family, X, codes, classes, **given, **ridge)

@@ -36,9 +36,7 @@ def _recipe(family: str, length: int, width: int, y_dtype: Any, **keywords: Any)
     return spec_for(problem, options), plan_for(family, request_for(problem, options), length)
 
 
-def prepare_small(
-    family: str, X: Any, y: Any, keywords: Mapping[str, Any]
-) -> tuple[Spec, Plan, Integers] | None:
+def prepare_small(family: str, X: Any, y: Any, keywords: Mapping[str, Any]) -> tuple[Spec, Plan, Integers] | None:
     """The spec, plan and source table of a call, or None unless it is small and plain."""
     if type(X) is not np.ndarray or type(y) is not np.ndarray or y.ndim != 1 or X.shape[:1] != y.shape:
         return None
@@ -53,9 +51,7 @@ def prepare_small(
     for name, value in keywords.items():
         if name in _SCALARS and isinstance(value, int | float | str):
             scalars[name] = value
-        elif (
-            name in _PER_ROW and type(value) is np.ndarray and value.shape == y.shape and value.dtype in CODES
-        ):
+        elif name in _PER_ROW and type(value) is np.ndarray and value.shape == y.shape and value.dtype in CODES:
             scalars[name] = True
             per_row.append((_PER_ROW[name], value))
         elif value is not None or name not in _PER_ROW:

@@ -101,7 +101,5 @@ def concatenate(solutions: list[Solution]) -> Solution:
     if not histories:
         return whole
     steps = max(history.shape[1] for history in histories)
-    padded = [
-        np.pad(each, ((0, 0), (0, steps - each.shape[1])), constant_values=np.nan) for each in histories
-    ]
+    padded = [np.pad(each, ((0, 0), (0, steps - each.shape[1])), constant_values=np.nan) for each in histories]
     return whole._replace(loss_history=np.concatenate(padded))

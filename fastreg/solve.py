@@ -127,9 +127,7 @@ def plan_for(name: str, request: Request, longest: int, solver: Any = None) -> P
     family = FAMILIES[name]
     if solver is not None:
         settings = settings_for(family, request, longest, careful=False)
-        return Plan(
-            family, solver, solver, settings, settings, layout_of(settings), 2 if family.LINEAR else 8
-        )
+        return Plan(family, solver, solver, settings, settings, layout_of(settings), 2 if family.LINEAR else 8)
     quick, careful = (least_squares, careful_least_squares) if family.LINEAR else (newton, careful_newton)
     settings = settings_for(family, request, longest, careful=True)
     if settings.size > MAX_COEFFICIENTS:
@@ -139,12 +137,7 @@ def plan_for(name: str, request: Request, longest: int, solver: Any = None) -> P
         )
     if not settings.size:
         raise ValueError("the model has no terms: X has no columns, and intercept=False")
-    special = (
-        request.impute
-        or request.balanced
-        or request.robust
-        or request.likelihood_ratios == state.RATIOS_ALWAYS
-    )
+    special = request.impute or request.balanced or request.robust or request.likelihood_ratios == state.RATIOS_ALWAYS
     passes = (1 if family.LINEAR else 8) * (3 if request.firth else 1) + 2 * bool(special)
     passes *= 1 + bool(request.likelihood_ratios) * (int(settings.size) - request.first_tested)
     quick_settings = settings_for(family, request, longest, careful=False)
@@ -152,15 +145,7 @@ def plan_for(name: str, request: Request, longest: int, solver: Any = None) -> P
         quick, quick_settings.lockstep_order = lockstep, request.columns + 1
     only_careful = special or request.firth == state.FIRTH_ALWAYS
     settings.chained = request.chained and bool(only_careful)
-    return Plan(
-        family,
-        None if only_careful else quick,
-        careful,
-        quick_settings,
-        settings,
-        layout_of(settings),
-        passes,
-    )
+    return Plan(family, None if only_careful else quick, careful, quick_settings, settings, layout_of(settings), passes)
 
 
 def fit_range(plan: Plan, source: Integers, first: int, records: Floats, start: Floats) -> list[Any]:
@@ -189,10 +174,7 @@ def take_care(plan: Plan, source: Integers, first: int, records: Floats, start: 
 
 def solve(problem: Problem, options: Options, request: Request | None = None, solver: Any = None) -> Solution:
     """Fit every model of a problem, by default without a penalty."""
-    request, start = (
-        request or request_for(problem, options),
-        NO_START if problem.start is None else problem.start,
-    )
+    request, start = (request or request_for(problem, options), NO_START if problem.start is None else problem.start)
     count, starts, stops = problem.count, problem.starts, problem.stops
     sizes = None if starts is None or stops is None else stops - starts
     longest = problem.length if sizes is None else int(sizes.max(initial=0))
@@ -221,9 +203,7 @@ def solve(problem: Problem, options: Options, request: Request | None = None, so
         borders = sorted({*borders, *large, *(model + 1 for model in large)})
         run_chunks(fit_chunk, borders, options.threads, progress if len(large) < count else None)
         for done, model in enumerate(sorted(large), count - len(large) + 1):
-            bounds = (
-                (0, longest) if starts is None or stops is None else (int(starts[model]), int(stops[model]))
-            )
+            bounds = (0, longest) if starts is None or stops is None else (int(starts[model]), int(stops[model]))
             settings = settings_for(plan.family, request, TILE, careful=solver is None)
             rows = ChunkedRows(settings, source, model, *bounds, options.threads)
             rows.progress = progress if count == 1 else None

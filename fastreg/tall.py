@@ -19,13 +19,7 @@ class ChunkedRows:
     def __init__(
         self, settings: Settings, source: Integers, model: int, start: int, stop: int, threads: int | None
     ) -> None:
-        self.settings, self.source, self.model, self.start, self.threads = (
-            settings,
-            source,
-            model,
-            start,
-            threads,
-        )
+        self.settings, self.source, self.model, self.start, self.threads = (settings, source, model, start, threads)
         # A chunk has enough rows to outweigh the adding up of its sums.
         least = TILE * (1 + int(settings.order) // 128)
         self.borders = even_borders(stop - start, row_work(settings.size), least)
@@ -75,9 +69,7 @@ class ChunkedRows:
             self.progress.reach(self.passes)
 
 
-def solve_tall(
-    solver: Any, family: Family, settings: Settings, rows: Any, start: Floats, record: Floats
-) -> Floats:
+def solve_tall(solver: Any, family: Family, settings: Settings, rows: Any, start: Floats, record: Floats) -> Floats:
     """Fit one model with a careful solver, through any `rows` that can ``run`` a pass, and return its details."""
     detail = np.zeros(2 * settings.size + settings.columns**2)
     with np.errstate(all="ignore"):

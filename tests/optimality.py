@@ -16,9 +16,7 @@ def words(family, n, p, seed=0):
     return X, draw_response(rng, family, X @ rng.normal(0, 0.25, p))
 
 
-def assert_optimal(
-    fit, X, y, *, alpha, l1_ratio=0, standardize=False, intercept=True, weights=None, offset=0
-):
+def assert_optimal(fit, X, y, *, alpha, l1_ratio=0, standardize=False, intercept=True, weights=None, offset=0):
     """The fit is OK, and zero is within 1e-6 alpha of its objective's subdifferential."""
     assert fit.ok
     w = np.ones(len(y)) / len(y) if weights is None else weights / weights.sum()

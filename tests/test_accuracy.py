@@ -6,15 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import (
-    assert_estimates,
-    digits,
-    draw_response,
-    exact_logit,
-    exact_ols,
-    make_data,
-    with_intercept,
-)
+from support import assert_estimates, digits, draw_response, exact_logit, exact_ols, make_data, with_intercept
 
 import fastreg as fr
 from fastreg import reference
@@ -37,9 +29,7 @@ def fit_as(shape, function, X, y, **options):
     Xs[1] = X
     if shape == "stack":
         return function(Xs, ys, **options)[1]
-    return function(
-        np.hstack(Xs).reshape(-1, X.shape[1]), ys.T.ravel(), by=np.arange(ys.size) % 3, **options
-    )[1]
+    return function(np.hstack(Xs).reshape(-1, X.shape[1]), ys.T.ravel(), by=np.arange(ys.size) % 3, **options)[1]
 
 
 @pytest.mark.parametrize("shape", ["single", "stack", "groups", "responses"])
@@ -57,9 +47,7 @@ def test_nist_certified_values(name, shape, test_data):
     if float(certified["residual_sd"]) == 0:
         assert max(*fit.stderr, fit.sigma) <= 1e-15 * np.abs(y).max()
     else:
-        assert digits(np.r_[fit.stderr, fit.sigma], [*certified["stderr"], certified["residual_sd"]]) >= min(
-            needed, 9
-        )
+        assert digits(np.r_[fit.stderr, fit.sigma], [*certified["stderr"], certified["residual_sd"]]) >= min(needed, 9)
 
 
 @cache

@@ -85,8 +85,7 @@ def test_any_thread_count_gives_the_same_bits(family, shape, rng):
 
 @pytest.mark.parametrize("library", LIBRARIES)
 @pytest.mark.parametrize(
-    "labels",
-    [["b", "é", "B"], [2.5, 1e9, -1.0], [2**62 + 1, 2**62 + 2, 2**62], [date(2024, m, 1) for m in (5, 9, 2)]],
+    "labels", [["b", "é", "B"], [2.5, 1e9, -1.0], [2**62 + 1, 2**62 + 2, 2**62], [date(2024, m, 1) for m in (5, 9, 2)]]
 )
 def test_keys_are_sorted_and_keep_their_type(labels, library):
     X, y = make_data("ols", n=90, p=1)
@@ -101,9 +100,7 @@ def test_keys_are_sorted_and_keep_their_type(labels, library):
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
-@pytest.mark.parametrize(
-    "labels", [[None, "z", "a"], [None, 9.0, 1.0], [None, date(2024, 2, 2), date(2024, 1, 1)]]
-)
+@pytest.mark.parametrize("labels", [[None, "z", "a"], [None, 9.0, 1.0], [None, date(2024, 2, 2), date(2024, 1, 1)]])
 def test_null_keys_form_the_last_group(labels, library):
     X, y = make_data("ols", n=90, p=1)
     fits = fr.ols(["x"], "y", data=library({"x": X[:, 0], "y": y, "key": labels * 30}), by="key")

@@ -145,9 +145,7 @@ def test_formulas(family, formula):
     assert_allclose(fit.predict(partitioned(frame)).compute(), expected.predict(frame))
 
 
-@pytest.mark.parametrize(
-    "term", ["center(a)", "bs(a, df=4)", "poly(a, 2)", "I(a - a.mean())", "I(a.cumsum())"]
-)
+@pytest.mark.parametrize("term", ["center(a)", "bs(a, df=4)", "poly(a, 2)", "I(a - a.mean())", "I(a.cumsum())"])
 def test_transforms_of_all_rows_are_refused(term):
     with pytest.raises(ValueError, match=r"in the formula .*(stateful|other rows)"):
         fr.ols(f"y ~ b + {term}", data=partitioned(table()))

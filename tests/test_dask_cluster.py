@@ -22,9 +22,7 @@ def client():
         yield client
 
 
-@pytest.mark.parametrize(
-    ("family", "options"), [("ols", {"cov": "HC3"}), ("logit", {}), ("ols", {"alpha": 0.1})]
-)
+@pytest.mark.parametrize(("family", "options"), [("ols", {"cov": "HC3"}), ("logit", {}), ("ols", {"alpha": 0.1})])
 def test_one_model(client, family, options):
     (X, y), function = make_data(family, 3000), getattr(fr, family)
     X[:400, 0] = np.nan

@@ -5,16 +5,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from support import (
-    FAMILIES,
-    SCALAR_FAMILIES,
-    draw_response,
-    make_data,
-    r_case,
-    r_names,
-    row_options,
-    with_intercept,
-)
+from support import FAMILIES, SCALAR_FAMILIES, draw_response, make_data, r_case, r_names, row_options, with_intercept
 
 import fastreg as fr
 
@@ -63,14 +54,10 @@ def test_a_logit_is_checked_by_the_score_test():
     found, eta, p = fit.diagnose(X, y), fit.predict(X, kind="link"), fit.predict(X)
     wider = np.column_stack([with_intercept(X), eta**2, eta**3])
     score = wider.T @ (y - p)
-    assert_allclose(
-        found.reset.statistic, score @ np.linalg.solve(wider.T * p * (1 - p) @ wider, score), 1e-6
-    )
+    assert_allclose(found.reset.statistic, score @ np.linalg.solve(wider.T * p * (1 - p) @ wider, score), 1e-6)
     assert_allclose(found.residuals, np.sign(y - p) * np.sqrt(-2 * np.log(np.where(y, p, 1 - p))))
     assert_allclose(found.class_balance, [1 - y.mean(), y.mean()])
-    assert_allclose(
-        [found.rows_per_predictor, found.events_per_predictor], [200 / 3, min(y.sum(), 200 - y.sum()) / 3]
-    )
+    assert_allclose([found.rows_per_predictor, found.events_per_predictor], [200 / 3, min(y.sum(), 200 - y.sum()) / 3])
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -90,13 +77,7 @@ def faults():
     yield "equal variance", "ols", x, x + x * noise, "HC3"
     yield "normal residuals", "ols", x, x + np.exp(noise), "transform"
     yield "independence", "ols", x, x + np.cumsum(noise), "cluster="
-    yield (
-        "no multicollinearity",
-        "ols",
-        np.column_stack([z, x, x + 0.01 * noise]),
-        rng.normal(size=400),
-        "x1, x2,",
-    )
+    yield ("no multicollinearity", "ols", np.column_stack([z, x, x + 0.01 * noise]), rng.normal(size=400), "x1, x2,")
     yield "no outliers", "ols", x, x + noise + 9 * last, "row 399"
     yield "no influential rows", "ols", x + 60 * last, x + noise, "row 399"
     yield "no overdispersion", "poisson", x, rng.poisson(np.exp(x + z)), "HC3"
@@ -110,9 +91,7 @@ def faults():
 def test_a_broken_assumption_is_named_with_a_remedy(assumption, family, X, y, advice):
     found = getattr(fr, family)(X, y).diagnose(X, y)
     assert found.doubtful[assumption]
-    assert any(
-        line.lower().startswith(assumption.removeprefix("no ")) and advice in line for line in found.findings
-    )
+    assert any(line.lower().startswith(assumption.removeprefix("no ")) and advice in line for line in found.findings)
     assert "DOUBTFUL" in str(found)
 
 
@@ -139,9 +118,7 @@ def test_a_batch_equals_a_loop(family, layout, missing):
         assert_allclose(np.nansum(alone.residuals**2 * (w[i] if family == "ols" else 1)), fits.deviance[i])
         for name in ["residuals", *BY_ROW]:
             values = getattr(found, name)
-            assert_allclose(
-                values[i] if layout == "stack" else values[i::4], getattr(alone, name), err_msg=name
-            )
+            assert_allclose(values[i] if layout == "stack" else values[i::4], getattr(alone, name), err_msg=name)
         for name in ["vif", "durbin_watson", "class_balance"]:
             assert_allclose(getattr(found, name)[i], getattr(alone, name), err_msg=name)
         for name in ["reset", "breusch_pagan", "jarque_bera"]:
@@ -171,9 +148,7 @@ def test_class_weights_count_as_weights(class_weight):
     X, y = make_data("logit")
     w = np.where(y, 1, 3) if class_weight != "balanced" else np.where(y, 0.5 / y.mean(), 0.5 / (1 - y.mean()))
     found = fr.logit(X, y, class_weight=class_weight).diagnose(X, y)
-    assert_allclose(
-        found.cooks_distance, fr.logit(X, y, weights=w).diagnose(X, y, weights=w).cooks_distance, 1e-6
-    )
+    assert_allclose(found.cooks_distance, fr.logit(X, y, weights=w).diagnose(X, y, weights=w).cooks_distance, 1e-6)
     assert_allclose(found.class_balance[1], y.mean())
 
 

@@ -46,9 +46,7 @@ def test_metrics_of_two_classes(family, weighted):
     fit, options = getattr(fr, family)(X, y), weight_options(weighted)
     scores, p, w = fit.evaluate(X, y, threshold=0.6, **options), fit.predict(X), options.get("weights")
     for name in ["accuracy", "precision", "recall", "f1"]:
-        assert_allclose(
-            getattr(scores, name), getattr(metrics, f"{name}_score")(y, p >= 0.6, sample_weight=w)
-        )
+        assert_allclose(getattr(scores, name), getattr(metrics, f"{name}_score")(y, p >= 0.6, sample_weight=w))
     assert_allclose(scores.specificity, metrics.recall_score(y, p >= 0.6, pos_label=0, sample_weight=w))
     assert_array_equal(scores.confusion, metrics.confusion_matrix(y, p >= 0.6, sample_weight=w))
     assert_allclose(scores.log_loss, metrics.log_loss(y, p.clip(0, 1), sample_weight=w))

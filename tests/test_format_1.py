@@ -19,9 +19,7 @@ def passengers():
     frame = pd.read_csv(R_DATA / "titanic_survival.csv")
     position = np.arange(len(frame))
     # Groups of very unequal size, so that some are aliased, separated or too small.
-    day = (pd.Timestamp("2024-01-01") + pd.to_timedelta(np.log2(position + 1) // 1, "D")).where(
-        position % 7 < 6
-    )
+    day = (pd.Timestamp("2024-01-01") + pd.to_timedelta(np.log2(position + 1) // 1, "D")).where(position % 7 < 6)
     day = day.as_unit("us")  # The default depends on the version of pandas.
     return frame.assign(day=day, w=1 + position % 3, shift=np.sin(position) / 4, site=position % 17)
 
@@ -36,12 +34,8 @@ CALLS = {
         cluster="site",
     ),
     "multinomial": lambda data: fr.multinomial(["age", "sex"], "passengerClass", data=data, missing="mean"),
-    "ordinal": lambda data: fr.ordinal(
-        ["age", "sex"], "passengerClass", data=data, classes=["3rd", "2nd", "1st"]
-    ),
-    "firth": lambda data: fr.logit(
-        ["age", "sex"], "survived", data=data, firth=True, test="lr", positive="no"
-    ),
+    "ordinal": lambda data: fr.ordinal(["age", "sex"], "passengerClass", data=data, classes=["3rd", "2nd", "1st"]),
+    "firth": lambda data: fr.logit(["age", "sex"], "survived", data=data, firth=True, test="lr", positive="no"),
     "lasso": lambda data: fr.poisson(["age", "sex", "shift"], "w", data=data, alpha=0.01, l1_ratio=1),
 }
 

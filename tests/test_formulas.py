@@ -53,9 +53,7 @@ def doubled(values):
 
 
 @pytest.mark.filterwarnings("ignore::fastreg.FitWarning")
-@pytest.mark.parametrize(
-    "name", r_names("ols", "logit", "poisson", "firth", "multinomial", "ordinal", "enet")
-)
+@pytest.mark.parametrize("name", r_names("ols", "logit", "poisson", "firth", "multinomial", "ordinal", "enet"))
 def test_r_results(name, convert):
     case = r_case(name)
     r, table = case.r, convert(case.frame)
@@ -71,9 +69,7 @@ def test_r_results(name, convert):
         assert_allclose(values, np.array(r[field], float), rtol=max(r["rtol"], 1e-6), err_msg=field)
     for field in r.keys() & PER_MODEL:
         assert_allclose(getattr(fit, field), r[field], rtol=1e-6, err_msg=field)
-    robust = {f"hc{k}_stderr": {"cov": f"HC{k}"} for k in range(4)} | {
-        "cluster_stderr": {"cluster": r.get("cluster")}
-    }
+    robust = {f"hc{k}_stderr": {"cov": f"HC{k}"} for k in range(4)} | {"cluster_stderr": {"cluster": r.get("cluster")}}
     for field in r.keys() & robust.keys():
         assert_allclose(model(**robust[field]).stderr[order], np.array(r[field], float), 1e-6, err_msg=field)
     if "classes" in r:
@@ -135,8 +131,7 @@ def test_a_dot_leaves_out_columns_with_another_role(frame, convert):
 
 
 @pytest.mark.parametrize(
-    "right",
-    ["x + a", "center(x) * a", "poly(x, 2) + C(a, Sum)", "bs(x, df=4):a", "I(x > 3) + I(a == 'east')"],
+    "right", ["x + a", "center(x) * a", "poly(x, 2) + C(a, Sum)", "bs(x, df=4):a", "I(x > 3) + I(a == 'east')"]
 )
 def test_missing_rows_are_dropped_and_counted(right, frame, convert):
     holed = frame.assign(x=frame.x.mask(frame.index < 4), a=frame.a.mask(frame.index < 4))
@@ -217,10 +212,7 @@ def test_level_order(frame):
 
 def test_dates(frame):
     days = [date(2024, 1 + row % 3, 1) for row in range(len(frame))]
-    for table in (
-        frame.assign(day=pd.to_datetime(days)),
-        pl.from_pandas(frame).with_columns(day=pl.Series(days)),
-    ):
+    for table in (frame.assign(day=pd.to_datetime(days)), pl.from_pandas(frame).with_columns(day=pl.Series(days))):
         by_month, by_day = (fr.ols(f"y ~ C({code})", data=table) for code in ("day.dt.month", "day"))
         assert by_month.terms[1] == "C(day.dt.month)[T.2]"
         assert_identical(by_month, by_day)
@@ -251,9 +243,7 @@ def test_an_odd_pandas_index_is_no_obstacle(frame):
 
 
 def test_nullable_and_chunked_columns(frame):
-    holed = frame.assign(
-        k=frame.k.mask(frame.index == 3), flag=frame.flag.astype("boolean").mask(frame.index == 5)
-    )
+    holed = frame.assign(k=frame.k.mask(frame.index == 3), flag=frame.flag.astype("boolean").mask(frame.index == 5))
     formula = "y ~ `unit price` + log(k) + flag + I(flag & (x > 2)) + a"
     expected = fr.ols(formula, data=frame.drop([3, 5]))
     polars = pl.from_pandas(holed)
@@ -287,17 +277,11 @@ def test_numbers_as_text_need_c(frame, convert):
 
 @pytest.mark.parametrize(
     ("right", "message"),
-    [
-        ("id", "'id' has 100,000 levels"),
-        ("C(y)", "'y' has 100,000 levels"),
-        ("C(p):C(q):y", "has 90,300 columns"),
-    ],
+    [("id", "'id' has 100,000 levels"), ("C(y)", "'y' has 100,000 levels"), ("C(p):C(q):y", "has 90,300 columns")],
 )
 def test_huge_designs_are_refused_before_they_are_built(right, message):
     rows = np.arange(100_000)
-    table = pd.DataFrame(
-        {"y": rows * 0.5, "id": [f"u{row}" for row in rows], "p": rows % 300, "q": rows % 301}
-    )
+    table = pd.DataFrame({"y": rows * 0.5, "id": [f"u{row}" for row in rows], "p": rows % 300, "q": rows % 301})
 
     def refused():
         with pytest.raises(ValueError, match=message):
@@ -343,14 +327,10 @@ def test_mistakes_are_named(formula, message, frame):
 
 @pytest.mark.parametrize("read", [pd.read_csv, pl.read_csv])
 def test_uncleaned_titanic(read, test_data):
-    fit = fr.logit(
-        "Survived ~ C(Pclass) + Sex + center(Age) + Embarked", data=read(test_data / "titanic.csv")
-    )
+    fit = fr.logit("Survived ~ C(Pclass) + Sex + center(Age) + Embarked", data=read(test_data / "titanic.csv"))
     raw = pd.read_csv(test_data / "titanic.csv")
     raw["Age"] -= raw.Age.mean()
-    y, X = formulaic.model_matrix(
-        "Survived ~ C(Pclass) + Sex + Age + Embarked", raw.dropna(subset=["Age", "Embarked"])
-    )
+    y, X = formulaic.model_matrix("Survived ~ C(Pclass) + Sex + Age + Embarked", raw.dropna(subset=["Age", "Embarked"]))
     assert (fit.nobs, fit.n_dropped) == (712, 179)
     assert_allclose(fit.coef, reference.irls(X.to_numpy(float), y.to_numpy(float)[:, 0]).coef, rtol=1e-7)
 

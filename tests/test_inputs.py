@@ -125,11 +125,7 @@ def test_tables_give_the_plain_result_under_their_names(table, rng):
         (pd.DataFrame, lambda values: values, ["high", "low", "mid"]),
         (pd.DataFrame, lambda values: pd.Categorical(values, ["mid", "low", "high"]), ["mid", "low", "high"]),
         (pl.DataFrame, lambda values: pl.Series(values, dtype=pl.Categorical), ["high", "low", "mid"]),
-        (
-            pl.DataFrame,
-            lambda values: pl.Series(values, dtype=pl.Enum(["mid", "low", "high"])),
-            ["mid", "low", "high"],
-        ),
+        (pl.DataFrame, lambda values: pl.Series(values, dtype=pl.Enum(["mid", "low", "high"])), ["mid", "low", "high"]),
     ],
 )
 def test_text_columns_get_treatment_coding(library, column, levels, rng):
@@ -160,9 +156,7 @@ def test_predict_matches_columns_by_name(library):
 
 
 @pytest.mark.parametrize(
-    "values",
-    [["1,5", "2,25", "3,0", "4,75"] * 25_000, [f"id-{i}" for i in range(100_000)]],
-    ids=["numbers", "ids"],
+    "values", [["1,5", "2,25", "3,0", "4,75"] * 25_000, [f"id-{i}" for i in range(100_000)]], ids=["numbers", "ids"]
 )
 def test_text_that_is_not_a_category_is_refused(values, rng):
     frame = pd.DataFrame({"suspect": values, "y": rng.normal(size=len(values))})

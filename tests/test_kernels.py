@@ -123,9 +123,7 @@ def test_kernels_run_in_compiled_code():
     assert_allclose(loss, reference.log_loss(X, y, curve.coef))
     assert_allclose(probabilities, reference.sigmoid(curve.coef))
 
-    assert len(kernels.compiled._logistic.signatures) == 1, (
-        "another dtype or argument must not compile it again"
-    )
+    assert len(kernels.compiled._logistic.signatures) == 1, "another dtype or argument must not compile it again"
 
     line, curve, loss, _ = run(X, y[:-1], w)
     assert line.status == curve.status == kernels.BAD_VALUE

@@ -30,9 +30,7 @@ def all_row_options(family, n):
     return row_options(n, "weights", *["offset"] * (family != "multinomial"))
 
 
-@pytest.mark.parametrize(
-    ("name", "family"), [("enet_gaussian_uscrime", "ols"), ("enet_binomial_pima", "logit")]
-)
+@pytest.mark.parametrize(("name", "family"), [("enet_gaussian_uscrime", "ols"), ("enet_binomial_pima", "logit")])
 def test_elastic_net_matches_r(name, family):
     case = r_case(name)
     fit = getattr(fr, family)(case.X, case.y, alpha=case.r["alpha"], l1_ratio=case.r["l1_ratio"])
@@ -231,10 +229,7 @@ def test_repeated_sparse_entries_add_up():
 def spectra(family):
     """100 rows of 600 smooth columns, which have about 30 dimensions above their noise."""
     rng = np.random.default_rng(0)
-    peaks, amounts = (
-        np.exp(-((np.linspace(0, 1, 600) - rng.random((30, 1))) ** 2) / 0.002),
-        rng.random((100, 30)),
-    )
+    peaks, amounts = (np.exp(-((np.linspace(0, 1, 600) - rng.random((30, 1))) ** 2) / 0.002), rng.random((100, 30)))
     eta = (amounts - 0.5) @ rng.normal(0, 0.6, 30)
     return amounts @ peaks + rng.normal(0, 1e-3, (100, 600)), draw_response(rng, family, eta)
 
@@ -280,20 +275,12 @@ def test_many_responses_equal_a_loop(order, l1_ratio, intercept, rng):
     X, weights = make_data("ols", 90, 20)[0], rng.uniform(0, 2, 90)
     Y = np.asarray(X @ rng.normal(size=(20, 70)) + rng.normal(50, 5, (90, 70)), order=order)
     X[0, 3], weights[1], Y[:2, 4], Y[7, 1], Y[8, 2], Y[:, 3] = np.nan, 0, np.nan, np.nan, np.inf, 2 * X[:, 0]
-    options = {
-        "alpha": 0.1,
-        "l1_ratio": l1_ratio,
-        "intercept": intercept,
-        "weights": weights,
-        "standardize": True,
-    }
+    options = {"alpha": 0.1, "l1_ratio": l1_ratio, "intercept": intercept, "weights": weights, "standardize": True}
     with pytest.warns(fr.FitWarning, match="1 of 70"):
         fits = fr.ols(X, Y, **options)
     for number in (0, 1, 3, 4, 69):
         alone = fr.ols(X, Y[:, number], **options)
-        assert_allclose(
-            fits[number]._solution.records[0, 2:], alone._solution.records[0, 2:], rtol=1e-8, atol=1e-12
-        )
+        assert_allclose(fits[number]._solution.records[0, 2:], alone._solution.records[0, 2:], rtol=1e-8, atol=1e-12)
 
 
 @pytest.mark.parametrize("shape", [(60, 4), (40, 600)])

@@ -57,15 +57,9 @@ def test_other_predictors_are_held_where_the_title_says(passengers):
     for at, shift in [(None, b["sex[T.male]"]), ({"sex": "female"}, 0)]:
         ax = plot.fit(fit, passengers, at=at)
         age, p = ax.lines[1].get_data()
-        assert_allclose(
-            special.logit(p), b["Intercept"] + shift + b["age"] * age + b["passengerClass[T.3rd]"]
-        )
+        assert_allclose(special.logit(p), b["Intercept"] + shift + b["age"] * age + b["passengerClass[T.3rd]"])
         assert ax.get_title().endswith(f"at sex = {'female' if at else 'male'}, passengerClass = 3rd")
-    assert (ax.get_xlabel(), ax.get_ylabel(), len(ax.lines[0].get_xdata())) == (
-        "age",
-        "P(survived = yes)",
-        1046,
-    )
+    assert (ax.get_xlabel(), ax.get_ylabel(), len(ax.lines[0].get_xdata())) == ("age", "P(survived = yes)", 1046)
 
 
 def test_a_categorical_gets_a_point_for_each_level(passengers):
@@ -85,9 +79,7 @@ def test_dates_and_derived_categories_are_drawn_at_their_own_values(terms, libra
     assert_allclose(height, fit.predict(frame))
 
 
-@pytest.mark.parametrize(
-    ("family", "options"), [*((name, {}) for name in FAMILIES), ("logit", {"alpha": 0.01})]
-)
+@pytest.mark.parametrize(("family", "options"), [*((name, {}) for name in FAMILIES), ("logit", {"alpha": 0.01})])
 def test_every_family_has_curves(family, options):
     X, y = make_data(family)
     fit = getattr(fr, family)(X, y, **options)
@@ -142,11 +134,7 @@ def test_roc_and_calibration_are_scikit_learns():
 def test_each_class_gets_a_curve(draw):
     X, y = make_data("multinomial")
     y = np.array(["a", "b", "c"])[y.astype(int)]
-    assert [text[0] for text in labels(draw(fr.multinomial(X, y), X, y).get_legend().texts)] == [
-        "a",
-        "b",
-        "c",
-    ]
+    assert [text[0] for text in labels(draw(fr.multinomial(X, y), X, y).get_legend().texts)] == ["a", "b", "c"]
 
 
 def test_a_group_without_an_estimate_has_no_roc_curve():

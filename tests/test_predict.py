@@ -20,9 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::fastreg.FitWarning")
 def test_intervals_match_r(name, convert):
     case = r_case(name)
     r, rows = case.r, convert(case.frame.iloc[case.r["predict_rows"]])
-    fit = getattr(fr, r["kind"])(
-        r["formula"], data=convert(case.frame), weights=r["weights"], offset=r["offset"]
-    )
+    fit = getattr(fr, r["kind"])(r["formula"], data=convert(case.frame), weights=r["weights"], offset=r["offset"])
     assert_allclose(fit.predict(rows), r["predict"], rtol=1e-7)
     for kind in ["confidence", "prediction"][: 1 + (r["kind"] == "ols")]:
         assert_allclose(fit.predict_interval(rows, kind), r[f"{kind}_interval"], rtol=1e-7)
@@ -99,9 +97,7 @@ def test_class_intervals_follow_the_delta_method(family):
 
 def test_intervals_keep_their_digits_on_timestamps():
     x, y = np.arange(200.0), make_data("ols")[1]
-    assert_allclose(
-        fr.ols(x + 1.7e9, y).predict_interval(x + 1.7e9), fr.ols(x, y).predict_interval(x), atol=1e-8
-    )
+    assert_allclose(fr.ols(x + 1.7e9, y).predict_interval(x + 1.7e9), fr.ols(x, y).predict_interval(x), atol=1e-8)
 
 
 @pytest.mark.parametrize("absent", [0, 1, 3])
@@ -133,9 +129,7 @@ def test_wide_sparse_rows_are_never_made_dense(rng):
     fit = fr.logit(X, y, alpha=0.01)
     assert_allclose(fit.predict(X, kind="link"), fit.coef[0] + X @ fit.coef[1:])
     assert len(fit.summary().splitlines()) < 80
-    assert (
-        peak_memory(lambda: (fit.evaluate(X, y), fit.diagnose(X, y), fit.summary(), fit.term_tests())) < 3e7
-    )
+    assert peak_memory(lambda: (fit.evaluate(X, y), fit.diagnose(X, y), fit.summary(), fit.term_tests())) < 3e7
 
 
 def test_what_the_fit_had_is_asked_for():

@@ -139,10 +139,7 @@ def test_no_writable_cache_folder(copy, tmp_path):
     for source in copy.rglob("__init__.py"):
         (source.parent / "__pycache__").touch()
     blocked = copy / "__pycache__" / "below"
-    assert (
-        run(SMALL_KERNEL, copy, NUMBA_CACHE_DIR=blocked, HOME=blocked, XDG_CACHE_HOME=blocked)
-        == "0.0 compiled"
-    )
+    assert run(SMALL_KERNEL, copy, NUMBA_CACHE_DIR=blocked, HOME=blocked, XDG_CACHE_HOME=blocked) == "0.0 compiled"
     assert not list(tmp_path.rglob("*.nbi"))
 
 

@@ -71,9 +71,7 @@ def test_every_outcome_is_right_or_flagged(family, data):
     assert not kept[p + 1 :].any()
     # Weights that span twelve decades can leave a shifted column with nothing of its own in float64.
     assert kept[: p + 1].all() or not problem.mild
-    separated = (
-        family == "logit" and separated_by_lp("logit", [problem.Z[rows][:, kept[1 : p + 1]]], [y[rows]])[0]
-    )
+    separated = family == "logit" and separated_by_lp("logit", [problem.Z[rows][:, kept[1 : p + 1]]], [y[rows]])[0]
     assert fit.status == fr.Status.ALIASED * (not kept.all()) | fr.Status.SEPARATED * bool(separated)
     if not separated:
         exact = {"ols": exact_ols, "logit": exact_logit}[family]
@@ -81,9 +79,7 @@ def test_every_outcome_is_right_or_flagged(family, data):
         assert_estimates(estimates, exact(with_intercept(X)[rows][:, kept], y[rows], w[rows]))
 
 
-@given(
-    family=st.sampled_from(FAMILIES), seed=seeds, sizes=st.lists(st.integers(1, 40), min_size=1, max_size=20)
-)
+@given(family=st.sampled_from(FAMILIES), seed=seeds, sizes=st.lists(st.integers(1, 40), min_size=1, max_size=20))
 def test_a_model_does_not_depend_on_its_neighbours(family, seed, sizes):
     keys = np.repeat(np.arange(len(sizes) + 1), [100, *sizes])
     X, y = make_data(family, len(keys), p=2, seed=seed)

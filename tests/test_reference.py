@@ -51,9 +51,7 @@ def test_sandwiches_match_r(name):
         assert_matches_r(fit(case.X, case.y, cluster=cluster, **case.options).stderr, case, "cluster_stderr")
 
 
-@pytest.mark.parametrize(
-    ("name", "family"), [("enet_gaussian_uscrime", "ols"), ("enet_binomial_pima", "logit")]
-)
+@pytest.mark.parametrize(("name", "family"), [("enet_gaussian_uscrime", "ols"), ("enet_binomial_pima", "logit")])
 def test_elastic_net_and_path_match_r(name, family):
     case = r_case(name)
     alpha = case.r["alpha"]
@@ -104,10 +102,7 @@ def test_log_loss_derivatives_equal_finite_differences(rng):
         (reference.log_loss, reference.log_loss_gradient),
         (reference.log_loss_gradient, reference.log_loss_hessian),
     ]:
-        changes = [
-            function(X, y, beta + h, **options) - function(X, y, beta - h, **options)
-            for h in 1e-5 * np.eye(3)
-        ]
+        changes = [function(X, y, beta + h, **options) - function(X, y, beta - h, **options) for h in 1e-5 * np.eye(3)]
         assert_allclose(derivative(X, y, beta, **options), np.array(changes) / 2e-5, rtol=1e-7)
 
 
@@ -127,9 +122,7 @@ def test_penalised_likelihood_ratio_equals_a_direct_search():
         return np.sum(np.logaddexp(0, eta) - case.y * eta) - np.linalg.slogdet(information)[1] / 2
 
     assert_matches_r(-loss(case.r["coef"]), case, "penalized_loglik")
-    restricted = [
-        optimize.minimize(loss, np.zeros(3), ([j],), "BFGS", "3-point", tol=1e-8).fun for j in range(4)
-    ]
+    restricted = [optimize.minimize(loss, np.zeros(3), ([j],), "BFGS", "3-point", tol=1e-8).fun for j in range(4)]
     expected = stats.chi2.sf(2 * (np.array(restricted) + case.r["penalized_loglik"]), 1)
     assert_allclose(reference.lr_pvalues(case.X, case.y, firth=True), expected, rtol=1e-7)
 
@@ -148,10 +141,7 @@ def test_sandwiches_of_two_classes_are_the_logistic_ones(options):
         ({"window": 2}, [np.nan, 1.5, 3, 6, 12]),
         ({"window": 2, "lag": 1}, [np.nan, np.nan, 1.5, 3, 6]),
         ({"window": None, "by": np.array([0, 1, 0, 1, 0])}, [np.nan, np.nan, 2.5, 5, 7]),
-        (
-            {"window": np.timedelta64(2, "D"), "on": np.array([3, 1, 1, 2, 9], "M8[D]")},
-            [4.5, 3, 3, 14 / 3, np.nan],
-        ),
+        ({"window": np.timedelta64(2, "D"), "on": np.array([3, 1, 1, 2, 9], "M8[D]")}, [4.5, 3, 3, 14 / 3, np.nan]),
     ],
 )
 def test_rolling_intercepts_are_window_means(options, means):

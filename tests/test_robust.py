@@ -28,11 +28,7 @@ def test_sandwiches_match_r(name):
 @pytest.mark.parametrize("n", [90, 70_001])
 @pytest.mark.parametrize(
     ("family", "kind"),
-    [
-        (family, kind)
-        for family in FAMILIES
-        for kind in ["cluster", *KINDS[: 4 if family in SCALAR_FAMILIES else 2]]
-    ],
+    [(family, kind) for family in FAMILIES for kind in ["cluster", *KINDS[: 4 if family in SCALAR_FAMILIES else 2]]],
 )
 def test_weighted_sandwiches_equal_the_reference(family, kind, n):
     X, y = make_data(family, n, p=2)

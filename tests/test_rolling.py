@@ -196,9 +196,7 @@ def test_a_window_longer_than_the_clock_can_count_holds_every_row(window):
     assert_array_equal(fr.rolling(X, y, on=times, window=window).nobs, np.arange(1, 31))
 
 
-@pytest.mark.parametrize(
-    ("window", "cause"), [("10D", "timedelta"), (np.timedelta64(1, "M"), "vary in length")]
-)
+@pytest.mark.parametrize(("window", "cause"), [("10D", "timedelta"), (np.timedelta64(1, "M"), "vary in length")])
 def test_windows_of_no_fixed_length_are_refused(window, cause):
     with pytest.raises(ValueError, match=cause):
         fr.rolling(*make_data("ols", 30), on=np.arange(30).astype("M8[D]"), window=window)

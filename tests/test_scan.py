@@ -115,9 +115,7 @@ def test_a_rare_variant_seen_only_in_cases(firth):
         model = reference.logit(X, y, firth=penalised)
         wald = 2 * stats.norm.sf(abs(model.coef[-1] / model.stderr[-1]))
         assert_allclose([scan.coef[j], scan.stderr[j]], [model.coef[-1], model.stderr[-1]], atol=1e-7)
-        assert_allclose(
-            scan.pvalue[j], reference.lr_pvalues(X, y, firth=True)[-1] if penalised else wald, 1e-6
-        )
+        assert_allclose(scan.pvalue[j], reference.lr_pvalues(X, y, firth=True)[-1] if penalised else wald, 1e-6)
 
 
 def test_the_test_can_be_chosen():

@@ -28,8 +28,7 @@ def small_samples(family, design, count, n, p):
 
 
 @pytest.mark.parametrize(
-    ("design", "n", "p"),
-    [("normal", 10, 2), ("normal", 20, 4), ("grid", 10, 1), ("grid", 14, 3), ("dummies", 24, 3)],
+    ("design", "n", "p"), [("normal", 10, 2), ("normal", 20, 4), ("grid", 10, 1), ("grid", 14, 3), ("dummies", 24, 3)]
 )
 @pytest.mark.parametrize(
     ("family", "count"), [("logit", 1000), ("poisson", 300), ("multinomial", 300), ("ordinal", 300)]

@@ -7,14 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
-from support import (
-    SCALAR_FAMILIES,
-    assert_estimates,
-    assert_identical,
-    make_data,
-    row_options,
-    with_intercept,
-)
+from support import SCALAR_FAMILIES, assert_estimates, assert_identical, make_data, row_options, with_intercept
 
 import fastreg as fr
 from fastreg import reference
@@ -87,9 +80,7 @@ def test_odds_ratios_and_pseudo_r2():
     assert_allclose(fit.pseudo_r2, 1 - expected.deviance / expected.null_deviance)
 
 
-@pytest.mark.parametrize(
-    ("family", "mean"), [("ols", np.positive), ("logit", special.expit), ("poisson", np.exp)]
-)
+@pytest.mark.parametrize(("family", "mean"), [("ols", np.positive), ("logit", special.expit), ("poisson", np.exp)])
 def test_predictions_apply_the_link_and_offset(family, mean, rng):
     fit = getattr(fr, family)(*make_data(family), **row_options(200, "offset"))
     X, offset = rng.normal(size=(6, 3)), rng.normal(size=6)

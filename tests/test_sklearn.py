@@ -169,10 +169,7 @@ def test_pipeline_grid_search_and_clone():
     grid = {"logisticregression__C": [0.01, 0.1, 10]}
     searches = [
         GridSearchCV(make_pipeline(StandardScaler(), clone(model)), grid, scoring="neg_log_loss").fit(X, y)
-        for model in (
-            ours.LogisticRegression(),
-            linear_model.LogisticRegression(solver="newton-cg", tol=1e-10),
-        )
+        for model in (ours.LogisticRegression(), linear_model.LogisticRegression(solver="newton-cg", tol=1e-10))
     ]
     assert_allclose(*(search.cv_results_["mean_test_score"] for search in searches), rtol=1e-7)
 

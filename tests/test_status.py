@@ -112,9 +112,7 @@ def test_a_hopeless_model_raises_alone_and_is_nan_in_a_batch(family, argument, w
     for field in ["coef", "stderr", "pvalue", "loglik", "aic"]:
         assert np.isnan(getattr(fits, field)[1]).all(), field
     assert np.isnan(fits[1].predict(X[0], offset=0 if argument == "offset" else None)).all()
-    assert_estimates(
-        fits[2], getattr(reference, family)(**{name: values[2] for name, values in stack.items()})
-    )
+    assert_estimates(fits[2], getattr(reference, family)(**{name: values[2] for name, values in stack.items()}))
 
 
 def test_no_rows_at_all_is_too_few():

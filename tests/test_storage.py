@@ -32,9 +32,7 @@ def frame(rng):
     n = 90
     x = rng.uniform(1, 5, n)
     columns = {"x": x, "z": rng.normal(size=n), "a": rng.choice(["p", "q", "é"], n), "k": np.arange(n) % 3}
-    return pd.DataFrame(
-        columns | {"y": x + rng.uniform(size=n), "day": pd.date_range("2024-01-01", periods=n)}
-    )
+    return pd.DataFrame(columns | {"y": x + rng.uniform(size=n), "day": pd.date_range("2024-01-01", periods=n)})
 
 
 def round_trip(fit, path):
@@ -171,9 +169,7 @@ KEYS = [
 ]
 
 
-@pytest.mark.parametrize(
-    "keys", KEYS, ids=lambda keys: f"{type(keys).__module__[:6]}-{getattr(keys, 'dtype', '')}"
-)
+@pytest.mark.parametrize("keys", KEYS, ids=lambda keys: f"{type(keys).__module__[:6]}-{getattr(keys, 'dtype', '')}")
 @pytest.mark.parametrize("by", ["key", ["k", "key"]], ids=["one", "two"])
 def test_keys_keep_their_type(keys, by, frame, path):
     rows, numbers = np.arange(len(frame)) // 30, frame[["x", "y", "k"]]
@@ -196,8 +192,7 @@ def doubled(values):
 
 
 @pytest.mark.parametrize(
-    "formula",
-    ["y ~ doubled(x)", "doubled(y) ~ x", "y ~ np.i0(x)", "y ~ I(x.map(lambda v: v))", "y ~ pd.isna(x) + x"],
+    "formula", ["y ~ doubled(x)", "doubled(y) ~ x", "y ~ np.i0(x)", "y ~ I(x.map(lambda v: v))", "y ~ pd.isna(x) + x"]
 )
 def test_save_refuses_other_code(formula, frame, path):
     fit = fr.ols(formula, data=frame)
@@ -206,9 +201,7 @@ def test_save_refuses_other_code(formula, frame, path):
     assert not list(path.parent.iterdir())
 
 
-@pytest.mark.parametrize(
-    "function", ["print", "np.loadtxt", "np.log.reduce", "Q('x').apply", "(lambda x: x)"]
-)
+@pytest.mark.parametrize("function", ["print", "np.loadtxt", "np.log.reduce", "Q('x').apply", "(lambda x: x)"])
 def test_load_refuses_other_code(function, frame, path):
     fr.ols("y ~ np.log(x)", data=frame).save(path)
     replace_in_header(path, "np.log(Q", f"{function}(Q")
@@ -286,8 +279,7 @@ def test_every_array_is_checked(frame, path):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"),
-    [('"ols"', '"probit"'), ('"width", 3', '"width", 4'), ('"groups"', '"single"'), ("{", "[")],
+    ("old", "new"), [('"ols"', '"probit"'), ('"width", 3', '"width", 4'), ('"groups"', '"single"'), ("{", "[")]
 )
 def test_an_inconsistent_header(old, new, frame, path):
     fr.ols("y ~ x + a", data=frame, by="k").save(path)

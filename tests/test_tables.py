@@ -82,18 +82,14 @@ def test_a_joint_f_test_equals_dropping_the_variable():
 def test_joint_tests_are_quadratic_forms(family, cov):
     X, y = make_data(family, n=600, p=1)
     frame = pd.DataFrame({"x": X[:, 0], "kind": list("abc") * 200, "y": y, "g": [0, 1] * 300})
-    fits = getattr(fr, family)(
-        ["x", "kind"], "y", data=frame[(frame.g == 0) | (frame.kind != "c")], by="g", cov=cov
-    )
+    fits = getattr(fr, family)(["x", "kind"], "y", data=frame[(frame.g == 0) | (frame.kind != "c")], by="g", cov=cov)
     tests = fits.term_tests().query("term == 'kind'")
     for fit, test in zip(fits, tests.itertuples(), strict=True):
         table = fit.tidy()
         own = np.flatnonzero(table.term.str.startswith("kind") & (table.stderr > 0))
         b = table.coef[own].to_numpy()
         statistic = b @ np.linalg.solve(fit.cov[np.ix_(own, own)], b)
-        assert_allclose(
-            [test.df, test.statistic, test.pvalue], [len(b), statistic, stats.chi2.sf(statistic, len(b))]
-        )
+        assert_allclose([test.df, test.statistic, test.pvalue], [len(b), statistic, stats.chi2.sf(statistic, len(b))])
 
 
 def test_too_few_clusters_for_a_joint_test_give_nan():
@@ -106,9 +102,7 @@ def test_compare_gives_likelihood_ratio_tests(family):
     X, y = make_data(family, models=(2,))
     small, large = (getattr(fr, family)(X[..., :p], y) for p in (1, 3))
     table, df = fr.compare(small, large), 4 if family == "multinomial" else 2
-    gain = [
-        np.subtract(*(getattr(reference, family)(X[i, :, :p], y[i]).deviance for p in (1, 3))) for i in (0, 1)
-    ]
+    gain = [np.subtract(*(getattr(reference, family)(X[i, :, :p], y[i]).deviance for p in (1, 3))) for i in (0, 1)]
     assert_allclose(table["pvalue"][1::2], stats.chi2.sf(gain, df), rtol=1e-6)
     assert_array_equal(table["aic"], np.column_stack([small.aic, large.aic]).ravel())
     assert np.isnan(table["pvalue"][::2]).all()
@@ -214,9 +208,7 @@ def test_a_few_models_stand_side_by_side(passengers):
     lines = fits.summary().splitlines()
     assert ["term", *fits.keys] in [line.split() for line in lines]
     shown = re.findall(r"[-\d.]+", next(line for line in lines if line.startswith("age")))
-    assert_allclose(
-        np.array(shown, float), np.column_stack([fits.coef[:, 1], fits.stderr[:, 1]]).ravel(), 1e-3
-    )
+    assert_allclose(np.array(shown, float), np.column_stack([fits.coef[:, 1], fits.stderr[:, 1]]).ravel(), 1e-3)
 
 
 def test_rounding_error_in_an_exact_fit_is_not_significant(rng):

@@ -53,10 +53,7 @@ POLARS_DS = {family: {"polars-ds": library.polars_ds_groups(family)} for family 
 
 TALL = {family: (dense, family, 1_000_000, 20) for family in ("ols", "logit")}
 STACK = {"ols": (dense, "ols", 50_000, 100, 5), "logit": (dense, "logit", 10_000, 200, 8)}
-GROUPS = {
-    "ols": (make.equal_groups, "ols", 50_000, 100, 5),
-    "logit": (make.equal_groups, "logit", 10_000, 200, 8),
-}
+GROUPS = {"ols": (make.equal_groups, "ols", 50_000, 100, 5), "logit": (make.equal_groups, "logit", 10_000, 200, 8)}
 SMALL = (dense, "logit", 100, 5)
 
 # fmt: off
@@ -178,9 +175,7 @@ def _costs() -> Iterator[Case]:
             yield Case(f"memory {family}, {name}", tall, memory(contender), peers, 0.25, cost=True, unit="MB")
         # Both sizes must be too large for the CPU's cache, or the ratio measures that instead.
         tenth = {"fastreg, a tenth": on(make.first_tenth, plain)}
-        yield Case(
-            f"10x rows, {family}", (dense, family, 5_000_000, 20), plain, tenth, 12, cost=True, tol=0.1
-        )
+        yield Case(f"10x rows, {family}", (dense, family, 5_000_000, 20), plain, tenth, 12, cost=True, tol=0.1)
         stack = (dense, family, 100_000, 100, 5 if family == "ols" else 3)
         yield Case(f"10x models, {family}", stack, plain, tenth, 12, cost=True, compared=checks.first_models)
     for name, recipe in {"ols 100kx200": (dense, "ols", 100_000, 200), "logit stack": STACK["logit"]}.items():
@@ -190,32 +185,17 @@ def _costs() -> Iterator[Case]:
 
 def _sweep() -> Iterator[Case]:
     """Shapes and interfaces that nothing was tuned to. fastreg should lose on none."""
-    shapes = [
-        (10, 1),
-        (1000, 2),
-        (10_000, 7),
-        (10**6, 1),
-        (10**6, 2),
-        (10**6, 7),
-        (200_000, 33),
-        (10_000, 1000),
-    ]
+    shapes = [(10, 1), (1000, 2), (10_000, 7), (10**6, 1), (10**6, 2), (10**6, 7), (200_000, 33), (10_000, 1000)]
     for family, single, batched in [("ols", NORMAL, SOLVE), ("logit", IRLS, IRLS)]:
         plain, polars_ds = fit(family), library.polars_ds_groups(family)
         for n, p in shapes + ([(2 * 10**7, 2), (10_000, 2000)] if family == "ols" else []):
             yield Case(f"{family} {n}x{p}", (dense, family, n, p), plain, single, 1)
         for shape in [(20_000, 100, 1), (10, 1000, 2), (500, 1000, 33), (3, 100_000, 7)]:
-            yield Case(
-                f"{family} stack {'x'.join(map(str, shape))}", (dense, family, *shape), plain, batched, 1
-            )
+            yield Case(f"{family} stack {'x'.join(map(str, shape))}", (dense, family, *shape), plain, batched, 1)
         for change in (make.fortran, make.strided, make.float32, make.int16):
             peers = {"NumPy": on(change, single["NumPy"])}
             yield Case(
-                f"{family} 200000x7, {change.__name__}",
-                (dense, family, 200_000, 7),
-                on(change, plain),
-                peers,
-                1,
+                f"{family} 200000x7, {change.__name__}", (dense, family, 200_000, 7), on(change, plain), peers, 1
             )
         for frames in ("pandas", "polars"):
             yield Case(
@@ -235,33 +215,23 @@ def _sweep() -> Iterator[Case]:
         for frames in ("pandas", "polars"):
             contenders = ours.fit_frame(family, frames), polars_ds
             mine, theirs = (on(make.string_keys, on(make.shuffled, each)) for each in contenders)
-            yield Case(
-                f"{family} by, string keys, {frames}", unequal, mine, {"polars-ds": theirs}, 1, tol=tol
-            )
+            yield Case(f"{family} by, string keys, {frames}", unequal, mine, {"polars-ds": theirs}, 1, tol=tol)
 
     poisson = {"NumPy": lambda data: numpy.irls(data, "poisson")}
     yield Case("poisson 200000x7", (dense, "poisson", 200_000, 7), fit("poisson"), poisson, 1)
     yield Case("logit stack in njit", (dense, "logit", 2000, 200, 7), ours.irls_in_njit, IRLS, 1)
     for p, k in [(1, 5000), (33, 5000), (7, 3)]:
-        yield Case(
-            f"ols 2000x{p}, {k} responses", (make.responses, 2000, p, k), OLS, {"NumPy": numpy.qr_once}, 1
-        )
+        yield Case(f"ols 2000x{p}, {k} responses", (make.responses, 2000, p, k), OLS, {"NumPy": numpy.qr_once}, 1)
     for p, window in [(1, 20), (2, 10_000), (33, 500)]:
         recipe, peers = (dense, "ols", 50_000, p), {"polars-ds": library.polars_ds_rolling(window)}
         rolling = fit("rolling", window=window)
-        yield Case(
-            f"rolling 50000x{p}, window {window}", recipe, rolling, peers, 1, compared=checks.full_windows
-        )
+        yield Case(f"rolling 50000x{p}, window {window}", recipe, rolling, peers, 1, compared=checks.full_windows)
     for n, m, c in [(200, 100_000, 1), (100_000, 200, 33)]:
         peers = {"NumPy": numpy.project_and_multiply}
-        yield Case(
-            f"scan ols {n}x{m}, {c} covariates", (make.genotypes, "ols", n, m, c), fit("scan"), peers, 1
-        )
+        yield Case(f"scan ols {n}x{m}, {c} covariates", (make.genotypes, "ols", n, m, c), fit("scan"), peers, 1)
     for frames in ("pandas", "polars"):
         peers = {"fastreg after formulaic": ours.formulaic_then_fit}
-        yield Case(
-            f"formula 10000x7, {frames}", (dense, "ols", 10_000, 7), ours.fit_formula(frames), peers, 1 / 1.2
-        )
+        yield Case(f"formula 10000x7, {frames}", (dense, "ols", 10_000, 7), ours.fit_formula(frames), peers, 1 / 1.2)
     for name, family in [("Ridge", "ols"), ("LogisticRegression", "logit")]:
         peers = {"scikit-learn": library.sklearn(name, tol=1e-6)}
         estimator = library.estimator("fastreg.sklearn", name)

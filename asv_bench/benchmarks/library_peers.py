@@ -45,17 +45,11 @@ def glum_logistic_path(data: Data) -> Job:
     from glum import GeneralizedLinearRegressor
 
     model = GeneralizedLinearRegressor(
-        family="binomial",
-        l1_ratio=1,
-        alpha_search=True,
-        alpha=list(data.options["alphas"]),
-        gradient_tol=1e-5,
+        family="binomial", l1_ratio=1, alpha_search=True, alpha=list(data.options["alphas"]), gradient_tol=1e-5
     )
     return Job(
         lambda: model.fit(data.X, data.y),
-        lambda fit: path_objective(
-            data, "logit", np.column_stack([fit.intercept_path_, fit.coef_path_]), 1e-3
-        ),
+        lambda fit: path_objective(data, "logit", np.column_stack([fit.intercept_path_, fit.coef_path_]), 1e-3),
         once=True,
     )
 
@@ -77,8 +71,7 @@ def polars_ds_groups(family: str) -> Contender:
         else:
             model = pds.logistic_reg(*columns(data), target="y").first()
         return Job(
-            lambda: frame.group_by("key").agg(coef=model),
-            lambda fits: _intercept_first(fits.sort("key")["coef"]),
+            lambda: frame.group_by("key").agg(coef=model), lambda fits: _intercept_first(fits.sort("key")["coef"])
         )
 
     return prepare
@@ -91,10 +84,7 @@ def polars_ds_rolling(window: int) -> Contender:
 
         frame = pl.DataFrame(table(data))
         model = pds.rolling_lin_reg(*columns(data), target="y", window_size=window, add_bias=True)
-        return Job(
-            lambda: frame.select(model),
-            lambda fits: _intercept_first(fits.to_series().struct.field("coeffs")),
-        )
+        return Job(lambda: frame.select(model), lambda fits: _intercept_first(fits.to_series().struct.field("coeffs")))
 
     return prepare
 

@@ -20,14 +20,7 @@ REFERENCE = "fastreg.reference"
 # Fields are read on the clock, in case they are computed on demand.
 ESTIMATES = attrgetter("coef", "stderr", "status")
 DIAGNOSTICS = attrgetter(
-    "cooks_distance",
-    "vif",
-    "leverage",
-    "resid_studentized",
-    "breusch_pagan",
-    "durbin_watson",
-    "jarque_bera",
-    "reset",
+    "cooks_distance", "vif", "leverage", "resid_studentized", "breusch_pagan", "durbin_watson", "jarque_bera", "reset"
 )
 METRICS = {
     "ols": attrgetter("mse", "mae", "r2"),
@@ -91,18 +84,14 @@ def path_coef(family: str) -> Contender:
 
 
 def path(family: str) -> Contender:
-    return lambda data: Job(
-        path_coef(family)(data).run, lambda coef: path_objective(data, family, coef, 1e-6)
-    )
+    return lambda data: Job(path_coef(family)(data).run, lambda coef: path_objective(data, family, coef, 1e-6))
 
 
 def bootstrap(family: str) -> Contender:
     return lambda data: Job(lambda: fr.bootstrap(data.X, data.y, family=family, seed=0).draws.coef)
 
 
-def with_fit(
-    model: str, use: Callable[[Any, Data], Any], answer: Callable = lambda result: result
-) -> Contender:
+def with_fit(model: str, use: Callable[[Any, Data], Any], answer: Callable = lambda result: result) -> Contender:
     """Times `use(fit, data)` on a fit made beforehand."""
 
     def prepare(data: Data) -> Job:
@@ -114,9 +103,7 @@ def with_fit(
 
 def evaluate(model: str) -> Contender:
     return with_fit(
-        model,
-        lambda fit, data: METRICS[model](fit.evaluate(data.X, data.y, **data.options)),
-        itemgetter(slice(4)),
+        model, lambda fit, data: METRICS[model](fit.evaluate(data.X, data.y, **data.options)), itemgetter(slice(4))
     )
 
 

@@ -56,9 +56,7 @@ def _write_plink_files(data: Data, folder: Path) -> None:
     packed = (codes << np.array([0, 2, 4, 6], np.uint8)).sum(axis=2, dtype=np.uint8)
     (folder / "in.bed").write_bytes(b"\x6c\x1b\x01" + packed.tobytes())
     (folder / "in.bim").write_text("".join(f"1 v{j} 0 {j + 1} A C\n" for j in range(m)))
-    (folder / "in.fam").write_text(
-        "".join(f"{i + 1} {i + 1} 0 0 0 {y + 1:.0f}\n" for i, y in enumerate(data.y))
-    )
+    (folder / "in.fam").write_text("".join(f"{i + 1} {i + 1} 0 0 0 {y + 1:.0f}\n" for i, y in enumerate(data.y)))
     ids = np.arange(1, n + 1)
     np.savetxt(folder / "in.cov", np.column_stack([ids, ids, data.options["covariates"]]), "%.9g")
 

@@ -51,9 +51,7 @@ def _solve_tall(reader: Reader, method: str, partitions: Partitions, sample: Pro
         return gather_classes(fits)
 
 
-def _first_cell(
-    reader: Reader, partitions: Partitions, model: int, is_wrong: Callable[[Floats], np.ndarray]
-) -> Cell:
+def _first_cell(reader: Reader, partitions: Partitions, model: int, is_wrong: Callable[[Floats], np.ndarray]) -> Cell:
     """Like `report.first_cell`. Of groups, it looks at the rows of all."""
     lengths = partitions.map(lambda _, arguments: length_of(next(iter(arguments.values()))))
     starts = np.cumsum([0, *(length or 0 for length in lengths)]).tolist()

@@ -46,9 +46,7 @@ def predict_collection(fit: Fit, X: Any, *, offset: Any, by: Any, kind: str) -> 
             arguments[role] = as_rows(value, role)
 
     # No rows are enough to check the arguments, and to learn the shape.
-    empty = _predict(
-        fit, fixed, [0, 0] if stacked else None, 0, {k: _no_rows(v) for k, v in arguments.items()}
-    )
+    empty = _predict(fit, fixed, [0, 0] if stacked else None, 0, {k: _no_rows(v) for k, v in arguments.items()})
     partitions = Partitions(arguments)
     starts = np.cumsum([0, *partitions.lengths]).tolist() if stacked else None
     graph, keys = partitions.delayed(functools.partial(_predict, fit, fixed, starts))

@@ -33,9 +33,7 @@ class Reader(NamedTuple):
     def problem(self, arguments: Arguments) -> Problem:
         """The problem of one partition."""
         options = self.options._replace(**{role: arguments[role] for role in _PER_ROW if role in arguments})
-        problem = build(
-            self.family, arguments.get("X", self.X), arguments.get("y", self.y), options, self.coding
-        )
+        problem = build(self.family, arguments.get("X", self.X), arguments.get("y", self.y), options, self.coding)
         return problem if self.label is None else against_rest(problem, self.label)
 
     def coded_like(self, problem: Problem) -> "Reader":
@@ -72,9 +70,7 @@ def separate_rows(family: str, X: Any, y: Any, options: Options) -> tuple[Reader
     """Split a call into what holds rows, and the rest."""
     data, arguments, named = options.data, {}, {}
     if data is not None and not (is_frame(data) and data.ndim == 2):
-        raise TypeError(
-            f"with Dask input, data must be a Dask or pandas data frame, not {type(data).__name__}"
-        )
+        raise TypeError(f"with Dask input, data must be a Dask or pandas data frame, not {type(data).__name__}")
     for role, value in {"X": X, "y": y, **{role: getattr(options, role) for role in _PER_ROW[1:]}}.items():
         if value is None or _is_names(role, value, data):
             named[role] = value
@@ -87,17 +83,13 @@ def separate_rows(family: str, X: Any, y: Any, options: Options) -> tuple[Reader
         if isinstance(X, str) and "~" in X:
             from .formulas import Outline
 
-            formula = Outline.of(
-                X, placeholder(data), used | {getattr(v, "name", None) for v in arguments.values()}
-            )
+            formula = Outline.of(X, placeholder(data), used | {getattr(v, "name", None) for v in arguments.values()})
             used = used - {X} | formula.columns
         # A wrong name keeps every column, for the error to list.
         if used <= {None, *data.columns}:
             data = data[[name for name in data.columns if name in used]]
         arguments = {"data": data} | arguments
-    return Reader(
-        family, named.pop("X"), named.pop("y"), options._replace(data=None, **named), formula
-    ), arguments
+    return Reader(family, named.pop("X"), named.pop("y"), options._replace(data=None, **named), formula), arguments
 
 
 def _first_of_each(values: Any, limit: int) -> Array:
@@ -114,9 +106,7 @@ def _showing_response(family: str, y: Any) -> Array:
         return _first_of_each(y, MAX_CLASSES)
     values = as_array(wrap(y), "y")
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    return np.array(
-        [mark.argmax() for mark in (values == low, values == high, (low < values) & (values < high))]
-    )
+    return np.array([mark.argmax() for mark in (values == low, values == high, (low < values) & (values < high))])
 
 
 def _may_be_text(table: Any, names: Any) -> list[Any]:

@@ -73,13 +73,7 @@ def _settings_of(struct: Struct) -> Settings:
 
 
 def _run_pass(
-    sources: Sources,
-    kernel: row_pass,
-    family: Family,
-    m: Model,
-    stride: int,
-    number: int,
-    arguments: Arguments,
+    sources: Sources, kernel: row_pass, family: Family, m: Model, stride: int, number: int, arguments: Arguments
 ) -> tuple[int, Sums]:
     """A partition's length and sums. Partitions may be short, so each is sampled from another tile on."""
     (source, _owners), settings = sources.find(number, arguments), _settings_of(m)
@@ -113,9 +107,7 @@ def _copy(m: Model) -> Model:
     return copy
 
 
-def _shift_of(
-    sources: Sources, family: Family, model: Parcel, number: int, arguments: Arguments
-) -> Floats | None:
+def _shift_of(sources: Sources, family: Family, model: Parcel, number: int, arguments: Arguments) -> Floats | None:
     m = _copy(model.struct)
     _run_pass(sources, find_shift, family, m, 1, number, arguments)
     return m.shift.copy() if m.shifted else None

@@ -176,9 +176,7 @@ def _annotate(m: Model, record: Floats, detail: Floats) -> None:
 
 
 @portable
-def finish(
-    family: Family, rows: Rows, m: Model, sums: Sums, variance: float, record: Floats, detail: Floats
-) -> None:
+def finish(family: Family, rows: Rows, m: Model, sums: Sums, variance: float, record: Floats, detail: Floats) -> None:
     """Write the record and details of a model whose Hessian at the estimate has been factored."""
     if m.status & status.NO_ESTIMATE:
         publish(m, record)

@@ -38,9 +38,7 @@ def _adjust(m: Model, record: Floats, detail: Floats, exact: bool) -> None:
 
 
 @portable
-def solve(
-    family: Family, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats
-) -> None:
+def solve(family: Family, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
     """Fit one model and write its record and details."""
     begin(family, rows, m, sums)
     add_gram(family, rows, m, sums)
@@ -55,9 +53,7 @@ def solve(
 
 
 @portable
-def conclude(
-    family: Family, rows: Rows, m: Model, sums: Sums, exact: bool, record: Floats, detail: Floats
-) -> None:
+def conclude(family: Family, rows: Rows, m: Model, sums: Sums, exact: bool, record: Floats, detail: Floats) -> None:
     """Write the results of a model that has been factored in float64, or in double-double if `exact`."""
     if exact:
         _read_exact_factor(m, sums)

@@ -110,9 +110,7 @@ def _test_terms(family: Family, rows: Rows, m: Model, sums: Sums, record: Floats
 
 
 @portable
-def solve(
-    family: Family, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats
-) -> None:
+def solve(family: Family, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
     """Fit one model and write its record and details."""
     begin(family, rows, m, sums)
     prepare(family, rows, m, sums)

@@ -41,9 +41,7 @@ def factor(m: Model, matrix: Floats, size: int, freeze_above: float) -> None:
                 for i in range(top, bottom):
                     multipliers[i - top, j] = -upper[j, i] * precision[j]
             add_multiplied(span(upper, top, bottom - top), multipliers, span(upper, 0, top), top, size, False)
-            add_multiplied(
-                span(inverse, top, bottom - top), multipliers, span(inverse, 0, top), 0, top, False
-            )
+            add_multiplied(span(inverse, top, bottom - top), multipliers, span(inverse, 0, top), 0, top, False)
 
         for i in range(top, bottom):
             for k in range(i & -LANES, size, LANES):

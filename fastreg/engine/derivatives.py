@@ -31,9 +31,7 @@ def _write(m: Model, sums: Sums, record: Floats) -> None:
 
 
 @portable
-def solve(
-    family: Family, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats
-) -> None:
+def solve(family: Family, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
     """A record that has room for the Hessian asks for it."""
     _begin(family, m, start, len(record) > 1 + m.columns)
     add_derivatives(family, rows, m, sums)

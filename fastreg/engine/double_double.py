@@ -60,9 +60,7 @@ def add_exact_gram(sums: Sums, tile: Floats, weights: Floats, n: int, panel: Flo
 
 
 @inner
-def _add_row(
-    high: Floats, low: Floats, target: int, factor: Pair, source: int, start: int, stop: int
-) -> None:
+def _add_row(high: Floats, low: Floats, target: int, factor: Pair, source: int, start: int, stop: int) -> None:
     for j in range(start & -LANES, stop, LANES):
         row = load(high, (source, j)), load(low, (source, j))
         updated = _multiply_add((load(high, (target, j)), load(low, (target, j))), row, factor)

@@ -25,12 +25,8 @@ def exp(x: Lanes) -> Lanes:
     r = fma(k, -_LN2_LOW, fma(k, -_LN2_HIGH, x))
     c, square = _EXP_SERIES, r * r
     # Two interleaved Horner chains take half as long as one.
-    even = fma(
-        fma(fma(fma(fma(square, c[12], c[10]), square, c[8]), square, c[6]), square, c[4]), square, c[2]
-    )
-    odd = fma(
-        fma(fma(fma(fma(square, c[13], c[11]), square, c[9]), square, c[7]), square, c[5]), square, c[3]
-    )
+    even = fma(fma(fma(fma(fma(square, c[12], c[10]), square, c[8]), square, c[6]), square, c[4]), square, c[2])
+    odd = fma(fma(fma(fma(fma(square, c[13], c[11]), square, c[9]), square, c[7]), square, c[5]), square, c[3])
     return (1.0 + fma(fma(odd, r, even), square, r)) * shift_bits(rounded, 52)
 
 

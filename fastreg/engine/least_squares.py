@@ -34,9 +34,7 @@ def estimate(m: Model, sums: Sums) -> bool:
 
 
 @portable
-def solve(
-    family: Family, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats
-) -> None:
+def solve(family: Family, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
     """Fit one model and write its record, or leave it to the careful solver."""
     reset(m)
     add_gram(family, rows, m, sums)

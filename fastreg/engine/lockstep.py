@@ -38,12 +38,7 @@ def take_lane(m: Model, sums: Sums, records: Floats, number: int) -> int:
     record, flags = records[number], count_status(m, sums.used, sums.bad)
     for at in range(m.record_length if flags else 0):
         record[at] = math.nan
-    record[STATUS], record[N_ITER], record[NOBS], record[N_DROPPED] = (
-        flags,
-        not flags,
-        sums.used,
-        sums.dropped,
-    )
+    record[STATUS], record[N_ITER], record[NOBS], record[N_DROPPED] = (flags, not flags, sums.used, sums.dropped)
     record[FINGERPRINT], record[FIRTH], record[CLUSTERS] = sums.fingerprint, 0.0, 0.0
     if flags:
         return -1
@@ -122,9 +117,7 @@ def solve(m: Model, records: Floats) -> int:
         scalars[0, lane] = record[NOBS] - record[RANK]
     variance = load(m.lane_upper, (q, q, 0)) / load(scalars, (0, 0))
     total, cross = load(gram, (q, q, 0)), load(gram, (0, q, 0))
-    store(
-        scalars, (1, 0), total - cross * cross * load(vectors, (_PRECISION, 0, 0)) if m.intercept else total
-    )
+    store(scalars, (1, 0), total - cross * cross * load(vectors, (_PRECISION, 0, 0)) if m.intercept else total)
 
     for j in range(q):
         squares = splat(0.0)

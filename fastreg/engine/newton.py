@@ -233,9 +233,7 @@ def descend(family: Family, rows: Rows, m: Model, sums: Sums, start: Floats) -> 
 
 
 @portable
-def solve(
-    family: Family, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats
-) -> None:
+def solve(family: Family, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
     """Fit one model and write its record, or leave it to the careful solver."""
     reset(m)
     prepare(family, rows, m, sums)

@@ -119,13 +119,7 @@ def _mend_strip(panel: Panel, tile: Floats, top: int, c: int, lost: Floats) -> t
 @inner
 def _add_strip(panel: Panel, tile: Floats, top: int, c: int, lost: Floats, sets_shift: bool) -> None:
     """Add the panel's rows to the sums of one vector of models, from model `c` on."""
-    strip, weights, ranks, added, tallies = (
-        panel.strip,
-        panel.weights,
-        panel.ranks,
-        panel.added,
-        panel.tallies,
-    )
+    strip, weights, ranks, added, tallies = (panel.strip, panel.weights, panel.ranks, panel.added, panel.tallies)
     address, down, dtype = panel.origin + c * ITEM_SIZES[panel.dtype], panel.down, panel.dtype
     ahead, offsets = panel.ahead, span(panel.offsets, 2 * _HEIGHT * c // LANES, 2 * _HEIGHT)
     code = panel.missing
@@ -172,9 +166,7 @@ def _enter_shared_sums(m: Model, shared: Sums, lane: int, own: int, lost: Floats
 
 
 @inner
-def _solve_panel(
-    m: Model, shared: Sums, sums: Sums, own: int, panel: Panel, lost: Floats, records: Floats
-) -> None:
+def _solve_panel(m: Model, shared: Sums, sums: Sums, own: int, panel: Panel, lost: Floats, records: Floats) -> None:
     """Solve a panel's models. While the lanes hold the shared sums, their factorisation is kept."""
     gram, shifts, tallies = m.lane_gram, m.lane_vectors[lockstep.SHIFT], panel.tallies
     for model in range(len(records)):

@@ -95,9 +95,7 @@ def add_derivatives(family: Family, rows: Rows, m: Model, sums: Sums) -> None:
                 if m.width[b] and family.curvature(rows, m, tile, n, a, b):
                     corner, square = (m.first_parameter[a], m.first_parameter[b]), m.width[a] == m.width[b]
                     right = span(tile, m.first_column[b], m.width[b])
-                    add_products(
-                        sums.hessian, corner, left, right, n, square, rows.curvature, rows.panel, rows.stream
-                    )
+                    add_products(sums.hessian, corner, left, right, n, square, rows.curvature, rows.panel, rows.stream)
     for a in range(m.predictors if m.with_hessian else 0):
         for b in range(a + 1, m.predictors):  # Square blocks are symmetric, and only half of each was formed.
             top, left_edge = m.first_parameter[a], m.first_parameter[b]

@@ -48,8 +48,7 @@ def unshift(m: Model) -> None:
     m.scale[m.columns] = 1.0
     response = (m.spread[m.columns] + abs(m.origin[m.columns])) ** 2 * m.weight
     if not (
-        SMALLEST < m.weight < LARGEST
-        and (not m.linear or SMALLEST < response < LARGEST or not m.spread[m.columns])
+        SMALLEST < m.weight < LARGEST and (not m.linear or SMALLEST < response < LARGEST or not m.spread[m.columns])
     ):
         m.status = status.BAD_VALUE
     fill(m.shift, m.tile_rows, 0.0)

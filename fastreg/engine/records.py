@@ -65,12 +65,7 @@ def publish(m: Model, record: Floats) -> None:
     if not estimated or m.parameters < size or m.likelihood_ratios:
         for at in range(m.record_length):
             record[at] = 0.0 if estimated else math.nan
-    record[STATUS], record[N_ITER], record[NOBS], record[N_DROPPED] = (
-        m.status,
-        m.iterations,
-        m.used,
-        m.dropped,
-    )
+    record[STATUS], record[N_ITER], record[NOBS], record[N_DROPPED] = (m.status, m.iterations, m.used, m.dropped)
     record[FINGERPRINT], record[FIRTH], record[CLUSTERS] = m.fingerprint, m.used_firth, m.clusters_met
     for label in range(m.classes):
         record[m.totals_at + label] = m.totals[label]

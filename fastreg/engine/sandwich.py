@@ -24,9 +24,7 @@ def _discount_leverage(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -
         store(rows.score, (0, i), where(rest > 1e-9, score, 0.0))
         for r in range(i, i + LANES if any_lane(rest <= 1e-9) else i):
             for j in range(m.columns if 1.0 - rows.leverage[r] <= 1e-9 else 0):
-                sums.gradient[j] += (
-                    tile[j, r] * rows.curvature[r] * math.log(r + 2.5)
-                )  # Unequal, so none cancel.
+                sums.gradient[j] += tile[j, r] * rows.curvature[r] * math.log(r + 2.5)  # Unequal, so none cancel.
 
 
 @inner
@@ -78,9 +76,7 @@ def add_meat(family: Family, rows: Rows, m: Model, sums: Sums) -> None:
     for number in tile_numbers(rows, m):
         tile, n = pack(rows, m, sums, number)
         _form_scores(family, rows, m, sums, tile, n)
-        for j in range(
-            k if m.balanced else 0
-        ):  # The design fixes each class's weight, so its mean is no noise.
+        for j in range(k if m.balanced else 0):  # The design fixes each class's weight, so its mean is no noise.
             for i in range(n):
                 rows.scores[j, i] -= tile[m.columns + WEIGHT, i] * m.class_scores[int(tile[m.columns, i]), j]
         if m.clusters:

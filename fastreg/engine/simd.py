@@ -72,9 +72,7 @@ def _define(function: Any, arity: int, emit: Callable[..., Any], compares: bool 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return emit(builder, *_as_lanes(context, builder, signature.args, values))
 
-    type_callable(function)(
-        lambda context: (lambda a: result(a)) if arity == 1 else lambda a, b: result(a, b)
-    )
+    type_callable(function)(lambda context: (lambda a: result(a)) if arity == 1 else lambda a, b: result(a, b))
     lower_builtin(function, *[LanesType] * arity)(lower)
     if arity == 2:
         lower_builtin(function, LanesType, types.Number)(lower)
@@ -162,9 +160,7 @@ def any_lane(typing: Any, mask: Any) -> Any:
 
 def _repeater(width: int) -> Any:
     def repeat(typing: Any, value: Any) -> Any:
-        return LanesType(width)(value), lambda c, b, signature, v: _as_lanes(c, b, signature.args, v, width)[
-            0
-        ]
+        return LanesType(width)(value), lambda c, b, signature, v: _as_lanes(c, b, signature.args, v, width)[0]
 
     return intrinsic(repeat)
 

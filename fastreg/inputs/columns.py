@@ -142,9 +142,7 @@ def as_array(wrapped: Any, name: str) -> Array:
         return np.asarray(array)
     if isinstance(wrapped, np.ma.MaskedArray) and np.ma.is_masked(wrapped):
         if wrapped.dtype.kind in "fmM":
-            return np.asarray(
-                wrapped.filled(np.nan if wrapped.dtype.kind == "f" else wrapped.dtype.type("NaT"))
-            )
+            return np.asarray(wrapped.filled(np.nan if wrapped.dtype.kind == "f" else wrapped.dtype.type("NaT")))
         return np.where(wrapped.mask, None if wrapped.dtype.kind not in "iu" else np.nan, wrapped.data)  # type: ignore[arg-type]
     try:
         array = np.asarray(wrapped)
@@ -171,14 +169,10 @@ def as_numbers(wrapped: Any, name: str) -> Array:
         if text is not None:
             raise TypeError(f"{name} must hold numbers, but has the text {text!r}")
         try:
-            return np.array([np.nan if is_null(value) else float(value) for value in values]).reshape(
-                array.shape
-            )
+            return np.array([np.nan if is_null(value) else float(value) for value in values]).reshape(array.shape)
         except (TypeError, ValueError) as error:
             raise TypeError(f"{name} must hold numbers: {error}") from error
     if array.dtype.kind in "mM":
-        raise TypeError(
-            f"{name} holds dates or durations ({array.dtype}): convert it to numbers in a unit you choose"
-        )
+        raise TypeError(f"{name} holds dates or durations ({array.dtype}): convert it to numbers in a unit you choose")
     kind = "text" if array.dtype.kind in "UST" else "values"
     raise TypeError(f"{name} must hold real numbers, not {kind} of dtype {array.dtype}")

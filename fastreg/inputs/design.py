@@ -77,9 +77,7 @@ class Design:
             positions_of(X, self.names)
             return [self._encode_column(X.get_column(name), name, strict) for name in self.names]
         if self.levels and not (is_series(X) and len(self.names or ()) == 1):
-            raise TypeError(
-                f"the model has the categorical column {next(iter(self.levels))!r}, so X must be a table"
-            )
+            raise TypeError(f"the model has the categorical column {next(iter(self.levels))!r}, so X must be a table")
         if self.levels:
             return [self._encode_column(X, next(iter(self.levels)), strict)]
         if is_table(X):
@@ -94,9 +92,7 @@ class Design:
     def _encode_column(self, values: Any, name: Any, strict: bool) -> Block:
         if name not in self.levels:
             return _numeric_column(values, name)
-        return self.indicators(
-            name, known_codes(code(values, f"column {name!r}"), self.levels[name], name, strict)
-        )
+        return self.indicators(name, known_codes(code(values, f"column {name!r}"), self.levels[name], name, strict))
 
 
 def known_codes(coded: Coded, levels: Array, name: Any, strict: bool) -> Array:
@@ -128,9 +124,7 @@ def code_predictor(values: Any, name: Any, intended: bool) -> Coded:
             "leave it out if it is an ID, or use it as by= or cluster="
         )
     if len(coded.levels) < 2:
-        raise ValueError(
-            f"column {name!r} has fewer than two levels, so it can explain nothing: leave it out"
-        )
+        raise ValueError(f"column {name!r} has fewer than two levels, so it can explain nothing: leave it out")
     return coded
 
 
@@ -164,14 +158,9 @@ def describe_columns(columns: dict[Any, Any], intercept: bool) -> tuple[Design, 
     """Like `describe`, for series by name."""
     import narwhals as nw
 
-    columns = {
-        name: values if (plain := plain_numbers(values)) is None else plain
-        for name, values in columns.items()
-    }
+    columns = {name: values if (plain := plain_numbers(values)) is None else plain for name, values in columns.items()}
     coded = {
-        name: code_predictor(
-            values, name, values.dtype == nw.Categorical or declared_levels(values) is not None
-        )
+        name: code_predictor(values, name, values.dtype == nw.Categorical or declared_levels(values) is not None)
         for name, values in columns.items()
         if is_series(values) and is_text(values)
     }

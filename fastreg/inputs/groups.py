@@ -61,9 +61,7 @@ class Keys:
     def find(self, columns: list[Any]) -> Integers:
         """The model of each row of key columns, or -1."""
         if len(columns) != len(self.names):
-            raise ValueError(
-                f"the models have {len(self.names)} key columns {self.names}, not {len(columns)}"
-            )
+            raise ValueError(f"the models have {len(self.names)} key columns {self.names}, not {len(columns)}")
         if len(columns[0]) > _FEW_KEYS and (heads := _run_starts(columns)) is not None:
             runs = self.find([values[heads] for values in columns])
             return np.repeat(runs, np.diff(heads, append=len(columns[0])))
@@ -116,9 +114,7 @@ def key_columns(by: Any) -> tuple[list[Any], tuple[str, ...]]:
         columns = [by]
     columns = [values if is_series(values) else _as_keys(values) for values in columns]
     defaults = ["key"] if len(columns) == 1 else [f"key{number}" for number in range(len(columns))]
-    names = [
-        getattr(values, "name", None) or default for values, default in zip(columns, defaults, strict=True)
-    ]
+    names = [getattr(values, "name", None) or default for values, default in zip(columns, defaults, strict=True)]
     return columns, tuple(map(str, names))
 
 
@@ -163,9 +159,7 @@ def _place_rows(codes: Array, low: int, first: int, places: Integers, order: Int
         places[label] += 1
 
 
-def sort_codes(
-    codes: Array, count: int, low: int = 0, threads: int | None = 1
-) -> tuple[Integers, Integers, Integers]:
+def sort_codes(codes: Array, count: int, low: int = 0, threads: int | None = 1) -> tuple[Integers, Integers, Integers]:
     """A stable counting sort of codes from `low` on: the rows in order, and where each code's start and stop."""
     codes = np.ascontiguousarray(codes, np.int64 if codes.itemsize == 8 else np.int32).view()
     codes.flags.writeable = False
@@ -177,9 +171,7 @@ def sort_codes(
     sizes = counts.sum(axis=0)
     stops = np.cumsum(sizes)
     places = stops - sizes + np.cumsum(counts, axis=0) - counts
-    run_chunks(
-        lambda part, _: _place_rows(pieces[part], low, borders[part], places[part], order), each, parts
-    )
+    run_chunks(lambda part, _: _place_rows(pieces[part], low, borders[part], places[part], order), each, parts)
     return order, stops - sizes, stops
 
 

@@ -94,9 +94,7 @@ def _code_array(values: Array, name: str) -> Coded:
     levels = distinct[known]
     if values.dtype.kind in "US":
         levels = levels.astype(values.dtype)
-    elif values.dtype == object and all(
-        isinstance(label, int | float | np.number | np.bool_) for label in levels
-    ):
+    elif values.dtype == object and all(isinstance(label, int | float | np.number | np.bool_) for label in levels):
         numbers_only = np.array(levels.tolist())
         levels = numbers_only if (numbers_only == levels).all() else levels  # A common dtype may round.
     return Coded(rank.take(codes), levels)
@@ -159,9 +157,7 @@ def _code_series(series: Any, name: str) -> Coded:
         distinct = series.drop_nulls().unique()
         if not len(distinct):  # Arrow cannot tell the type of an empty list of labels.
             return Coded(np.full(len(series), -1, np.int32), np.empty(0, object))
-        codes = series.replace_strict(
-            distinct.to_list(), range(len(distinct)), default=-1, return_dtype=nw.Int32
-        )
+        codes = series.replace_strict(distinct.to_list(), range(len(distinct)), default=-1, return_dtype=nw.Int32)
         codes, inner = codes.to_numpy(), _code_array(as_array(distinct, name), name)
     return Coded(np.append(inner.codes, np.int32(-1))[codes], inner.levels)
 
@@ -175,9 +171,7 @@ def code(wrapped: Any, name: str, declared_order: bool = True) -> Coded:
     import narwhals as nw
 
     declared = declared_levels(wrapped) if declared_order else None
-    if (
-        wrapped.dtype == nw.Categorical and wrapped.implementation.is_pyarrow()
-    ):  # Its labels may be of any type.
+    if wrapped.dtype == nw.Categorical and wrapped.implementation.is_pyarrow():  # Its labels may be of any type.
         wrapped = wrap(wrapped.to_native().cast(wrapped.to_native().type.value_type))
     # Through floats, whole decimals and integers with nulls would lose their type and their last digits.
     if wrapped.dtype == nw.Decimal and not wrapped.dtype.scale:
@@ -185,10 +179,7 @@ def code(wrapped: Any, name: str, declared_order: bool = True) -> Coded:
     nullable = (wrapped.dtype.is_integer() or wrapped.dtype == nw.Boolean) and wrapped.null_count()
     if nullable:
         known = ~np.asarray(wrapped.is_null().to_numpy(), bool)
-        inner, codes = (
-            _code_array(as_array(wrapped.drop_nulls(), name), name),
-            np.full(len(known), -1, np.int32),
-        )
+        inner, codes = (_code_array(as_array(wrapped.drop_nulls(), name), name), np.full(len(known), -1, np.int32))
         codes[known] = inner.codes
         coded = Coded(codes, inner.levels)
     elif wrapped.dtype in (nw.String, nw.Categorical, nw.Enum):

@@ -12,17 +12,7 @@ from ..engine.tiles import CLUSTER, OFFSET, WEIGHT
 from ..engine.views import Floats, Integers
 from ..options import Options
 from .blocks import Block, place, source_table
-from .columns import (
-    Array,
-    as_numbers,
-    as_table,
-    check_indexes,
-    column,
-    is_series,
-    is_table,
-    positions_of,
-    wrap,
-)
+from .columns import Array, as_numbers, as_table, check_indexes, column, is_series, is_table, positions_of, wrap
 from .design import Design, describe, describe_columns
 from .groups import Keys, code_rows, group, key_columns
 from .levels import code, locate
@@ -223,38 +213,22 @@ def _describe_predictors(
 def build(family: str, X: Any, y: Any, options: Options, coding: Coding | None = None) -> Problem:
     """Check a call's data and arrange it. With `coding`, the data is a part of what that was chosen from."""
     X, table = wrap(X), None if options.data is None else as_table(options.data)
-    given = {
-        "by": options.by,
-        "weights": options.weights,
-        "offset": options.offset,
-        "cluster": options.cluster,
-    }
+    given = {"by": options.by, "weights": options.weights, "offset": options.offset, "cluster": options.cluster}
     arguments = {"y": y} | {role: value for role, value in given.items() if value is not None}
     names = look_up(arguments, table)
-    design, blocks = _describe_predictors(
-        X, arguments, table, bool(options.intercept), coding and coding.design
-    )
+    design, blocks = _describe_predictors(X, arguments, table, bool(options.intercept), coding and coding.design)
     if family == "ordinal" and not design.intercept:
-        raise ValueError(
-            "an ordinal model's thresholds are its intercepts, so its formula cannot remove them"
-        )
+        raise ValueError("an ordinal model's thresholds are its intercepts, so its formula cannot remove them")
     check_indexes(data=table, X=X, **arguments)
 
     y = arguments["y"]
     label = getattr(y, "name", None) or "y"
     name = "y" if label == "y" else f"the response {label!r}"
-    response = (
-        response_among(y, name, family, coding.classes)
-        if coding
-        else encode_response(y, name, family, options)
-    )
+    response = response_among(y, name, family, coding.classes) if coding else encode_response(y, name, family, options)
     stacked = design.names is None and design.formula is None and np.ndim(X) == 3
     problem = _arrange(family, design, blocks, response, stacked)
     frame = next((value for value in (table, X) if is_table(value) or is_series(value)), None)
-    problem.backend, problem.names = (
-        frame if frame is None else frame.implementation.value,
-        {"y": label} | names,
-    )
+    problem.backend, problem.names = (frame if frame is None else frame.implementation.value, {"y": label} | names)
     if is_table(y):
         problem.keys = Keys.of("response", np.array(y.columns, object))
     for role in ("weights", "offset"):

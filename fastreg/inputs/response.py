@@ -64,17 +64,14 @@ def _binary(y: Any, name: str, positive: Any) -> Response:
             response = response._replace(classes=np.asarray(response.classes, kept))
         elif len(labels) > 2:
             raise ValueError(
-                f"{name} has {len(labels)} classes ({_shown(labels)}), and logit takes two: "
-                "use multinomial or ordinal"
+                f"{name} has {len(labels)} classes ({_shown(labels)}), and logit takes two: use multinomial or ordinal"
             )
     assert response.classes is not None
     if positive is None:
         return response
     position = locate(np.array([positive]), response.classes)[0]
     if position < 0:
-        raise ValueError(
-            f"positive={positive!r} is not one of the classes of {name}: {_shown(response.classes)}"
-        )
+        raise ValueError(f"positive={positive!r} is not one of the classes of {name}: {_shown(response.classes)}")
     if position == len(response.classes) - 1:
         return response
     flipped = np.where(response.values == response.missing, np.nan, 1.0 - response.values)
@@ -98,9 +95,7 @@ def _classes(y: Any, name: str, family: str, declared: Any) -> Response:
             "or make it an ordered categorical"
         )
     elif family == "multinomial" and levels.dtype.kind == "f" and len(levels) > 20 and (levels % 1).any():
-        raise ValueError(
-            f"{name} looks continuous ({_shown(levels)}), and multinomial needs classes: use ols"
-        )
+        raise ValueError(f"{name} looks continuous ({_shown(levels)}), and multinomial needs classes: use ols")
     if len(levels) > MAX_CLASSES:
         raise ValueError(
             f"{name} has {len(levels):,} distinct values, and the limit is {MAX_CLASSES:,} classes: "

@@ -5,16 +5,7 @@ with a NaN or a weight of 0 are left out. From Python, wrong shapes raise and la
 compiled code each call stays on its thread, and wrong shapes give NaN and `BAD_VALUE`.
 """
 
-from ..engine.status import (
-    ABSENT_CLASS,
-    ALIASED,
-    BAD_VALUE,
-    NOT_CONVERGED,
-    OK,
-    ONE_CLASS,
-    SEPARATED,
-    TOO_FEW_ROWS,
-)
+from ..engine.status import ABSENT_CLASS, ALIASED, BAD_VALUE, NOT_CONVERGED, OK, ONE_CLASS, SEPARATED, TOO_FEW_ROWS
 from . import compiled  # noqa: F401  Registers the versions for Numba.
 from .interpreted import Estimate, cholesky_ols, irls, log_loss, log_loss_gradient, log_loss_hessian, sigmoid
 

@@ -58,13 +58,7 @@ def _describe_compiled(array: Any, ndim: Any) -> Any:
 
 @allocating_inner
 def _run(
-    solver: Any,
-    family: Family,
-    arrays: Integers,
-    start: Floats,
-    length: int,
-    max_iter: int,
-    tol: float,
+    solver: Any, family: Family, arrays: Integers, start: Floats, length: int, max_iter: int, tol: float
 ) -> Floats:
     """Apply a solver to (X, y, weights, offset), and return its record; or one of NaN if the shapes disagree.
 

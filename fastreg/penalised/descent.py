@@ -49,14 +49,10 @@ def descend(problem: Problem, options: Options, exact: Solution) -> Solution:
     """
     family, size = FAMILIES[problem.family], exact.layout.size
     steps = options.max_iter or _default_steps(problem, options)
-    request = penalised_request(problem, options)._replace(
-        max_iter=steps, learning_rate=options.learning_rate or 0.0
-    )
+    request = penalised_request(problem, options)._replace(max_iter=steps, learning_rate=options.learning_rate or 0.0)
     flags, errors = exact.records[:, STATUS].astype(np.int64), slice(COEF + size, COEF + 2 * size)
     records = exact.records[:, : errors.stop].copy()
-    records[:, errors] = (
-        0.5 * options.tol * np.fmax(np.abs(records[:, COEF : errors.start]), records[:, errors])
-    )
+    records[:, errors] = 0.5 * options.tol * np.fmax(np.abs(records[:, COEF : errors.start]), records[:, errors])
     pending = flags & status.NO_ESTIMATE == 0
     records[pending, STATUS] = status.NEEDS_CARE
 
@@ -76,16 +72,12 @@ def descend(problem: Problem, options: Options, exact: Solution) -> Solution:
             return
         history = np.empty((len(models), steps + 1))
         if is_long:
-            rows = ChunkedRows(
-                settings, source, first, int(starts[first]), int(stops[first]), options.threads
-            )
+            rows = ChunkedRows(settings, source, first, int(starts[first]), int(stops[first]), options.threads)
             rows.progress = progress if problem.count == 1 else None
             m, sums = Model.new(settings), Sums.new(settings)
             gradient.solve(family, rows, m, sums, NO_START, records[first], history[0])
         else:
-            fit_models(
-                gradient, family, settings.words, source, first, NO_START, records[first:last], history
-            )
+            fit_models(gradient, family, settings.words, source, first, NO_START, records[first:last], history)
         taken = records[models, N_ITER, None]
         kept = np.arange(int(taken.max()) + 1)
         histories.append((models, np.where(kept <= taken, history[:, : len(kept)], np.nan)))

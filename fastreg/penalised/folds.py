@@ -41,16 +41,8 @@ def _row_numbers(rows: Any, length: int) -> Integers:
     rows = np.asarray(rows)
     if rows.dtype == bool and rows.shape == (length,):
         rows = np.flatnonzero(rows)
-    if (
-        rows.ndim != 1
-        or not len(rows)
-        or rows.dtype.kind not in "iu"
-        or rows.min() < 0
-        or rows.max() >= length
-    ):
-        raise ValueError(
-            f"each split of cv must be two lists of row numbers from 0 to {length - 1}, not empty"
-        )
+    if rows.ndim != 1 or not len(rows) or rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= length:
+        raise ValueError(f"each split of cv must be two lists of row numbers from 0 to {length - 1}, not empty")
     return np.array(rows, np.int64)
 
 
@@ -65,9 +57,7 @@ def splits_of(problem: Problem, cv: Any, seed: Any) -> list[Split]:
     pairs = [tuple(pair) if np.iterable(pair) else () for pair in cv]
     if not pairs or any(len(pair) != 2 for pair in pairs):
         raise ValueError("cv must give (train, test) pairs of row numbers")
-    return [
-        (_row_numbers(train, problem.length), _row_numbers(test, problem.length)) for train, test in pairs
-    ]
+    return [(_row_numbers(train, problem.length), _row_numbers(test, problem.length)) for train, test in pairs]
 
 
 def held_out_loss(

@@ -107,9 +107,7 @@ def _advance(m: Model, sums: Sums, record: Floats, history: Floats) -> bool:
 
 
 @portable
-def solve(
-    family: Family, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats
-) -> None:
+def solve(family: Family, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
     """Descend, and update the record's status, steps, deviance and coefficients."""
     begin(family, rows, m, sums)
     add_gram(family, rows, m, sums)

@@ -43,9 +43,7 @@ def fit_rows(name: str, request: Request, rows_for: Callable[[Settings], Any]) -
     """Fit one model of the family `name`. ``rows_for(settings)`` gives an object like `tall.ChunkedRows`."""
     settings = settings_for(FAMILIES[name], request, TILE, careful=False)
     if settings.size > MAX_COEFFICIENTS:
-        raise ValueError(
-            f"the model has {settings.size:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}"
-        )
+        raise ValueError(f"the model has {settings.size:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}")
     records = np.empty((1, settings.record_length))
     detail = solve_tall(proximal, FAMILIES[name], settings, rows_for(settings), NO_START, records[0])
     return assemble(layout_of(settings), records, [worth_keeping(records, np.array([0]), detail[None])])
@@ -86,9 +84,7 @@ class _RepeatedRows(ChunkedRows):
 class Narrow:
     """A problem's only model, which goes from one alpha to the next and keeps its Hessian and factor."""
 
-    def __init__(
-        self, problem: Problem, request: Request, threads: int | None, start: Floats = NO_START
-    ) -> None:
+    def __init__(self, problem: Problem, request: Request, threads: int | None, start: Floats = NO_START) -> None:
         self.problem, self.family = problem, FAMILIES[problem.family]
         settings = settings_for(self.family, request, TILE, careful=False)
         self.layout, self.m, self.sums = layout_of(settings), Model.new(settings), Sums.new(settings)
@@ -117,9 +113,7 @@ class Narrow:
         hessian, scales = m.hessian[:q, :q], m.lasso[:q] / (ENORMOUS * m.weight)
         with np.errstate(all="ignore"):
             centred = hessian.diagonal() - m.intercept * hessian[:1].ravel() ** 2 / hessian[:1, :1].ravel()
-            return np.asarray(centred / (m.weight * scales**2))[
-                (scales > 0) & (centred > 0) & (m.norms[:q] > 0)
-            ]
+            return np.asarray(centred / (m.weight * scales**2))[(scales > 0) & (centred > 0) & (m.norms[:q] > 0)]
 
     def largest_alpha(self) -> float:
         """The least alpha at which a lasso has no slopes."""

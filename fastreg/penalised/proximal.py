@@ -220,9 +220,7 @@ def descend(family: Family, rows: Rows, m: Model, sums: Sums) -> None:
 
 
 @portable
-def solve(
-    family: Family, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats
-) -> None:
+def solve(family: Family, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
     """Fit one model and write its record."""
     set_out(family, rows, m, sums, start)
     descend(family, rows, m, sums)

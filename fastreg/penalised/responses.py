@@ -68,10 +68,7 @@ def _products(problem: Problem, m: Model, responses: Block, threads: int | None)
 def solve_responses(problem: Problem, options: Options, request: Request) -> Solution:
     """Responses that have missing values, or that need the rows to be read again, are fitted alone."""
     zeros = Block(np.broadcast_to(0.0, (1, problem.length, 1)))
-    shared, values = (
-        Narrow(replace(problem, response=zeros), request, options.threads),
-        problem.response.values,
-    )
+    shared, values = (Narrow(replace(problem, response=zeros), request, options.threads), problem.response.values)
     if shared.m.status:
         return solve(problem, options, request, solver=proximal)
     records = np.empty((problem.count, shared.layout.record_length))

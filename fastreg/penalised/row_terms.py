@@ -29,9 +29,7 @@ class Terms(NamedTuple):
 
 
 @kernel
-def _evaluate(
-    family: Family, rows: Rows, m: Model, sums: Sums, source: int, eta: Floats, out: Terms
-) -> float:
+def _evaluate(family: Family, rows: Rows, m: Model, sums: Sums, source: int, eta: Floats, out: Terms) -> float:
     select(rows, source, 0)
     loss, weights, score, curvature = 0.0, out.weights, out.score, out.curvature
     for number in tile_numbers(rows, m):
@@ -46,9 +44,7 @@ def _evaluate(
             for i in range(min(n, rows.stop - first)):
                 weight = weights[first + i] = tile[WEIGHT, i]
                 score[k, first + i] = rows.score[k, i]
-                curvature[k, first + i] = (
-                    weight * rows.fitted[k, i] if m.predictors > 1 else rows.curvature[i]
-                )
+                curvature[k, first + i] = weight * rows.fitted[k, i] if m.predictors > 1 else rows.curvature[i]
     return loss
 
 
@@ -76,9 +72,7 @@ class RowTerms:
 
     def __init__(self, responses: Problem, request: Request, like: Model) -> None:
         self.responses, self.source, self.family = responses, responses.source(), FAMILIES[responses.family]
-        settings = settings_for(
-            self.family, request._replace(columns=0, intercept=False), TILE, careful=False
-        )
+        settings = settings_for(self.family, request._replace(columns=0, intercept=False), TILE, careful=False)
         self.rows, self.m, self.sums = Rows.new(settings), Model.new(settings), Sums.new(settings)
         reset(self.m)
         self.m.totals[:], self.m.class_weights[:] = like.totals, like.class_weights

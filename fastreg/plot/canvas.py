@@ -69,10 +69,7 @@ def key_title(model: Fit) -> str | None:
 def dots(ax: Axes, x: Array, y: Array, **style: Any) -> None:
     """A scatter that fades as it gets crowded."""
     count = max(np.size(x), 1)
-    own: Any = {
-        "markersize": 4.5 if count < 2000 else 2,
-        "alpha": float(np.clip(12 / np.sqrt(count), 0.06, 0.7)),
-    }
+    own: Any = {"markersize": 4.5 if count < 2000 else 2, "alpha": float(np.clip(12 / np.sqrt(count), 0.06, 0.7))}
     ax.plot(x, y, "o", markeredgewidth=0, rasterized=count > 5000, **own | style)
 
 

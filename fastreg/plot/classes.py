@@ -8,17 +8,7 @@ from matplotlib.axes import Axes
 from ..options import check_count
 from ..results.fit import Fit
 from ..results.observed import read_response
-from .canvas import (
-    GUIDE,
-    MOST_IN_LEGEND,
-    bin_means,
-    check_fit,
-    check_single,
-    entry,
-    key_title,
-    labelled,
-    legend,
-)
+from .canvas import GUIDE, MOST_IN_LEGEND, bin_means, check_fit, check_single, entry, key_title, labelled, legend
 
 _MOST_CURVES = 200
 
@@ -58,9 +48,7 @@ def roc(
         check_single(model, "roc")
     single = model._single or pooled
     if not single and len(model) > _MOST_CURVES:
-        raise ValueError(
-            f"{len(model):,} curves are too many to read: choose up to {_MOST_CURVES} of the models"
-        )
+        raise ValueError(f"{len(model):,} curves are too many to read: choose up to {_MOST_CURVES} of the models")
     scores = model.evaluate(X, y, weights=weights, offset=offset, by=by, pooled=pooled)
     if not hasattr(scores, "roc"):
         raise ValueError("an ROC curve needs a response of classes")

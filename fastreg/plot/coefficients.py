@@ -49,9 +49,7 @@ def _chosen(model: Fit, terms: str | Sequence[str] | None, coef: Array) -> tuple
         wanted = {term for name in names for term in variables.get(name, [name])}
     # A softmax baseline is zero by definition.
     fixed = model.family == "multinomial" and not model._spec.alpha
-    kept = [
-        j for j, (term, _) in enumerate(flat) if term in wanted and not (fixed and (coef[:, j] == 0).all())
-    ]
+    kept = [j for j, (term, _) in enumerate(flat) if term in wanted and not (fixed and (coef[:, j] == 0).all())]
     return kept, [flat[j][1] for j in kept]
 
 
@@ -89,12 +87,7 @@ def _lines(ax: Axes, along: Array, shown: Array, labels: list[str]) -> None:
     for j, label in enumerate(labels):
         [line] = ax.plot(along, shown[:, j, 0], label=entry(label) if len(labels) <= MOST_IN_LEGEND else None)
         ax.fill_between(
-            along,
-            *shown[:, j, 1:].T,
-            color=line.get_color(),
-            alpha=0.2,
-            linewidth=0,
-            rasterized=len(along) > 5000,
+            along, *shown[:, j, 1:].T, color=line.get_color(), alpha=0.2, linewidth=0, rasterized=len(along) > 5000
         )
     date_ticks(ax, along)
     legend(ax, "upper left")
@@ -136,9 +129,7 @@ def _ratio_ticks(axis: Any) -> None:
     """Label a log axis with plain numbers, and between the powers of ten if it spans few."""
     low, high = np.log10(np.sort(axis.get_view_interval()))
     if high - low < 4:
-        axis.set_major_locator(
-            ticker.LogLocator(subs=(1, 2, 5)) if high - low > 0.8 else ticker.MaxNLocator(6)
-        )
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)) if high - low > 0.8 else ticker.MaxNLocator(6))
     axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axis.set_minor_locator(ticker.NullLocator())
 

@@ -99,9 +99,7 @@ def _along_table(design: Design, table: Any, x: Any, at: Mapping[Any, Any], used
     }
     rows = {name: value[[0] * len(grid)] for name, value in held.items()} | {x: varied}
     frame = nw.from_dict({name: nw.maybe_reset_index(values) for name, values in rows.items()})
-    return _Slice(
-        x, frame, grid, observed, {name: value.to_list()[0] for name, value in held.items()}, levels
-    )
+    return _Slice(x, frame, grid, observed, {name: value.to_list()[0] for name, value in held.items()}, levels)
 
 
 def _along_array(design: Design, X: Any, x: Any, at: Mapping[Any, Any], used: Array) -> _Slice:
@@ -122,8 +120,7 @@ def _along_array(design: Design, X: Any, x: Any, at: Mapping[Any, Any], used: Ar
 
 def _subtitle(held: dict[Any, Any]) -> str:
     parts = [
-        f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}"
-        for name, value in held.items()
+        f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}" for name, value in held.items()
     ]
     return "\n" + textwrap.shorten(f"at {', '.join(parts)}", 60, placeholder=" …") if held else ""
 

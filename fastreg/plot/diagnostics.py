@@ -14,9 +14,7 @@ from .canvas import GUIDE, bin_means, check_single, dots, labelled, legend
 def _diagnose(caller: str, model: Fit, X: Any, y: Any, weights: Any, offset: Any) -> Any:
     check_single(model, caller)
     if model.family in ("multinomial", "ordinal"):
-        raise TypeError(
-            f"plot.{caller} needs one fitted value a row, unlike {model.family}: try plot.calibration"
-        )
+        raise TypeError(f"plot.{caller} needs one fitted value a row, unlike {model.family}: try plot.calibration")
     return model.diagnose(X, y, weights=weights, offset=offset)
 
 
@@ -43,13 +41,7 @@ def residuals(
     found = _diagnose("residuals", model, X, y, weights, offset)
     known = np.isfinite(found.fitted) & np.isfinite(found.resid_pearson)
     fitted, errors = found.fitted[known], found.resid_pearson[known]
-    kind = (
-        "Pearson residual"
-        if model.family != "ols"
-        else "Weighted residual"
-        if model._spec.weighted
-        else "Residual"
-    )
+    kind = "Pearson residual" if model.family != "ols" else "Weighted residual" if model._spec.weighted else "Residual"
     ax = labelled(ax, "Residuals against fitted values", "Fitted value", kind)
     ax.axhline(0, **GUIDE)
     dots(ax, fitted, errors, color="C0")
@@ -59,9 +51,7 @@ def residuals(
     return ax
 
 
-def qq(
-    model: Fit, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, ax: Axes | None = None
-) -> Axes:
+def qq(model: Fit, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, ax: Axes | None = None) -> Axes:
     """Draw sorted standardized residuals against normal quantiles. Normal residuals follow the diagonal.
 
     Those of a 0/1 response or of small counts are not normal, even under a right model.
@@ -95,9 +85,7 @@ def _name_points(ax: Axes, points: Array, chosen: Array, rows: Array) -> None:
         text = f"row{'s' * bool(shared.sum() > 1)} {', '.join(map(str, rows[chosen[shared]]))}"
         side = -1 if point[0] > np.mean(ax.get_xlim()) else 1
         align = "right" if side < 0 else "left"
-        ax.annotate(
-            text, point, (11 * side, 0), textcoords="offset points", ha=align, va="center", size="small"
-        )
+        ax.annotate(text, point, (11 * side, 0), textcoords="offset points", ha=align, va="center", size="small")
         chosen = chosen[~shared]
 
 

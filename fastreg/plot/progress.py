@@ -77,9 +77,7 @@ def loss(model: Fit, *, label: str | None = None, ax: Axes | None = None) -> Axe
     if model.loss_history is None:
         raise ValueError("only a fit made with solver='gd' has a loss history")
     history = np.atleast_2d(model.loss_history)
-    history = np.where(
-        history < 1e300, history, np.nan
-    )  # Beyond this, Matplotlib's own arithmetic overflows.
+    history = np.where(history < 1e300, history, np.nan)  # Beyond this, Matplotlib's own arithmetic overflows.
     ax = labelled(ax, "Gradient descent", "Step", "Loss")
     if len(history) > MOST_IN_LEGEND:
         ax.plot(history.T, color="C0", alpha=0.25)

@@ -47,10 +47,7 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "ols": Family(
-        mean=lambda eta: eta,
-        variance=np.ones_like,
-        loss=lambda eta, y: (y - eta) ** 2 / 2,
-        least_loss=np.zeros_like,
+        mean=lambda eta: eta, variance=np.ones_like, loss=lambda eta, y: (y - eta) ** 2 / 2, least_loss=np.zeros_like
     ),
     "logit": Family(
         mean=sigmoid,
@@ -59,9 +56,6 @@ FAMILIES = {
         least_loss=lambda y: -x_log_x(y) - x_log_x(1 - y),
     ),
     "poisson": Family(
-        mean=np.exp,
-        variance=np.exp,
-        loss=lambda eta, y: np.exp(eta) - y * eta,
-        least_loss=lambda y: y - x_log_x(y),
+        mean=np.exp, variance=np.exp, loss=lambda eta, y: np.exp(eta) - y * eta, least_loss=lambda y: y - x_log_x(y)
     ),
 }

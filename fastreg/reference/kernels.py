@@ -23,9 +23,7 @@ class Solution(NamedTuple):
     status: int
 
 
-def log_loss(
-    X: Array, y: Array, beta: Array, weights: Array | None = None, offset: Array | None = None
-) -> float:
+def log_loss(X: Array, y: Array, beta: Array, weights: Array | None = None, offset: Array | None = None) -> float:
     """Return the weighted mean of -y log p - (1 - y) log(1 - p), where p = sigmoid(X beta + offset)."""
     rows = usable_rows(X, y, weights, offset)
     return solvers.total_loss("logit", rows, beta) / rows.weights.sum()

@@ -84,8 +84,7 @@ def _fit_rows(
 ) -> tuple[Array, Array, int]:
     X, y = X[rows], y[rows]
     options = {
-        name: value[rows] if name in PER_ROW_OPTIONS and value is not None else value
-        for name, value in options.items()
+        name: value[rows] if name in PER_ROW_OPTIONS and value is not None else value for name, value in options.items()
     }
     usable = usable_rows(X, y, options.get("weights"), options.get("offset"), options.get("intercept", True))
     n, q = usable.X.shape

@@ -72,9 +72,7 @@ def elastic_net(
     return coef if K > 1 else coef[0]
 
 
-def path(
-    X: Array, y: Array, family: str = "ols", *, alphas: Array, l1_ratio: float = 1.0, **options: Any
-) -> Path:
+def path(X: Array, y: Array, family: str = "ols", *, alphas: Array, l1_ratio: float = 1.0, **options: Any) -> Path:
     """Fit `elastic_net`, with its options, afresh at each of `alphas`."""
     alphas = np.sort(alphas)[::-1]
     coef = [elastic_net(X, y, family, alpha=alpha, l1_ratio=l1_ratio, **options) for alpha in alphas]

@@ -74,18 +74,14 @@ class _Resampler:
     def draws(self, first: int, last: int) -> Problem:
         count, units = last - first, self.units
         picks = np.empty(count * units + 2, np.int64)
-        _draw(
-            self.seed, first, units, picks, np.zeros(units * (self.problem.length > _ROWS_IN_CACHE), np.int64)
-        )
+        _draw(self.seed, first, units, picks, np.zeros(units * (self.problem.length > _ROWS_IN_CACHE), np.int64))
         order, borders = picks[:-2], np.arange(count + 1) * units
         if self.members is not None:
             rows, starts, sizes = self.members
             ends = np.concatenate([[0], np.cumsum(sizes[order])])
             order = rows[np.repeat(starts[order] - ends[:-1], sizes[order]) + np.arange(ends[-1])]
             borders = ends[borders]
-        return replace(
-            self.problem, layout="draws", count=count, order=order, starts=borders[:-1], stops=borders[1:]
-        )
+        return replace(self.problem, layout="draws", count=count, order=order, starts=borders[:-1], stops=borders[1:])
 
 
 @dataclass(frozen=True)
@@ -191,8 +187,7 @@ def bootstrap(
     report(fit, problem, parsed.missing)
 
     resampler = _Resampler(
-        replace(problem, start=np.array(fit.coef) if fit.ok else None),
-        int(np.random.default_rng(seed).integers(2**63)),
+        replace(problem, start=np.array(fit.coef) if fit.ok else None), int(np.random.default_rng(seed).integers(2**63))
     )
     serial, parts = parsed._replace(threads=1, progress=False), {}
 

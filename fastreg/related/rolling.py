@@ -81,7 +81,7 @@ def _in_ticks(on: Array, window: Any) -> tuple[Integers, int]:
     span = window.to_timedelta64() if hasattr(window, "to_timedelta64") else np.timedelta64(window)
     if not span > np.timedelta64(0):
         raise ValueError(f"window must be a positive length of time, not {window!r}")
-    unit = np.datetime_data(span.dtype)
+    unit: Any = np.datetime_data(span.dtype)
     if unit[0] in "YM" and np.datetime_data(on.dtype)[0] not in "YM":
         raise ValueError("months and years vary in length: give window in days, or on in whole months")
     times = on + 0 * span
@@ -163,15 +163,11 @@ def rolling(
         raise ValueError("rolling() takes one X (n, p) and one y (n,): use by= for several series")
     times = None if on is None else _ordering(on, X, problem, parsed)
     order, group_stops = _sort_rows(problem, times)
-    starts, stops = _windows(
-        window, lag, times if order is None or times is None else times[order], group_stops
-    )
+    starts, stops = _windows(window, lag, times if order is None or times is None else times[order], group_stops)
 
     models = None  # Each input row's model, unless they correspond one to one.
     if not counts_rows and window is not None:  # Tied rows share one model.
-        fresh = np.concatenate([[True], (starts[1:] != starts[:-1]) | (stops[1:] != stops[:-1])])[
-            : len(starts)
-        ]
+        fresh = np.concatenate([[True], (starts[1:] != starts[:-1]) | (stops[1:] != stops[:-1])])[: len(starts)]
         if not fresh.all():
             models, starts, stops = np.cumsum(fresh) - 1, starts[fresh], stops[fresh]
     if order is not None:
@@ -182,9 +178,7 @@ def rolling(
     problem.order, problem.starts, problem.stops = order, starts, stops
     problem.min_rows = min(min_rows or (window if counts_rows else problem.columns + 1), 2**62)  # type: ignore[type-var, assignment]
     spec = spec_for(problem, parsed)
-    plain = (
-        spec.cov == "classical" and not parsed.alpha and parsed.solver == "auto" and parsed.missing != "mean"
-    )
+    plain = spec.cov == "classical" and not parsed.alpha and parsed.solver == "auto" and parsed.missing != "mean"
     slides = problem.family == "ols" and plain and 0 < problem.columns <= _MOST_SLIDING_COLUMNS
     solution = (solve_windows if slides else solve_problem)(problem, parsed)
     fit = Fit(spec, solution)

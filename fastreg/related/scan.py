@@ -1,6 +1,7 @@
 """Scans: one model for each of many candidate columns."""
 
 import functools
+import math
 import os
 from dataclasses import replace
 from numbers import Real
@@ -99,7 +100,7 @@ def _missing_code(missing_value: Any, dtype: Any) -> int:
     limits = np.iinfo(dtype if dtype.kind in "iu" else np.int64)
     if not (isinstance(missing_value, Real) and float(missing_value).is_integer()):
         raise ValueError(f"missing_value must be an integer code, not {missing_value!r}")
-    if not limits.min <= (code := int(missing_value)) <= min(limits.max, 2**63 - 1):
+    if not limits.min <= (code := math.floor(missing_value)) <= min(limits.max, 2**63 - 1):
         raise ValueError(f"missing_value={missing_value!r} cannot occur in a G of dtype {dtype}")
     return code
 
@@ -108,9 +109,7 @@ def _scan_array(base: Problem, options: Options, G: Array, missing_value: Any) -
     """Fit one response on the covariates and each column of an array."""
     candidates = Block(G.T[:, :, None], None, _missing_code(missing_value, G.dtype))
     design = Design(base.design.width + 1, base.design.intercept)
-    problem = replace(
-        base, design=design, predictors=[*base.predictors, candidates], layout="scan", count=G.shape[1]
-    )
+    problem = replace(base, design=design, predictors=[*base.predictors, candidates], layout="scan", count=G.shape[1])
     solution = solve_problem(problem, options)
     if options.missing == "raise":
         report(Fit(spec_for(problem, options), solution), problem, "raise", np.ones(problem.count, bool))
@@ -128,16 +127,13 @@ def _pieces(G: Any) -> Any:
         if is_sparse(G):
             yield as_numbers(piece.toarray(order="F"), "G")
         else:
-            yield np.array(
-                [as_numbers(values, f"column {values.name!r}") for values in piece.iter_columns()]
-            ).T
+            yield np.array([as_numbers(values, f"column {values.name!r}") for values in piece.iter_columns()]).T
 
 
 def _scan_each(bases: list[Problem], options: Options, missing_value: Any, G: Any) -> list[list[Solution]]:
     """For each piece of the candidates, a solution for each response. `G` may be a Dask array's raw chunk."""
     return [
-        [_scan_array(base, options, piece, missing_value) for base in bases]
-        for piece in _pieces(_candidates(G, None))
+        [_scan_array(base, options, piece, missing_value) for base in bases] for piece in _pieces(_candidates(G, None))
     ]
 
 
@@ -245,8 +241,6 @@ def scan(
         keys = Keys(("response", "candidate"), (responses, names), np.indices(shape).reshape(2, -1))
     backend = G.implementation.value if is_table(G) else problem.backend
     design = Design(1, False, ("candidate",))
-    fits = Fit(
-        spec_for(problem, parsed)._replace(layout="scan", design=design, keys=keys, backend=backend), solution
-    )
+    fits = Fit(spec_for(problem, parsed)._replace(layout="scan", design=design, keys=keys, backend=backend), solution)
     report(fits, problem, "drop")
     return Scan(fits, shape)

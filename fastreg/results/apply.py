@@ -152,14 +152,7 @@ def _transform(eta: Floats, link: int, i: int) -> None:
 
 @kernel
 def _apply(
-    rows: Rows,
-    way: int,
-    matrix: tuple[int, ...],
-    models: Integers,
-    rule: Rule,
-    link: int,
-    first: int,
-    out: Floats,
+    rows: Rows, way: int, matrix: tuple[int, ...], models: Integers, rule: Rule, link: int, first: int, out: Floats
 ) -> None:
     """Fill `out` (cells * outputs,) with the cells from `first` on. A tile's row 0 is the offset."""
     coef, means = span(rule.coef, 0, len(rule.coef)), span(rule.means, 0, len(rule.means))
@@ -186,9 +179,7 @@ def _apply(
                 _dense_run(rows, coef[model], means[model], i, stop)
                 slot = rule.slots[model] if len(rule.slots) else -1
                 for r in range(i, stop if slot >= 0 else i):
-                    own = span(
-                        rule.dependencies, rule.borders[slot], rule.borders[slot + 1] - rule.borders[slot]
-                    )
+                    own = span(rule.dependencies, rule.borders[slot], rule.borders[slot + 1] - rule.borders[slot])
                     _take_limit(rows, span(rule.directions, slot, 1)[0], own, link == LOG_SOFTMAX, r)
             i = stop
         for i in range(0, n if link != IDENTITY else 0, LANES):
@@ -210,11 +201,7 @@ def _way_to_read(rule: Rule, blocks: list[Block], offset: Floats | None) -> tupl
     if not isinstance(matrix, np.ndarray):
         return _CSR, (matrix.data.ctypes.data, matrix.indices.ctypes.data, matrix.indptr.ctypes.data)
     plain = levels is None and missing == NO_CODE and offset is None and not rule.means.size
-    if (
-        plain
-        and len(matrix) == rule.coef.shape[1] == 1 < matrix.shape[2]
-        and matrix.strides[2] == matrix.itemsize
-    ):
+    if plain and len(matrix) == rule.coef.shape[1] == 1 < matrix.shape[2] and matrix.strides[2] == matrix.itemsize:
         return _ROW_MAJOR, (matrix.ctypes.data, matrix.strides[1], CODES[matrix.dtype])
     return _PACKED, (0, 0, 0)
 
@@ -228,9 +215,7 @@ def _settings(columns: int, predictors: int) -> Settings:
     return settings
 
 
-def apply_rule(
-    rule: Rule, rows: NewRows, link: int, offset: Floats | None, threads: int | None = None
-) -> Floats:
+def apply_rule(rule: Rule, rows: NewRows, link: int, offset: Floats | None, threads: int | None = None) -> Floats:
     """The cells (copies, length, outputs) of link(coef . (1, x) + offset)."""
     count, predictors, columns = rule.coef.shape
     rule = rule if rule.means.size else rule._replace(means=np.empty((count, 0)))

@@ -15,9 +15,7 @@ _LEVEL = 0.01
 """Several tests run at once, so 0.05 would raise an alarm on about one sound model in five."""
 
 _ADVICE = {
-    "linearity": (
-        "The {scale} does not look linear in the predictors. Try squares, logs, splines or interactions."
-    ),
+    "linearity": ("The {scale} does not look linear in the predictors. Try squares, logs, splines or interactions."),
     "equal variance": (
         "The spread of the residuals changes with the predictors, which biases classical errors. {robust}"
     ),
@@ -25,9 +23,7 @@ _ADVICE = {
         "The residuals are skewed or their tails are not normal, which harms prediction intervals and "
         "small-sample tests. Try a transform of the response, or poisson for counts."
     ),
-    "no overdispersion": (
-        "The counts vary more than the model allows, so classical errors are too small. {robust}"
-    ),
+    "no overdispersion": ("The counts vary more than the model allows, so classical errors are too small. {robust}"),
     "independence": (
         "Neighbouring rows have correlated residuals. If their order is one of time or place, try cluster= "
         "or add a trend or lag. Sorting the rows by the response has the same effect, and is harmless."
@@ -36,23 +32,16 @@ _ADVICE = {
         "A line's probabilities can leave [0, 1], and its residuals can be neither normal nor of equal "
         "variance. Try logit."
     ),
-    "no outliers": (
-        "Some responses are further from the model than chance explains{rows}. Check them for errors."
-    ),
-    "no influential rows": (
-        "Single rows move the coefficients a long way{rows}. Refit without them, and compare."
-    ),
+    "no outliers": ("Some responses are further from the model than chance explains{rows}. Check them for errors."),
+    "no influential rows": ("Single rows move the coefficients a long way{rows}. Refit without them, and compare."),
     "no multicollinearity": (
         "Other predictors nearly determine {names}, so those coefficients are imprecise, though predictions"
         " are not. Drop or combine some, centre powers and interactions, or try alpha=."
     ),
     "sample size": (
-        "There are under {least} {unit} a predictor, so the fit may not hold for new rows. Use fewer "
-        "predictors{firth}."
+        "There are under {least} {unit} a predictor, so the fit may not hold for new rows. Use fewer predictors{firth}."
     ),
-    "class balance": (
-        "A class is rare, so accuracy flatters the model. Judge it by recall, AUC or log loss{costs}."
-    ),
+    "class balance": ("A class is rare, so accuracy flatters the model. Judge it by recall, AUC or log loss{costs}."),
 }
 
 
@@ -83,11 +72,7 @@ def _of_residuals(e: Estimates, d: dict[str, Any], counted: bool) -> Iterator[Ch
         ("linearity", "RESET", d["reset"].pvalue),
         ("equal variance", "Breusch-Pagan", d["breusch_pagan"].pvalue),
         ("normal residuals", "Jarque-Bera", d["jarque_bera"].pvalue),
-        (
-            "no overdispersion",
-            "Pearson",
-            special.chdtrc(e.df_resid if counted else np.nan, d["pearson_chi2"]),
-        ),
+        ("no overdispersion", "Pearson", special.chdtrc(e.df_resid if counted else np.nan, d["pearson_chi2"])),
     ):
         yield _check(assumption, f"{name} p", p, p < _LEVEL, scale=scale, robust=robust)
     watson = d["durbin_watson"]  # Under independence it is about normal, with mean 2 and variance 4 / n.
@@ -123,9 +108,7 @@ def _of_design(e: Estimates, d: dict[str, Any]) -> Iterator[Check]:
     is_logit = e.spec.family == "logit"
     unit, least = ("rows", 5) if e.spec.classes is None else ("events", 10)
     size, firth = d[f"{unit}_per_predictor"], ", or try firth=True" * is_logit
-    yield _check(
-        "sample size", f"{unit} per predictor", size, size < least, least=least, unit=unit, firth=firth
-    )
+    yield _check("sample size", f"{unit} per predictor", size, size < least, least=least, unit=unit, firth=firth)
     shares = d["class_balance"]
     rarest, costs = np.fmin.reduce(shares, axis=1), ", and choose a threshold to suit the costs" * is_logit
     yield _check("class balance", "rarest class's share", rarest, rarest < 0.2 / shares.shape[1], costs=costs)

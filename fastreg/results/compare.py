@@ -58,17 +58,12 @@ def _maximised(e: Estimates) -> Any:
     return e.estimated & ~e.firth & (e.status & status.NOT_CONVERGED == 0) & plain
 
 
-def _test(
-    a: Estimates, b: Estimates, largest: Estimates, nested: bool | None
-) -> tuple[Floats, Floats, Floats]:
+def _test(a: Estimates, b: Estimates, largest: Estimates, nested: bool | None) -> tuple[Floats, Floats, Floats]:
     """The degrees of freedom, statistic and p-value of the step from a to b."""
     from scipy import special
 
     small, large = sorted((a, b), key=lambda e: e.layout.size)
-    df, gain = (
-        abs(large.rank - small.rank),
-        (small.deviance - large.deviance) * np.sign(large.rank - small.rank),
-    )
+    df, gain = (abs(large.rank - small.rank), (small.deviance - large.deviance) * np.sign(large.rank - small.rank))
     # A larger model that fits worse cannot hold the smaller one.
     valid = _maximised(a) & _maximised(b) & (df > 0) & (gain >= -1e-8 * small.null_deviance)
     df = np.where(valid & (_within(small, large) if nested is None else nested), df, np.nan)

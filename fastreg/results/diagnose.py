@@ -86,13 +86,9 @@ class _Sample:
             where = "" if e.single else f" for the key {e.keys.labels()[model]}"
             sizes = f"{observed.nobs[model]:,} are usable{where}, and the fit used {e.nobs[model]:,}"
             cause = sizes if observed.nobs[model] != e.nobs[model] else f"these give another deviance{where}"
-            raise ValueError(
-                f"diagnose needs the rows that were fitted, but {cause}. For new rows use evaluate"
-            )
+            raise ValueError(f"diagnose needs the rows that were fitted, but {cause}. For new rows use evaluate")
 
-    def regress(
-        self, response: Floats, weights: Floats | None, *extra: Floats, intercept: bool = False
-    ) -> Estimates:
+    def regress(self, response: Floats, weights: Floats | None, *extra: Floats, intercept: bool = False) -> Estimates:
         """Least squares of `response` on each model's own columns, then any `extra` ones."""
         e, rows, observed = self.e, self.rows, self.observed
 
@@ -105,9 +101,7 @@ class _Sample:
         )
         problem.weights = None if weights is None else block(weights)
         if rows.models is not None:
-            problem = replace(
-                problem, order=observed.cells, starts=observed.borders[:-1], stops=observed.borders[1:]
-            )
+            problem = replace(problem, order=observed.cells, starts=observed.borders[:-1], stops=observed.borders[1:])
         options = Options(missing="drop" if e.means is None else "mean", progress=False)
         return Estimates(Spec("ols", design), solve(problem, options))
 

@@ -124,11 +124,7 @@ class Estimates:
     def means(self) -> Floats | None:
         """(models, columns): what stands in for a missing predictor, with ``missing="mean"``."""
         layout = self.layout
-        return (
-            self.records[:, layout.means_at : layout.totals_at]
-            if layout.totals_at > layout.means_at
-            else None
-        )
+        return self.records[:, layout.means_at : layout.totals_at] if layout.totals_at > layout.means_at else None
 
     @property
     def cov(self) -> Floats | None:
@@ -154,9 +150,7 @@ class Estimates:
             return np.sqrt(self.nobs[:, None] * np.log1p(self.statistic**2 / df)), None
         ratios = np.sqrt(self._per_coefficient(self.layout.ratios_at))
         # A scan tests by likelihood ratio only the models that fell back on Firth's penalty.
-        return (
-            np.where(self.firth[:, None], ratios, self.statistic) if self.spec.test == "firth" else ratios
-        ), None
+        return (np.where(self.firth[:, None], ratios, self.statistic) if self.spec.test == "firth" else ratios), None
 
     @property
     def pvalue(self) -> Floats:

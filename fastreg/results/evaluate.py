@@ -73,22 +73,15 @@ class Evaluation(Printed):
 
     def _page(self) -> Page:
         if not self._single:
-            hint = ["Each window has one row. pooled=True scores them together."] * (
-                self._e.spec.layout == "rolling"
-            )
+            hint = ["Each window has one row. pooled=True scores them together."] * (self._e.spec.layout == "rolling")
             return compose(
-                f"{title(self._e)}: {self._e.count:,} models evaluated",
-                spread_grid(self._e, self._scalars),
-                hint,
+                f"{title(self._e)}: {self._e.count:,} models evaluated", spread_grid(self._e, self._scalars), hint
             )
         scalars = [[name, number(values[0])] for name, values in self._scalars.items()][2:]
         grids = [Grid([["metric", "value"], *scalars])]
         if "confusion" in self._metrics:
             labels = ["0", "1"] if self._e.linear else list(map(str, self._e.classes))
-            counts = [
-                [label, *(f"{n:,.10g}" for n in row)]
-                for label, row in zip(labels, self.confusion, strict=True)
-            ]
+            counts = [[label, *(f"{n:,.10g}" for n in row)] for label, row in zip(labels, self.confusion, strict=True)]
             grids.append(Grid([["true \\ predicted", *labels], *counts]))
             if names := [name for name, values in self._metrics.items() if values.ndim == 2]:
                 rows = zip(labels, *(map(number, getattr(self, name)) for name in names), strict=True)
@@ -135,13 +128,7 @@ def _mean(observed: Observed, values: Floats, weights: Floats | None) -> Floats:
 
 
 def _of_means(
-    e: Estimates,
-    rows: NewRows,
-    observed: Observed,
-    fitted: Floats,
-    y: Floats,
-    w: Floats | None,
-    threshold: float,
+    e: Estimates, rows: NewRows, observed: Observed, fitted: Floats, y: Floats, w: Floats | None, threshold: float
 ) -> dict[str, Any]:
     weight, sse, distance, spread, not_binary = error_sums(observed, fitted, y, w)
     sse, mse = np.where(weight > 0, sse, np.nan), sse / weight
@@ -159,10 +146,7 @@ def _of_means(
     brier = mse + _mean(observed, y * (1 - y), w) if not_binary.any() else mse
     losses = {"log_loss": _mean(observed, binary_loss(log_odds, y), w), "brier": brier}
     return (
-        _rates(roc.confusion, roc.auc, 1, w is not None or bool(not_binary.any()))
-        | losses
-        | metrics
-        | {"roc": [roc]}
+        _rates(roc.confusion, roc.auc, 1, w is not None or bool(not_binary.any())) | losses | metrics | {"roc": [roc]}
     )
 
 
@@ -187,6 +171,4 @@ def evaluate(e: Estimates, rows: NewRows, y: Any, weights: Any, threshold: float
     observed = Observed(rows, e.count, predicted, y, weights, pooled)
     data = observed.take(predicted), observed.take(y), None if weights is None else observed.take(weights)
     metrics = _of_classes(observed, *data) if e.several else _of_means(e, rows, observed, *data, threshold)
-    return Evaluation(
-        e, {"nobs": observed.nobs, "n_dropped": observed.n_dropped} | metrics, e.single or pooled
-    )
+    return Evaluation(e, {"nobs": observed.nobs, "n_dropped": observed.n_dropped} | metrics, e.single or pooled)

@@ -190,9 +190,7 @@ class Fit(Fields):
         """
         return evaluate(self._estimates, self._rows(X, offset, by), y, weights, threshold, pooled)
 
-    def diagnose(
-        self, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, by: Any = None
-    ) -> Diagnosis:
+    def diagnose(self, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, by: Any = None) -> Diagnosis:
         """Check the model's assumptions on the rows that it was fitted to, given as for `evaluate`.
 
         Returns

@@ -59,12 +59,8 @@ class NewRows:
         """A number, a value a row or a value a cell in the caller's shape, as a view (copies, length)."""
         shape = self.present(self.ones).shape
         if values.shape not in ((), (self.length,), shape):
-            raise ValueError(
-                f"X has {self.length} rows, so {name} must have the shape {shape}, not {values.shape}"
-            )
-        return np.broadcast_to(
-            values.T if self.spec.layout == "responses" else values, (self.copies, self.length)
-        )
+            raise ValueError(f"X has {self.length} rows, so {name} must have the shape {shape}, not {values.shape}")
+        return np.broadcast_to(values.T if self.spec.layout == "responses" else values, (self.copies, self.length))
 
     def numbers(self, role: str, value: Any, required: bool) -> Array | None:
         """The offset or weights, as cells."""
@@ -118,9 +114,7 @@ def _route_windows(rows: NewRows, count: int) -> Integers:
         return np.arange(count)
     keys = rows.spec.keys
     if keys is None or keys.column(0).max(initial=-1) >= rows.length:
-        raise ValueError(
-            f"a rolling fit applies model i to row i, so X needs {count} rows, not {rows.length}"
-        )
+        raise ValueError(f"a rolling fit applies model i to row i, so X needs {count} rows, not {rows.length}")
     return keys.find([np.arange(rows.length)])
 
 

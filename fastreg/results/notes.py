@@ -29,15 +29,9 @@ def count_flags(flags: np.ndarray) -> str:
 
 def _aliasing(e: Estimates) -> list[str]:
     terms, notes = e.spec.design.terms, []
-    found = [
-        [terms[k] for k in np.flatnonzero(row)] for matrix in e.dependencies for row in matrix if row.any()
-    ]
+    found = [[terms[k] for k in np.flatnonzero(row)] for matrix in e.dependencies for row in matrix if row.any()]
     if empty := [names[0] for names in found if len(names) == 1]:
-        state = (
-            "is all zeros, so its coefficient is"
-            if len(empty) == 1
-            else "are all zeros, so their coefficients are"
-        )
+        state = "is all zeros, so its coefficient is" if len(empty) == 1 else "are all zeros, so their coefficients are"
         notes.append(f"ALIASED: {listed(empty)} {state} NaN. Drop or merge what never occurs.")
     found = [names for names in found if len(names) > 1]
     for *others, term in found[:5]:
@@ -45,9 +39,7 @@ def _aliasing(e: Estimates) -> list[str]:
             cause = "is constant, like the Intercept (if it is your own column of ones, pass intercept=False)"
         else:
             cause = f"is a linear combination of {listed(others)}"
-        notes.append(
-            f"ALIASED: {term} {cause}, so its coefficient is NaN. Drop it, or a term that it depends on."
-        )
+        notes.append(f"ALIASED: {term} {cause}, so its coefficient is NaN. Drop it, or a term that it depends on.")
     if len(found) > 5:
         notes.append(f"Also aliased: {listed([names[-1] for names in found[5:]])}.")
     return notes
@@ -72,9 +64,7 @@ def explain(e: Estimates) -> list[str]:
     flags = Status(int(e.status[0]))
     if not e.estimated[0]:
         return [
-            f"{flag.name}: {cause}, so nothing is estimated."
-            for flag, cause in _NO_ESTIMATE.items()
-            if flags & flag
+            f"{flag.name}: {cause}, so nothing is estimated." for flag, cause in _NO_ESTIMATE.items() if flags & flag
         ]
     notes = _aliasing(e)
     if flags & Status.SEPARATED:
@@ -87,7 +77,5 @@ def explain(e: Estimates) -> list[str]:
         if history is not None and not history[0, -1] <= history[0, 0]:
             notes.append("NOT_CONVERGED: gradient descent diverged. Lower learning_rate, or leave it out.")
         else:
-            notes.append(
-                f"NOT_CONVERGED after {e.n_iter[0]} iterations, so there is no inference. Raise max_iter."
-            )
+            notes.append(f"NOT_CONVERGED after {e.n_iter[0]} iterations, so there is no inference. Raise max_iter.")
     return notes

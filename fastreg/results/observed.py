@@ -24,9 +24,7 @@ def _encode(rows: NewRows, y: Any) -> Array:
     if classes is not None and (not is_share or (is_series(y) and is_text(y))):
         coded = code(y, "y")
         if strict and (unseen := coded.levels[locate(coded.levels, classes) < 0].tolist()):
-            raise ValueError(
-                f"y has the label {unseen[0]!r}, but the classes are {listed(list(map(str, classes)))}"
-            )
+            raise ValueError(f"y has the label {unseen[0]!r}, but the classes are {listed(list(map(str, classes)))}")
         codes = recode(coded, classes)
         return np.where(codes < 0, np.nan, codes)
     values = np.asarray(as_numbers(y, "y"), np.float64)
@@ -34,9 +32,7 @@ def _encode(rows: NewRows, y: Any) -> Array:
     if np.fmin.reduce(values, None, initial=high) < low or np.fmax.reduce(values, None, initial=low) > high:
         wrong = (values < low) | (values > high)
         if strict:
-            raise ValueError(
-                f"y is {values[wrong][0]:g} in row {np.argmax(wrong)}, which {family} does not allow"
-            )
+            raise ValueError(f"y is {values[wrong][0]:g} in row {np.argmax(wrong)}, which {family} does not allow")
         values = np.where(wrong, np.nan, values)
     return 1 - values if classes is not None and classes[-1] == 0 else values
 
@@ -65,27 +61,13 @@ class Observed:
     """
 
     def __init__(
-        self,
-        rows: NewRows,
-        count: int,
-        predicted: Floats,
-        y: Floats,
-        weights: Array | None,
-        pooled: bool = False,
+        self, rows: NewRows, count: int, predicted: Floats, y: Floats, weights: Array | None, pooled: bool = False
     ) -> None:
         self.shape, self.count = y.shape, 1 if pooled else count
         self.cells: Integers | None = None
         predicted = predicted[..., 0] if predicted.ndim == 3 else predicted
-        if (
-            rows.models is None
-            and weights is None
-            and y.size
-            and not np.isnan([y.min(), predicted.min()]).any()
-        ):
-            self.nobs, self.n_dropped = (
-                np.full(self.count, y.size // self.count),
-                np.zeros(self.count, np.int64),
-            )
+        if rows.models is None and weights is None and y.size and not np.isnan([y.min(), predicted.min()]).any():
+            self.nobs, self.n_dropped = (np.full(self.count, y.size // self.count), np.zeros(self.count, np.int64))
         else:
             self._select(None if pooled else rows.models, ~(np.isnan(y) | np.isnan(predicted)), weights)
         self.borders = np.concatenate([[0], np.cumsum(self.nobs)])
@@ -98,8 +80,7 @@ class Observed:
             used, dropped = known, ~known
         if models is None:
             sizes, self.n_dropped = (
-                np.array([np.count_nonzero(mask)]) if self.count == 1 else mask.sum(axis=1)
-                for mask in (used, dropped)
+                np.array([np.count_nonzero(mask)]) if self.count == 1 else mask.sum(axis=1) for mask in (used, dropped)
             )
             self.cells = None if sizes.sum() == used.size else np.flatnonzero(used)
         else:

@@ -38,9 +38,7 @@ def _by_predictor(e: Estimates, flat: Floats, present: Array, beyond: float, cum
     # An absent class has no room between its thresholds.
     below = np.maximum.accumulate(np.where(present, np.arange(present.shape[1]), -1), axis=1)
     top, below = below[:, -1:], below[:, :-1]
-    cuts = np.where(
-        below < 0, -beyond, np.where(below == top, beyond, np.take_along_axis(thresholds, below, 1))
-    )
+    cuts = np.where(below < 0, -beyond, np.where(below == top, beyond, np.take_along_axis(thresholds, below, 1)))
     return np.concatenate([cuts[:, :, None], np.repeat(-slopes[:, None], cuts.shape[1], axis=1)], axis=2)
 
 
@@ -89,9 +87,7 @@ def log_probabilities(e: Estimates, rows: NewRows, threads: int | None = None) -
     if e.spec.method == "softmax":
         return apply_rule(rule_of(e), rows, LOG_SOFTMAX, rows.offset, threads)
     logs = log_expit(apply_rule(rule_of(e), rows, IDENTITY, rows.offset, threads))
-    ruled_out = np.isneginf(logs).all(
-        axis=-1, keepdims=True
-    )  # By separation. Those present then share alike.
+    ruled_out = np.isneginf(logs).all(axis=-1, keepdims=True)  # By separation. Those present then share alike.
     return np.asarray(log_softmax(np.where(ruled_out, np.log(1.0 * rows.of_model(e.present)), logs), axis=-1))
 
 
@@ -139,9 +135,7 @@ def _class_spread(e: Estimates, root: Floats, rows: NewRows, p: Floats) -> Float
         if ordinal:
             variance += np.diff(lower * upper * move, prepend=0.0, append=0.0) ** 2
         else:
-            move -= np.take_along_axis(
-                move, p.argmax(axis=-1)[..., None], -1
-            )  # So that p near 1 loses nothing.
+            move -= np.take_along_axis(move, p.argmax(axis=-1)[..., None], -1)  # So that p near 1 loses nothing.
             variance += (p * (move - np.sum(p * move, axis=-1, keepdims=True))) ** 2
     return np.asarray(np.sqrt(variance) / (p * (1 - p)))
 

@@ -123,13 +123,9 @@ def report(
             if fit.n_dropped:
                 name, row, _ = find(0, np.isnan)
                 cause = f" ({fit.n_dropped:,} have missing values, first {name} in row {row})"
-            raise ValueError(
-                f"too few rows: {fit.nobs} are usable{cause}, and the model has {problem.columns} terms"
-            )
+            raise ValueError(f"too few rows: {fit.nobs} are usable{cause}, and the model has {problem.columns} terms")
         if fit.status & Status.ONE_CLASS:
             label = fit.classes[np.argmax(fit._estimates.present[0])]
             name = (problem.names or {}).get("y", "y")
-            raise ValueError(
-                f"the response {name!r} has only one class, {label}, in its {fit.nobs:,} usable rows"
-            )
+            raise ValueError(f"the response {name!r} has only one class, {label}, in its {fit.nobs:,} usable rows")
         warn(" ".join(explain(fit._estimates)))

@@ -47,9 +47,7 @@ def _add_errors(borders: Integers, fitted: Floats, y: Floats, weights: Floats, o
         origin, rest = values[start] if start < stop else 0.0, stop - (stop - start) % LANES
         v = zero, zero, zero, zero, zero, zero
         for i in range(start, rest, LANES):
-            v = _with_errors(
-                v, load(means, i), load(values, i), load(ws, i) if len(ws) else splat(1.0), origin
-            )
+            v = _with_errors(v, load(means, i), load(values, i), load(ws, i) if len(ws) else splat(1.0), origin)
         sums = total(v[0]), total(v[1]), total(v[2]), total(v[3]), total(v[4]), total(v[5])
         for i in range(rest, stop):
             sums = _with_errors(sums, means[i], values[i], ws[i] if len(ws) else 1.0, origin)
@@ -127,9 +125,7 @@ def sweep(observed: Observed, score: Floats, y: Floats, weights: Floats | None, 
         if last - first > 1:
             models = np.repeat(np.arange(last - first), observed.nobs[first:last])
             order = order[sort_codes(models[order], last - first)[0]]
-        ranked = _read_only(
-            *(None if each is None else each[start:stop][order] for each in (score, y, weights))
-        )
+        ranked = _read_only(*(None if each is None else each[start:stop][order] for each in (score, y, weights)))
         own = points[start + first : stop + last]
         _sweep(borders[first : last + 1] - start, *ranked, float(threshold), own, out[first:last])
 

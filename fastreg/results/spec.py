@@ -37,9 +37,7 @@ class Spec(NamedTuple):
 def spec_for(problem: Problem, options: Options, method: str = "softmax") -> Spec:
     """The spec of a call."""
     reweighted = options.class_weight is not None
-    cov = (
-        "cluster" if problem.clusters else "HC0" if reweighted and options.cov == "classical" else options.cov
-    )
+    cov = "cluster" if problem.clusters else "HC0" if reweighted and options.cov == "classical" else options.cov
     return Spec(
         problem.family,
         problem.design,

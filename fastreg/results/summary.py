@@ -29,9 +29,7 @@ _QUANTILES = ["5%", "25%", "median", "75%", "95%"]
 def title(e: Estimates) -> str:
     """Such as "Linear regression of sales"."""
     response = e.spec.names.get("y", "y")
-    return _TITLES[e.spec.family] + (
-        f" of {response}" if isinstance(response, str) and response != "y" else ""
-    )
+    return _TITLES[e.spec.family] + (f" of {response}" if isinstance(response, str) and response != "y" else "")
 
 
 def _setting(e: Estimates) -> list[str]:
@@ -39,21 +37,15 @@ def _setting(e: Estimates) -> list[str]:
     spec, lines = e.spec, []
     labels = [] if spec.classes is None else [str(label) for label in spec.classes]
     if spec.family == "logit" and labels:
-        lines.append(
-            f"Models the probability of {labels[-1]}" + (f", against {labels[0]}." if labels[1:] else ".")
-        )
+        lines.append(f"Models the probability of {labels[-1]}" + (f", against {labels[0]}." if labels[1:] else "."))
     elif spec.family == "ordinal":
-        lines.append(
-            f"Classes from low to high: {listed(labels)}. A positive coefficient favours higher ones."
-        )
+        lines.append(f"Classes from low to high: {listed(labels)}. A positive coefficient favours higher ones.")
     elif spec.family == "multinomial":
         first = labels[np.argmax(e.present[0])] if e.single and labels else "the first class present"
         rival = "the rest" if spec.method == "ovr" else "the others" if spec.alpha else first
         lines.append(f"Models each class ({listed(labels)}) against {rival}.")
     if spec.reweighted:
-        lines.append(
-            "Classes are reweighted: probabilities are of the reweighted classes, not the data's own."
-        )
+        lines.append("Classes are reweighted: probabilities are of the reweighted classes, not the data's own.")
     extras = [
         name + (f" ({spec.names[name]})" if name in spec.names else "")
         for name, used in (("weights", spec.weighted), ("offset", spec.has_offset))
@@ -64,9 +56,7 @@ def _setting(e: Estimates) -> list[str]:
     if e.means is not None:
         lines.append("Missing predictors are replaced by their means.")
     if spec.alpha:
-        lines.append(
-            f"Penalised, with alpha {spec.alpha:.4g} and l1_ratio {spec.l1_ratio:g}: no standard errors."
-        )
+        lines.append(f"Penalised, with alpha {spec.alpha:.4g} and l1_ratio {spec.l1_ratio:g}: no standard errors.")
     elif spec.cov == "cluster":
         clusters = f", from {e.records[0, records.CLUSTERS]:,.0f} clusters" if e.single else ""
         lines.append(f"Standard errors are cluster-robust{clusters}.")
@@ -146,9 +136,7 @@ def _one_model(e: Estimates, level: float) -> Page:
     marks = np.select([np.isinf(coef), flags & Status.ALIASED > 0], ["SEPARATED", "ALIASED"], "")
 
     dropped = f" ({e.n_dropped[0]:,} dropped for missing values)" if e.n_dropped[0] else ""
-    measures = [
-        f"{name} {number(value[0], 5)}" for name, value in _measures(e).items() if np.isfinite(value[0])
-    ]
+    measures = [f"{name} {number(value[0], 5)}" for name, value in _measures(e).items() if np.isfinite(value[0])]
     quality = [", ".join(part) for part in (measures[:3], measures[3:]) if part]
     if e.linear and np.isfinite(e.fstat[0]) and e.spec.cov == "classical":
         df = f"{e.model_df[0]:,.0f} and {e.df_resid[0]:,.0f} degrees of freedom"
@@ -188,13 +176,7 @@ def spread_grid(e: Estimates, measures: dict[str, Array]) -> Grid:
 def _side_by_side(e: Estimates, shown: Integers) -> tuple[list[list[str]], str]:
     """A column for each of a few models, and what it holds."""
     columns = [
-        [
-            key,
-            *(
-                number(b) + f" ({number(error)})" * bool(error >= 0)
-                for b, error in zip(coef, stderr, strict=True)
-            ),
-        ]
+        [key, *(number(b) + f" ({number(error)})" * bool(error >= 0) for b, error in zip(coef, stderr, strict=True))]
         for key, coef, stderr in zip(*_across(e, e.coef[:, shown]), e.stderr[:, shown], strict=True)
     ]
     return columns, "each model's coefficients" + ", with standard errors in brackets" * (not e.spec.alpha)
@@ -208,9 +190,7 @@ def _distribution(e: Estimates, shown: Integers, level: float) -> tuple[list[lis
     if not e.spec.alpha:
         p = e.pvalue[:, shown]
         shares = (p < 1 - level).sum(axis=0) / np.isfinite(p).sum(axis=0)
-        columns.append(
-            [f"p < {1 - level:.3g}", *("NaN" if np.isnan(share) else f"{share:.0%}" for share in shares)]
-        )
+        columns.append([f"p < {1 - level:.3g}", *("NaN" if np.isnan(share) else f"{share:.0%}" for share in shares)])
     return columns, "quantiles of the finite coefficients"
 
 
@@ -232,12 +212,8 @@ def _batch(e: Estimates, level: float) -> Page:
     by = f" by {', '.join(e.keys.names)}" if e.spec.layout == "groups" else ""
     heading = f"{title(e)}: {e.count:,} {_UNITS.get(e.spec.layout, 'models')}{by}"
     notes.append(f"The table gives {content}. tidy() has the rest.")
-    measures = spread_grid(
-        e, {"rows": e.nobs} | ({"dropped": e.n_dropped} if e.n_dropped.any() else {}) | _measures(e)
-    )
-    return compose(
-        heading, _setting(e) + state, _term_grid(e, shown, columns, marks), notes, measures, _cautions(e)
-    )
+    measures = spread_grid(e, {"rows": e.nobs} | ({"dropped": e.n_dropped} if e.n_dropped.any() else {}) | _measures(e))
+    return compose(heading, _setting(e) + state, _term_grid(e, shown, columns, marks), notes, measures, _cautions(e))
 
 
 @np.errstate(all="ignore")

@@ -64,9 +64,7 @@ def term_status(e: Estimates) -> Integers:
         involved = np.asarray(e.dependencies.any(axis=1))
         if e.spec.family == "ordinal":  # The thresholds play the part of the intercept.
             involved = involved[:, [*range(1, involved.shape[1]), *[0] * (len(e.classes) - 1)]]
-        flags[e.solution.flagged] |= np.tile(involved, e.layout.size // involved.shape[1]) * int(
-            Status.ALIASED
-        )
+        flags[e.solution.flagged] |= np.tile(involved, e.layout.size // involved.shape[1]) * int(Status.ALIASED)
     return flags
 
 

@@ -55,11 +55,7 @@ def inflation(root: Floats, groups: list[Integers]) -> tuple[Floats, list[Floats
         return np.linalg.slogdet(factor.swapaxes(1, 2) @ factor)[1]
 
     joint = [
-        np.where(
-            known[:, own].any(axis=1),
-            np.exp(log_volume(upper[..., own]) + log_volume(inverse[..., own])),
-            np.nan,
-        )
+        np.where(known[:, own].any(axis=1), np.exp(log_volume(upper[..., own]) + log_volume(inverse[..., own])), np.nan)
         for own in groups
     ]
     return np.where(known, np.sum(inverse**2, axis=1), np.nan), joint

@@ -25,15 +25,7 @@ _ZIP_START = b"PK\x03\x04"
 
 # What zipfile and NumPy raise for broken bytes, and what reading a header of the wrong structure raises.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, MemoryError)
-_INCONSISTENCY = (
-    LookupError,
-    TypeError,
-    ValueError,
-    AttributeError,
-    ArithmeticError,
-    SyntaxError,
-    RuntimeError,
-)
+_INCONSISTENCY = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, SyntaxError, RuntimeError)
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:

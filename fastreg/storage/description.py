@@ -43,14 +43,10 @@ def _rebuild_design(fields: dict[str, Any]) -> Design:
 
         formula = rebuild_formula(fields["formula"])
     expect(type(fields["width"]) is int and 0 <= fields["width"] < 2**31, "the design has no valid width")
-    expect(
-        all(name in columns and values.ndim == 1 for name, values in levels.items()), "levels lack a column"
-    )
+    expect(all(name in columns and values.ndim == 1 for name, values in levels.items()), "levels lack a column")
     design = Design(fields["width"], bool(fields["intercept"]), columns, levels, formula)
     if formula is not None or columns is not None:
-        expect(
-            len(design.terms) == design.width + design.intercept, "the terms and the design's width differ"
-        )
+        expect(len(design.terms) == design.width + design.intercept, "the terms and the design's width differ")
     return design
 
 
@@ -72,15 +68,8 @@ def rebuild_spec(fields: dict[str, Any]) -> Spec:
     expect(has_classes or fields["family"] in ("ols", "poisson"), "it lacks the classes")
     expect(fields["keys"] is not None or fields["layout"] != "groups", "it lacks the keys")
     # Where the frame library is not installed, tables are dicts of arrays.
-    backend = (
-        fields["backend"] if fields["backend"] in _FRAME_LIBRARIES and find_spec(fields["backend"]) else None
-    )
+    backend = fields["backend"] if fields["backend"] in _FRAME_LIBRARIES and find_spec(fields["backend"]) else None
     keys = None if fields["keys"] is None else rebuild_keys(fields["keys"], backend)
     design = _rebuild_design(fields["design"])
-    rebuilt: dict[str, Any] = {
-        "design": design,
-        "keys": keys,
-        "backend": backend,
-        "names": dict(fields["names"]),
-    }
+    rebuilt: dict[str, Any] = {"design": design, "keys": keys, "backend": backend, "names": dict(fields["names"])}
     return Spec(**fields | rebuilt)

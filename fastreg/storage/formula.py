@@ -41,18 +41,12 @@ def describe_formula(formula: Formula) -> dict[str, Any]:
 
 
 def _rebuild_factor(fields: dict[str, Any]) -> Factor:
-    labels, reduced, levels, contrasts = (
-        fields[name] for name in ("labels", "reduced", "levels", "contrasts")
-    )
-    factor = Factor(
-        fields["name"], _rebuild_expression(fields), labels, reduced, fields["baseline"], levels, contrasts
-    )
+    labels, reduced, levels, contrasts = (fields[name] for name in ("labels", "reduced", "levels", "contrasts"))
+    factor = Factor(fields["name"], _rebuild_expression(fields), labels, reduced, fields["baseline"], levels, contrasts)
     if contrasts is not None:
         is_coded = contrasts.shape == (len(labels), len(reduced)) and levels is not None
     else:
-        is_coded = reduced is None or (
-            len(reduced) == len(labels) - 1 and factor.baseline in range(len(labels))
-        )
+        is_coded = reduced is None or (len(reduced) == len(labels) - 1 and factor.baseline in range(len(labels)))
     has_levels = levels is None or levels.shape == (len(labels),)
     expect(is_coded and has_levels, f"the levels and the columns of {factor.name} differ")
     return factor
@@ -66,11 +60,6 @@ def rebuild_formula(fields: dict[str, Any]) -> Formula:
         parts = [part for product in products for part in product]
         is_known = all(number in range(len(factors)) for number, _ in parts)
         expect(all(products) and is_known, f"the term {name} lacks a factor")
-        expect(
-            all(factors[number].reduced is not None for number, reduced in parts if reduced),
-            f"{name} is miscoded",
-        )
-    responses = (
-        Response(part["name"], _rebuild_expression(part), part["levels"]) for part in fields["responses"]
-    )
+        expect(all(factors[number].reduced is not None for number, reduced in parts if reduced), f"{name} is miscoded")
+    responses = (Response(part["name"], _rebuild_expression(part), part["levels"]) for part in fields["responses"])
     return Formula(tuple(responses), factors, terms)

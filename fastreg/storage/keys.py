@@ -28,11 +28,7 @@ def _describe_dtype(series: Any) -> dict[str, Any] | None:
             return None
         return {"library": library, "name": name} | {key: getattr(series.dtype, key) for key in _DTYPES[name]}
     dtype = series.to_native().dtype
-    described = {
-        "library": library,
-        "name": str(dtype),
-        "time_zone": getattr(series.dtype, "time_zone", None),
-    }
+    described = {"library": library, "name": str(dtype), "time_zone": getattr(series.dtype, "time_zone", None)}
     if dtype == "category":
         return described | {"categories": np.asarray(dtype.categories), "ordered": bool(dtype.ordered)}
     # pandas cannot read back the names of Arrow's decimals and dictionaries.

@@ -30,17 +30,8 @@ _PARTS = ("coef", "stderr", "root", "likelihood_ratio", "means", "class_totals")
 def split_solution(solution: Solution, terms: int) -> dict[str, Array]:
     """The arrays that a file holds. Those that a fit lacks are left out."""
     layout, table, size = solution.layout, solution.records, solution.layout.size
-    arrays: dict[str, Array] = {
-        name: table[:, field].astype(dtype) for name, (field, dtype) in _PER_MODEL.items()
-    }
-    starts = (
-        records.COEF,
-        layout.stderr_at,
-        layout.root_at,
-        layout.ratios_at,
-        layout.means_at,
-        layout.totals_at,
-    )
+    arrays: dict[str, Array] = {name: table[:, field].astype(dtype) for name, (field, dtype) in _PER_MODEL.items()}
+    starts = (records.COEF, layout.stderr_at, layout.root_at, layout.ratios_at, layout.means_at, layout.totals_at)
     for name, start, stop in zip(_PARTS, starts, (*starts[1:], layout.record_length), strict=True):
         if stop > start:
             arrays[name] = table[:, start:stop]

@@ -47,10 +47,7 @@ _STANDARD: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     dt.datetime: (_moment, lambda parts: _in_zone(dt.datetime.fromisoformat(parts[0]), parts[1])),
     dt.date: (dt.date.isoformat, dt.date.fromisoformat),
     dt.time: (dt.time.isoformat, dt.time.fromisoformat),
-    dt.timedelta: (
-        lambda span: [span.days, span.seconds, span.microseconds],
-        lambda parts: dt.timedelta(*parts),
-    ),
+    dt.timedelta: (lambda span: [span.days, span.seconds, span.microseconds], lambda parts: dt.timedelta(*parts)),
 }
 _PANDAS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     "Timestamp": (_moment, lambda parts: _in_zone(_pandas().Timestamp(parts[0]), parts[1])),

@@ -59,9 +59,7 @@ def terms(rows: Rows, m: Model, tile: Floats, n: int) -> float:
         for label in range(m.classes):
             probability = load(fitted, (label, i)) * share
             store(fitted, (label, i), probability)
-            store(
-                rows.score, (label, i), w * where(y == label, _complement(probability, others), -probability)
-            )
+            store(rows.score, (label, i), w * where(y == label, _complement(probability, others), -probability))
         loss = fma(w, log(normaliser) + (top - own), loss)
     return total(loss)
 
@@ -69,10 +67,7 @@ def terms(rows: Rows, m: Model, tile: Floats, n: int) -> float:
 @inline
 def curvature(rows: Rows, m: Model, tile: Floats, n: int, a: int, b: int) -> bool:
     for i in range(0, n, LANES):
-        weighted, other = (
-            load(tile, (m.columns + WEIGHT, i)) * load(rows.fitted, (a, i)),
-            load(rows.fitted, (b, i)),
-        )
+        weighted, other = (load(tile, (m.columns + WEIGHT, i)) * load(rows.fitted, (a, i)), load(rows.fitted, (b, i)))
         other = _complement(other, load(rows.private, (0, i))) if a == b else -other
         store(rows.curvature, i, weighted * other)
     return True

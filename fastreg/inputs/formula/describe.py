@@ -74,9 +74,7 @@ def _describe_response(term: Any, table: Any, scope: Mapping[str, Any]) -> tuple
     expression = Expression.resolve(tree, table, scope)
     value = learn(expression, table, name)
     listed = None if call is None else categorical_options(call, table, scope, name).get("levels")
-    return Response(
-        name, expression, None if listed is None else code_as_listed(value, listed, name).levels
-    ), value
+    return Response(name, expression, None if listed is None else code_as_listed(value, listed, name).levels), value
 
 
 @functools.lru_cache(maxsize=256)
@@ -101,8 +99,7 @@ def _full_rank(
 
 def _width(term: Term, factors: list[Factor]) -> int:
     width = sum(
-        math.prod(len(labels_of(factors[number], reduced)) for number, reduced in product)
-        for product in term.products
+        math.prod(len(labels_of(factors[number], reduced)) for number, reduced in product) for product in term.products
     )
     if width > MAX_LEVELS:
         raise ValueError(
@@ -153,9 +150,7 @@ def describe_formula(
     columns that are neither `reserved` nor part of the response.
     """
     scope, names = _caller_scope(), tuple(str(name) for name in table.columns if name not in reserved)
-    responses, y = zip(
-        *(_describe_response(term, table, scope) for term in _sides(text, names)[0]), strict=True
-    )
+    responses, y = zip(*(_describe_response(term, table, scope) for term in _sides(text, names)[0]), strict=True)
     written, has_one = _right_side(text, names, responses)
     intercept = intercept and has_one
 

@@ -33,9 +33,7 @@ _HINTS = {
 
 def parse(code: str) -> ast.expr:
     """The tree of a formula's Python code, in which a name in backticks has become ``Q("name")``."""
-    return ast.parse(
-        _QUOTED.sub(lambda found: found[1] or f"Q({found[2]!r})", code).strip(), mode="eval"
-    ).body
+    return ast.parse(_QUOTED.sub(lambda found: found[1] or f"Q({found[2]!r})", code).strip(), mode="eval").body
 
 
 def _call(name: str, *arguments: ast.expr) -> ast.Call:
@@ -72,9 +70,7 @@ class _Resolver(ast.NodeTransformer):
         nodes = list(ast.walk(tree))
         self.called = {node.func for node in nodes if isinstance(node, ast.Call)}
         self.bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
-        self.bound |= {
-            node.id for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store
-        }
+        self.bound |= {node.id for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store}
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         name, is_called = node.id, node in self.called
@@ -95,9 +91,7 @@ class _Resolver(ast.NodeTransformer):
         if name in NAMESPACE or hasattr(builtins, name):
             return node
         if is_called:
-            raise ValueError(
-                f"the formula calls {name}(), which is unknown: {_HINTS.get(name, 'define it first')}"
-            )
+            raise ValueError(f"the formula calls {name}(), which is unknown: {_HINTS.get(name, 'define it first')}")
         return column(self.table, name)  # type: ignore[no-any-return]  # Raises, and lists the columns.
 
 
@@ -177,12 +171,8 @@ class Expression:
     @property
     def stateful(self) -> bool:
         """Whether a call learned something from the training rows. One such as ``log(2)`` did not."""
-        calls = (
-            node for node in ast.walk(_Instrumenter().visit(parse(self.source))) if isinstance(node, ast.Call)
-        )
-        numbered = (
-            call for call in calls if getattr(call.func, "id", None) == "__call" and _columns_in(call)
-        )
+        calls = (node for node in ast.walk(_Instrumenter().visit(parse(self.source))) if isinstance(node, ast.Call))
+        numbered = (call for call in calls if getattr(call.func, "id", None) == "__call" and _columns_in(call))
         return any(self.state.get(ast.literal_eval(call.args[0]), {}) != {} for call in numbered)
 
     @property
@@ -202,11 +192,7 @@ class Expression:
             if is_stateful(function):
                 state = self.state.setdefault(number, {}) if learn else copy.deepcopy(self.state[number])
                 result = apply_stateful(function, state, *args, **keywords)
-                return (
-                    pd.Series(result, copy=False)
-                    if type(result) is np.ndarray and result.ndim == 1
-                    else result
-                )
+                return pd.Series(result, copy=False) if type(result) is np.ndarray and result.ndim == 1 else result
             if number in self.state:
                 return self.state[number]
             result = function(*args, **keywords)
@@ -215,11 +201,7 @@ class Expression:
             return result
 
         names: dict[str, Any] = {name: import_module(module) for name, module in self.modules.items()}
-        names |= (
-            self.context
-            | NAMESPACE
-            | {"Q": lambda name: inputs[name][0], "__call": call, "__number": _number}
-        )
+        names |= self.context | NAMESPACE | {"Q": lambda name: inputs[name][0], "__call": call, "__number": _number}
         try:
             with np.errstate(all="ignore"):
                 return eval(_compile(self.source), names), missing

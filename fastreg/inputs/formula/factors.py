@@ -44,16 +44,12 @@ class Factor(NamedTuple):
     def spans(self, other: "Factor") -> bool:
         """Whether this factor's columns and a constant are sure to include those of `other`."""
         mine, theirs = self.expression, other.expression
-        if self.levels is not None and (
-            self.contrasts is None or self.contrasts.shape[1] + 1 >= len(self.levels)
-        ):
+        if self.levels is not None and (self.contrasts is None or self.contrasts.shape[1] + 1 >= len(self.levels)):
             return theirs.columns == (mine.column,) or _same(mine, theirs)
         if self.levels is not None or other.levels is not None:
             return False
         (column, degree), (other_column, other_degree) = _polynomial(self), _polynomial(other, exactly=True)
-        return _same(mine, theirs) or (
-            column is not None and column == other_column and degree >= other_degree
-        )
+        return _same(mine, theirs) or (column is not None and column == other_column and degree >= other_degree)
 
 
 def _same(a: Expression, b: Expression) -> bool:
@@ -161,9 +157,7 @@ def code_as_listed(value: Any, listed: Any, name: Any) -> Coded:
     if levels.ndim != 1 or len(set(levels.tolist())) < len(levels) or not 2 <= len(levels) <= MAX_LEVELS:
         raise ValueError(f"the levels= of {name!r} must list 2 to {MAX_LEVELS:,} levels, each once")
     if len(unlisted := coded.levels[locate(coded.levels, levels) < 0]):
-        raise ValueError(
-            f"column {name!r} has the level {unlisted.tolist()[0]!r}, which levels= does not list"
-        )
+        raise ValueError(f"column {name!r} has the level {unlisted.tolist()[0]!r}, which levels= does not list")
     return Coded(recode(coded, levels), levels)
 
 
@@ -206,11 +200,6 @@ def describe_factor(name: str, tree: ast.expr, table: Any, scope: Mapping[str, A
         intended = call is not None or value.dtype == nw.Categorical or declared_levels(value) is not None
         codes, levels = code_predictor(value, source, intended)
     from_integers = all(column(table, name).dtype.is_integer() for name in expression.columns)
-    if (
-        from_integers
-        and levels.dtype.kind == "f"
-        and (np.abs(levels) < 2**53).all()
-        and not (levels % 1).any()
-    ):
+    if from_integers and levels.dtype.kind == "f" and (np.abs(levels) < 2**53).all() and not (levels % 1).any():
         levels = levels.astype(np.int64)
     return _categorical(name, expression, levels, options.get("contrasts")), codes

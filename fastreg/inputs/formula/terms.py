@@ -92,9 +92,7 @@ def _sparse_slopes(cells: Array, width: int, slopes: Array) -> Block:
     from scipy.sparse import csr_array
 
     data = _multiply([np.where(cells < 0, np.nan, cells > 0)[None], slopes])[0]
-    return sparse_block(
-        csr_array((data, np.maximum(cells - 1, 0), np.arange(len(data) + 1)), (len(data), width))
-    )
+    return sparse_block(csr_array((data, np.maximum(cells - 1, 0), np.arange(len(data) + 1)), (len(data), width)))
 
 
 def _block(parts: list[tuple[Factor, bool, Array]]) -> Block:

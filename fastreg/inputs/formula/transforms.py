@@ -50,9 +50,7 @@ def first_unlisted(node: ast.AST, constants: Collection[str]) -> str | None:
         is_listed = isinstance(node, _SYNTAX + _OPERATORS)
     if not is_listed:
         return ast.unparse(node)
-    return next(
-        filter(None, (first_unlisted(child, constants) for child in ast.iter_child_nodes(node))), None
-    )
+    return next(filter(None, (first_unlisted(child, constants) for child in ast.iter_child_nodes(node))), None)
 
 
 def is_stateful(function: Any) -> bool:

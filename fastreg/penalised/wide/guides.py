@@ -29,9 +29,7 @@ class Diagonal:
 
     def __init__(self, matrix: Matrix, curvature: Floats, intercept: bool) -> None:
         if (classes := len(curvature)) > 1:
-            curvature = (
-                curvature * (1.0 - curvature / (curvature.sum(axis=0) + _TINY)) / (1.0 - 1.0 / classes)
-            )
+            curvature = curvature * (1.0 - curvature / (curvature.sum(axis=0) + _TINY)) / (1.0 - 1.0 / classes)
         sums, squares = matrix.moments(curvature)
         self.centres = intercept * sums.sum(axis=0) / (sums[:, 0].sum() + _TINY)
         self.centres[0] = 0.0

@@ -47,9 +47,7 @@ def _as_sparse(block: Block, model: int, rows: Integers) -> Any:
     if block.levels is None:
         return csr_array(block.dense(model, rows))
     width, codes = block.width, block._replace(levels=None).dense(model, rows)[:, 0]
-    indicators = csr_array(
-        (np.ones(width), np.arange(width), np.append(0, np.arange(width + 1))), (width + 1, width)
-    )
+    indicators = csr_array((np.ones(width), np.arange(width), np.append(0, np.arange(width + 1))), (width + 1, width))
     choices = vstack([indicators, csr_array(np.full((1, width), np.nan))], "csr")
     return choices[np.where(np.isnan(codes), width + 1, codes).astype(np.int64)]
 
@@ -69,12 +67,7 @@ class Matrix:
             self.table = CODES[values.dtype], values.ctypes.data, self.shift.ctypes.data, values.strides[0]
             self.work = 5.0 * len(index) * self.width
         else:
-            self.table = (
-                SPARSE,
-                values.data.ctypes.data,
-                values.indices.ctypes.data,
-                values.indptr.ctypes.data,
-            )
+            self.table = (SPARSE, values.data.ctypes.data, values.indices.ctypes.data, values.indptr.ctypes.data)
             self.work = 16.0 * len(index) * (4 + values.nnz / max(values.shape[0], 1))
 
     @classmethod
@@ -83,9 +76,7 @@ class Matrix:
         values, levels, missing = blocks[0]
         if is_sparse(blocks):
             whole = cls(values, rows, threads)
-            if 2 * len(rows) > values.shape[0] and not has_repeats(
-                whole.table, whole.index, np.full(whole.width, -1)
-            ):
+            if 2 * len(rows) > values.shape[0] and not has_repeats(whole.table, whole.index, np.full(whole.width, -1)):
                 return whole
             own = values[rows]
             own.sum_duplicates()  # A square needs each element in one piece.

@@ -34,11 +34,7 @@ class Wide:
 
     @np.errstate(all="ignore")
     def __init__(self, problem: Problem, request: Request, threads: int | None, model: int = 0) -> None:
-        self.request, self.threads, self.first = (
-            request._replace(impute=False),
-            threads,
-            1 - request.intercept,
-        )
+        self.request, self.threads, self.first = (request._replace(impute=False), threads, 1 - request.intercept)
         self.layout = layout_of(settings_for(FAMILIES[problem.family], request, TILE, careful=False))
         rows = problem.rows_of(model)
         matrix, self.means = Matrix.of(problem.predictors, model, rows, threads), np.empty(0)
@@ -192,10 +188,7 @@ class Wide:
             pull, rounding = self._net_pull(penalty), ROUNDING if distance < request.tol else 0.01 * ROUNDING
             violation = self._violation(pull, alpha, rounding)
             distance = np.sqrt(self.newton.distance(self.point, penalty, pull) / (2.0 * self.m.null_loss))
-            left, objective = (
-                max(violation / VIOLATION, distance) / request.tol,
-                penalty.objective(self.point),
-            )
+            left, objective = (max(violation / VIOLATION, distance) / request.tol, penalty.objective(self.point))
             if violation <= 0 or left <= 1:
                 return steps, True
             stalls = 0 if left < 0.9 * best[0] or objective < (1 - 1e-12) * best[1] else stalls + 1
@@ -215,10 +208,7 @@ class Wide:
         coef = coef.copy()
         coef[:, 0] -= np.einsum("ij,j->i", coef[:, 1:], self.matrix.shift)
         if self.predictors > 1:
-            present, centred = (
-                self.m.totals[: self.predictors] > 0,
-                slice(1 if self.request.l1_ratio else None),
-            )
+            present, centred = (self.m.totals[: self.predictors] > 0, slice(1 if self.request.l1_ratio else None))
             coef[present, centred] -= coef[present, centred].mean(axis=0)
         return coef
 

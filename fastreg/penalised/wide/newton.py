@@ -73,14 +73,8 @@ class Newton:
 
         It shortens steps, and so leaves the point that they converge to as it is.
         """
-        ridge, curvature, added = (
-            penalty.ridge,
-            point.terms.curvature,
-            _LEAST_DAMPING * self.diagonal.diagonal,
-        )
-        if (
-            penalty.lasso.any()
-        ):  # Rows that are certain have no curvature, but their columns need damping too.
+        ridge, curvature, added = (penalty.ridge, point.terms.curvature, _LEAST_DAMPING * self.diagonal.diagonal)
+        if penalty.lasso.any():  # Rows that are certain have no curvature, but their columns need damping too.
             added = self.damping * (self.diagonal.diagonal + 0.01 * self.first_diagonal) * (penalty.lasso > 0)
         elif self.row_space:  # Its rounding errors grow as the ridge shrinks, but fall with the step.
             added = max(1e-3 * self.damping, _LEAST_DAMPING) * self.diagonal.diagonal
@@ -92,9 +86,7 @@ class Newton:
         self.row_space.take(curvature, penalty.alpha * growth)
         return Equations(self.matrix, curvature, ridge * growth, pull)
 
-    def _solve(
-        self, equations: Equations, coef: Floats, signs: Floats, free: np.ndarray, share: float
-    ) -> None:
+    def _solve(self, equations: Equations, coef: Floats, signs: Floats, free: np.ndarray, share: float) -> None:
         """Slopes that the step would carry across zero stop there, and the others are solved for again."""
         step, guide, shifted = equations.step, self.row_space or self.diagonal, False
         for _ in range(_MOST_FACES):
@@ -114,11 +106,7 @@ class Newton:
         """Move the `free` coefficients, by equations solved to `share`. `pull` is minus the subgradient."""
         self._consider_row_space(point, penalty)
         equations, coef = self._equations(point, penalty, pull, free), point.coef
-        signs = (
-            np.sign(np.where(coef == 0, pull, coef)) * (penalty.lasso > 0)
-            if penalty.lasso.any()
-            else np.zeros(0)
-        )
+        signs = np.sign(np.where(coef == 0, pull, coef)) * (penalty.lasso > 0) if penalty.lasso.any() else np.zeros(0)
         self._solve(equations, coef, signs, free, share)
         if not (gain := equations.gain) > 0.0:
             self.damping = max(16.0 * self.damping, 1e-8)
@@ -135,9 +123,7 @@ class Newton:
         after, new = moved(length)
         while not after <= before * (1.0 + 1e-13) + 1e-15 * self.loss_at_diagonal:
             after, new = moved(length) if (length := length / 2) > 1e-18 else (before, point)
-        self.damping = (
-            max(self.damping / 4.0, _LEAST_DAMPING) if length == 1.0 else max(4.0 * self.damping, 1e-6)
-        )
+        self.damping = max(self.damping / 4.0, _LEAST_DAMPING) if length == 1.0 else max(4.0 * self.damping, 1e-6)
         # Where the curvature fades, as it does when classes part, the step is too short.
         while not len(signs) and length >= 1.0 and before - after > 1.05 * gain > 1e-9 * before:
             further, beyond = moved(length := 1.5 * length)

@@ -240,6 +240,4 @@ def add_row_products(
         fill(scales, count, 0.0)
         for j in range(count):
             scales[j] = weights[first + j]
-        add_products(
-            span(out, 0, n), (0, 0), rows, rows, padded(count), True, scales, span(panel, 0, len(panel)), None
-        )
+        add_products(span(out, 0, n), (0, 0), rows, rows, padded(count), True, scales, span(panel, 0, len(panel)), None)

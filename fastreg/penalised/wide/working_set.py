@@ -39,14 +39,10 @@ class Reached(NamedTuple):
 class WorkingSet:
     """Some rising `columns` of a matrix, starting from the coefficients (K, 1 + p) of all of them."""
 
-    def __init__(
-        self, matrix: Matrix, columns: Integers, row_terms: RowTerms, request: Request, coef: Floats
-    ) -> None:
+    def __init__(self, matrix: Matrix, columns: Integers, row_terms: RowTerms, request: Request, coef: Floats) -> None:
         block, self.places = matrix.columns(columns), np.append(0, 1 + columns)
         self.solved, self.shape, self.row_terms = self.places[1 - request.intercept :], coef.shape, row_terms
-        self.solver = narrow_on(
-            row_terms.responses, block, request, matrix.threads, coef[:, self.solved].ravel()
-        )
+        self.solver = narrow_on(row_terms.responses, block, request, matrix.threads, coef[:, self.solved].ravel())
         self.matrix = Matrix.of([block], 0, np.arange(len(matrix.index)), matrix.threads)
         self.whole, self.foreseen = matrix, _ALPHAS_AT_ONCE if matrix.dense else 1
         self.ahead: list[tuple[Reached, Floats]] = []
@@ -60,10 +56,7 @@ class WorkingSet:
 
     def _foresee(self, first: float, last: float, thresholds: Floats) -> None:
         """Fits beyond the alpha that wants another column are wasted, so extrapolate to it."""
-        before, now = (
-            np.abs(self.ahead[0][1]) / thresholds,
-            np.abs(self.ahead[-1][1]) / thresholds * first / last,
-        )
+        before, now = (np.abs(self.ahead[0][1]) / thresholds, np.abs(self.ahead[-1][1]) / thresholds * first / last)
         trend = (now - before) / (len(self.ahead) - 1)
         trend[:, self.places] = 0.0
         steps = np.where(trend > 0, (1.0 - now) / trend, np.inf).min()
