@@ -16,7 +16,7 @@ from .related.rolling import rolling
 from .status import FitWarning
 
 # A model of the first shape is fitted in one kernel. One of the second has a kernel for each step and pass.
-_SMALL, _TALL, _WIDE = (200, 3), (40_000, 20), (24, 300)
+_SMALL, _TALL, _WIDE = (200, 3), (40_000, 20), (30, 300)
 
 
 def _data(rows: int, columns: int) -> tuple[Floats, Floats, Floats]:
@@ -61,6 +61,7 @@ def _use_the_other_features(X: Floats, awkward: Floats, y: Floats) -> None:
 def _fit_wide_models(X: Floats, y: Floats) -> None:
     from scipy.sparse import csr_array
 
+    ols(X.T, X[0])  # Too many columns to be solved in lockstep.
     for design in (X, csr_array(X)):
         ols(design, y, alpha=0.1)
     for family, response in (("ols", y), ("logit", y > 0), ("poisson", y), ("multinomial", y)):

@@ -297,8 +297,9 @@ def test_windows_and_draws_are_optimal_from_their_warm_starts(family, shape):
         cold.append(getattr(fr, family)(X[rows], y[rows], **options).n_iter)
     assert family == "ols" or fits.n_iter[14:].sum() < sum(cold)
 
-    # With one cluster, every draw is the whole sample, whose optimum is the start.
-    boot = fr.bootstrap(X, y, family=family, draws=3, cluster=np.zeros(len(y)), **options)
+    # With two equal clusters, every draw has the whole sample's optimum, which is the start.
+    twice, cluster = np.tile(np.arange(len(y)), 2), np.repeat([0, 1], len(y))
+    boot = fr.bootstrap(X[twice], y[twice], family=family, draws=3, cluster=cluster, **options)
     assert_optimal(boot.draws[2], X, y, **options)
     assert boot.draws.n_iter.max() <= 2
 

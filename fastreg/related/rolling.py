@@ -81,11 +81,10 @@ def _in_ticks(on: Array, window: Any) -> tuple[Integers, int]:
     span = window.to_timedelta64() if hasattr(window, "to_timedelta64") else np.timedelta64(window)
     if not span > np.timedelta64(0):
         raise ValueError(f"window must be a positive length of time, not {window!r}")
-    unit: Any = np.datetime_data(span.dtype)
-    if unit[0] in "YM" and np.datetime_data(on.dtype)[0] not in "YM":
+    if np.datetime_data(span.dtype)[0] in "YM" and np.datetime_data(on.dtype)[0] not in "YM":
         raise ValueError("months and years vary in length: give window in days, or on in whole months")
     times = on + 0 * span
-    ticks_per_unit = np.timedelta64(1, unit) // np.timedelta64(1, np.datetime_data(times.dtype))
+    ticks_per_unit = np.ones((), span.dtype) // np.ones((), np.diff(times[:0]).dtype)
     return times.view(np.int64), min(int(span.astype(np.int64)) * int(ticks_per_unit), 2**63 - 2)
 
 

@@ -1,10 +1,8 @@
 """Scans: one model for each of many candidate columns."""
 
 import functools
-import math
 import os
 from dataclasses import replace
-from numbers import Real
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -98,9 +96,9 @@ def _missing_code(missing_value: Any, dtype: Any) -> int:
     if is_null(missing_value):
         return NO_CODE
     limits = np.iinfo(dtype if dtype.kind in "iu" else np.int64)
-    if not (isinstance(missing_value, Real) and float(missing_value).is_integer()):
+    if isinstance(missing_value, str) or not float(missing_value).is_integer():
         raise ValueError(f"missing_value must be an integer code, not {missing_value!r}")
-    if not limits.min <= (code := math.floor(missing_value)) <= min(limits.max, 2**63 - 1):
+    if not limits.min <= (code := int(missing_value)) <= min(limits.max, 2**63 - 1):
         raise ValueError(f"missing_value={missing_value!r} cannot occur in a G of dtype {dtype}")
     return code
 
