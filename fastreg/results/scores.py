@@ -114,6 +114,21 @@ class Sweep(NamedTuple):
         return [Roc(*self.points[at : at + n].T) for at, n in zip(self.starts, self.lengths, strict=True)]
 
 
+def _rank(score: Floats) -> tuple[Integers, Floats]:
+    """The order of the scores, and the scores in that order.
+
+    NumPy sorts integers ten times as fast as it ranks them, so each score carries its position in its last bits.
+    """
+    keys, last_bits = score.view(np.int64), (1 << len(score).bit_length()) - 1
+    keys = (keys ^ (keys >> 63 & (1 << 63) - 1)) & ~last_bits | np.arange(len(score))
+    keys.sort()
+    order = np.bitwise_and(keys, last_bits, out=keys)
+    ranked = score.take(order)
+    if (ranked[1:] < ranked[:-1]).any():  # Some differ only in those bits. A stable sort is quick to mend that.
+        order, ranked = order.take(mended := np.argsort(ranked, kind="stable")), ranked.take(mended)
+    return order, ranked
+
+
 def sweep(observed: Observed, score: Floats, y: Floats, weights: Floats | None, threshold: float) -> Sweep:
     """Rank each model's cells by their scores."""
     borders, count = observed.borders, observed.count
@@ -121,11 +136,12 @@ def sweep(observed: Observed, score: Floats, y: Floats, weights: Floats | None, 
 
     def task(first: int, last: int) -> None:
         start, stop = borders[first], borders[last]
-        order = np.argsort(score[start:stop])
+        order, scores = _rank(np.ascontiguousarray(score[start:stop]))
         if last - first > 1:
             models = np.repeat(np.arange(last - first), observed.nobs[first:last])
-            order = order[sort_codes(models[order], last - first)[0]]
-        ranked = _read_only(*(None if each is None else each[start:stop][order] for each in (score, y, weights)))
+            by_model = sort_codes(models[order], last - first)[0]
+            order, scores = order[by_model], scores[by_model]
+        ranked = _read_only(scores, *(None if each is None else each[start:stop].take(order) for each in (y, weights)))
         own = points[start + first : stop + last]
         _sweep(borders[first : last + 1] - start, *ranked, float(threshold), own, out[first:last])
 
