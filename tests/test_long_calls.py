@@ -13,7 +13,7 @@ import fastreg as fr
 
 termios = pytest.importorskip("termios", reason="needs POSIX signals and terminals")
 
-# Each job is run with size 1, which compiles it, and then with a size that is never waited for.
+# Each job is run with size 2, which compiles it, and then with a size that is never waited for.
 SCRIPT = """
 import signal
 import numpy as np
@@ -27,7 +27,7 @@ X, y = rng.normal(size=(60_000, 12)), rng.integers(0, 2, 60_000)
 def job(size):
     {call}
 
-job(1)
+job(2)
 try:
     print("started", flush=True)
     job(1000)
