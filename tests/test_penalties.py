@@ -207,7 +207,8 @@ def test_text_with_50_000_columns_needs_little_memory_and_ignores_the_threads(fa
     fit = model(X, y, threads=1, **options)
     assert_optimal(fit, X, y, **options)
     assert_array_equal(model(X, y, threads=3, **options).coef, fit.coef)
-    assert peak_memory(lambda: model(X, y, **options)) < 100e6
+    # With more threads, the sums that wait for a slower one vary with the machine's load.
+    assert peak_memory(lambda: model(X, y, threads=1, **options)) < 60e6
 
 
 def test_a_tall_fit_is_optimal_and_ignores_the_threads():
