@@ -142,7 +142,7 @@ def as_array(wrapped: Any, name: str) -> Array:
         return np.asarray(array)
     if isinstance(wrapped, np.ma.MaskedArray) and np.ma.is_masked(wrapped):
         if wrapped.dtype.kind in "fmM":
-            return np.asarray(wrapped.filled(np.nan if wrapped.dtype.kind == "f" else wrapped.dtype.type("NaT")))
+            return np.asarray(wrapped.filled(np.array(None, wrapped.dtype)))
         return np.where(wrapped.mask, None if wrapped.dtype.kind not in "iu" else np.nan, wrapped.data)  # type: ignore[arg-type]
     try:
         array = np.asarray(wrapped)

@@ -47,7 +47,7 @@ class Keys:
         if (codes < len(levels)).all():
             return levels[codes]
         if levels.dtype.kind in "fmM":
-            return np.append(levels, levels.dtype.type("nan" if levels.dtype.kind == "f" else "NaT"))[codes]
+            return np.append(levels, np.array(None, levels.dtype))[codes]
         return np.append(levels.astype(object), [None])[codes]  # type: ignore[arg-type]
 
     def labels(self) -> Array:

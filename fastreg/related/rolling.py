@@ -50,7 +50,7 @@ def _ordering(on: Any, X: Any, problem: Problem, options: Options) -> Array:
         codes, levels = code(arguments["on"], "on")
         is_dated = len(levels) and hasattr(levels[0], "toordinal")
         values = (
-            np.append(levels.astype("M8[us]"), np.datetime64("NaT"))[codes]
+            np.append(levels.astype("M8[us]"), np.datetime64("NaT", "us"))[codes]
             if is_dated
             else np.where(codes < 0, np.nan, codes)
         )
@@ -79,7 +79,7 @@ def _in_ticks(on: Array, window: Any) -> tuple[Integers, int]:
     if type(window) is timedelta:  # NumPy would overflow on the longest.
         window = np.timedelta64(min(window, timedelta(days=10**8)))
     span = window.to_timedelta64() if hasattr(window, "to_timedelta64") else np.timedelta64(window)
-    if not span > np.timedelta64(0):
+    if not span > np.zeros((), span.dtype):
         raise ValueError(f"window must be a positive length of time, not {window!r}")
     if np.datetime_data(span.dtype)[0] in "YM" and np.datetime_data(on.dtype)[0] not in "YM":
         raise ValueError("months and years vary in length: give window in days, or on in whole months")

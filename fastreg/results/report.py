@@ -113,7 +113,7 @@ def report(
         if len(flags):
             warn(
                 f"{len(flags):,} of {len(table):,} models are not OK: {count_flags(flags)}. "
-                "See .status, or select the others with fits[fits.ok]."
+                "See .status, and .ok for the others."
             )
     elif table[0, records.STATUS]:
         if fit.status & Status.BAD_VALUE:
