@@ -99,14 +99,26 @@ def prefetch(typing: Any, address: Any) -> Any:
 def read_ahead(stream: Integers, lines: int) -> None:
     """Prefetch the next cache lines of the addresses from ``stream[0]`` to ``stream[1]``.
 
+    ``stream[2]`` further such pairs wait after it.
     A tile's arithmetic takes about as long as fetching the next tile. Loops call this at the rate that memory
     delivers, about a line in twelve cycles, so that the two overlap.
     """
+    if stream[0] == stream[1] and stream[2]:
+        stream[0], stream[1] = stream[2 * stream[2] + 1], stream[2 * stream[2] + 2]
+        stream[2] -= 1
     at = stream[0]
     stream[0] = stop = min(at + 64 * lines, stream[1])
     while at < stop:
         prefetch(at)
         at += 64
+
+
+@inline
+def queue(stream: Integers, address: int, size: int) -> None:
+    """Give `read_ahead` another `size` bytes to fetch, if it has room."""
+    if 2 * stream[2] + 4 < len(stream):
+        stream[2] += 1
+        stream[2 * stream[2] + 1], stream[2 * stream[2] + 2] = address, address + size
 
 
 @intrinsic

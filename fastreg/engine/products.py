@@ -96,7 +96,7 @@ def add_products(
     """out[corner + (i, j)] += sum over r < n of weights[r] left[i, r] right[j, r].
 
     With `upper`, only the entries with j >= i are sure to be formed. Empty `weights` stand for ones.
-    `panel` (PANEL, n) is scratch, and `stream` (2,) is for `read_ahead`, or None.
+    `panel` (PANEL, n) is scratch, and `stream` is for `read_ahead`, or None.
     """
     step = PANEL if len(right) > 48 else 3
     lines = 1 + 4 * n // max(len(right), 64)  # Enough for a tile of this width, over all the blocks.

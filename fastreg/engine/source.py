@@ -15,6 +15,7 @@ from .jit import inline, inner
 from .memory import (
     ITEM_SIZES,
     prefetch,
+    queue,
     read_ahead,
     read_float,
     read_four,
@@ -93,6 +94,7 @@ def gather(rows: Rows, tile: Floats, start: int, n: int) -> None:
     index = later = _row_numbers(rows, order, start, n)
     if scattered and start + n + length <= read_index(rows.source, ORDER_LENGTH):
         later = integers_at(order + 8 * (start + n), length)
+    stream[2], by_column = 0, read_index(rows.source, LENGTH) > _CACHED
 
     for number in range(read_index(rows.source, BLOCKS)):
         block = rows.source + 8 * WIDTH * (number + 1)
@@ -107,6 +109,7 @@ def gather(rows: Rows, tile: Floats, start: int, n: int) -> None:
         squares = count & -4 if across == ITEM_SIZES[dtype] else 0
         streamed = squares and not order and 0 < stride <= 2 * count * across
         if streamed:
+            by_column = False
             _follow(stream, address, n * stride)
         for i in range(0, length if squares else 0, 4):
             a, b = address + index[i] * stride, address + index[i + 1] * stride
@@ -127,6 +130,8 @@ def gather(rows: Rows, tile: Floats, start: int, n: int) -> None:
         adjacent = n & -LANES if stride == ITEM_SIZES[dtype] and not order else 0
         for j in range(squares, count):
             column = address + j * across
+            if adjacent and by_column:
+                queue(stream, column + 2 * TILE * stride, n * stride)
             for i in range(0, adjacent, LANES):
                 for line in range(0, LANES, 8):
                     prefetch(column + (i + line + TILE) * stride)

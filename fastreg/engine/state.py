@@ -84,7 +84,7 @@ class Rows(Settings):
     stamps: Integers = integers("slots")
     index: Integers = integers("tile_length")
     indexed: int  # The rows that `index` counts from 0, unless it holds a selection.
-    stream: Integers = integers(2)  # What `memory.read_ahead` fetches.
+    stream: Integers = integers(104)  # What `memory.read_ahead` fetches.
 
     eta: Floats = floats("predictors", "tile_length")
     score: Floats = floats("predictors", "tile_length")  # Minus the loss's derivative by each eta.
