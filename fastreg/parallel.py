@@ -33,7 +33,9 @@ def row_work(columns: int) -> int:
 
 def chunk_count(work: float) -> int:
     """How many chunks to cut work into. It ignores the threads, so that they cannot change a result."""
-    return max(1, int(work / min(max(work / _CHUNKS, SMALLEST_CHUNK), LARGEST_CHUNK)))
+    most = work / SMALLEST_CHUNK
+    # The Python around chunks grows with their number, and the wait for the last one with their size.
+    return int(max(1, min(most, 2 * most**0.5, _CHUNKS), work / LARGEST_CHUNK))
 
 
 def even_borders(count: int, work_each: float, multiple: int = 1) -> list[int]:
