@@ -40,6 +40,7 @@ class Panel(Settings):
     offsets: Integers = integers(2 * _HEIGHT * TILE // LANES)  # and of their cache lines from there.
 
     height: int
+    plain: bool  # Whether these rows have weights of 1, no offset and no code for missing values.
     weights: Floats = floats(_HEIGHT)
     ranks: Floats = floats(_HEIGHT)  # Each row's part in a fingerprint.
     rank_total: float
@@ -69,7 +70,7 @@ def _plan_prefetching(panel: Panel, down: int, across: int, width: int) -> None:
 @inline
 def _take_shared_rows(panel: Panel, tile: Floats, top: int, position: int, own: int) -> None:
     """Prepare the panel for the packed rows from `top` on, the first of which is the data's row `position`."""
-    panel.rank_total = 0.0
+    panel.rank_total, panel.plain = 0.0, math.isnan(panel.missing)
     for r in range(0, panel.height, LANES):
         weights = load(tile, (panel.columns + WEIGHT, top + r))
         ranks = weights * (lane_numbers() + (position + r + 1))
@@ -77,6 +78,7 @@ def _take_shared_rows(panel: Panel, tile: Floats, top: int, position: int, own: 
         store(panel.ranks, r, ranks)
         store(panel.added, r, load(tile, (own, top + r)))
         panel.rank_total += total(ranks)
+        panel.plain &= not any_lane((weights != 1.0) | (load(panel.added, r) != 0.0))
         for i in range(panel.columns):
             store(panel.factors, (i, r), load(tile, (i + (i >= own), top + r)) * weights)
 
@@ -122,7 +124,7 @@ def _add_strip(panel: Panel, tile: Floats, top: int, c: int, lost: Floats, sets_
     strip, weights, ranks, added, tallies = (panel.strip, panel.weights, panel.ranks, panel.added, panel.tallies)
     address, down, dtype = panel.origin + c * ITEM_SIZES[panel.dtype], panel.down, panel.dtype
     ahead, offsets = panel.ahead, span(panel.offsets, 2 * _HEIGHT * c // LANES, 2 * _HEIGHT)
-    code = panel.missing
+    code, plain = panel.missing, panel.plain
     if sets_shift:
         x = read_run(dtype, (address,))
         store(tallies, (_SHIFT, c), where((x * 0.0 == 0.0) & (x != code), x, 0.0))
@@ -135,9 +137,12 @@ def _add_strip(panel: Panel, tile: Floats, top: int, c: int, lost: Floats, sets_
         prefetch(ahead + offsets[2 * r])
         prefetch(ahead + offsets[2 * r + 1])
         x = read_run(dtype, (address + r * down,))
-        v = where(x == code, math.nan, x - shift + added[r])
+        v = weighted = x - shift
+        if not plain:
+            v = where(x == code, math.nan, v + added[r])
+            weighted = weights[r] * v
         store(strip, (r, 0), v)
-        squares, fingerprint = fma(weights[r] * v, v, squares), fma(x, ranks[r], fingerprint)
+        squares, fingerprint = fma(weighted, v, squares), fma(x, ranks[r], fingerprint)
         s0, s1, s2 = fma(factors[0, r], v, s0), fma(factors[1, r], v, s1), fma(factors[2, r], v, s2)
         s3, s4, s5 = fma(factors[3, r], v, s3), fma(factors[4, r], v, s4), fma(factors[5, r], v, s5)
     done = 0 if any_lane(squares != squares) else 6
