@@ -53,6 +53,7 @@ class Solution(NamedTuple):
     details: Floats = NO_DETAILS
     loss_history: Floats | None = None  # Of gradient descent: (models, steps), padded with NaN.
     shared: SharedRoot | None = None  # In place of roots in the records.
+    statuses: Integers | None = None  # If the solver noted them while the records were in the cache.
 
     def take(self, models: Integers) -> "Solution":
         """The solution of some of the models."""

@@ -15,7 +15,7 @@ from .engine.state import TILE, Settings
 from .engine.views import Floats, Integers
 from .inputs.problem import Problem
 from .options import COVARIANCES, Options
-from .parallel import SMALLEST_CHUNK, Progress, borders_by_work, even_borders, row_work, run_chunks
+from .parallel import LARGEST_CHUNK, SMALLEST_CHUNK, Progress, borders_by_work, even_borders, row_work, run_chunks
 from .solution import NO_DETAILS, Layout, Solution, assemble, worth_keeping
 from .tall import ChunkedRows, solve_tall
 
@@ -182,10 +182,12 @@ def solve(problem: Problem, options: Options, request: Request | None = None, so
     source, records = problem.source(), np.empty((count, plan.layout.record_length))
     work = row_work(plan.layout.size)
     tall = (TALL_ALONE if count == 1 else _TALL_IN_BATCH) / work
-    if count == 1 and longest + plan.layout.size < tall:
+    overhead = 40 + plan.layout.size  # Factoring and the record cost as much as this many rows.
+    # Brief work on one thread needs no chunks, unless their borders decide where a model starts from.
+    brief = count * (longest + overhead) * work * plan.passes < LARGEST_CHUNK and not options.progress
+    if longest + plan.layout.size < tall and (count == 1 or (options.threads == 1 and brief and not request.chained)):
         return assemble(plan.layout, records, fit_range(plan, source, 0, records, start))
 
-    overhead = 40 + plan.layout.size  # Factoring and the record cost as much as this many rows.
     if sizes is None or not count:
         large = set(range(count) if longest + plan.layout.size >= tall else ())
         borders = even_borders(count, (longest + overhead) * work * plan.passes)

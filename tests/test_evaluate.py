@@ -163,8 +163,8 @@ def test_wrong_responses_are_named():
 
 def test_scores_that_differ_in_their_last_bits_are_ranked_exactly(rng):
     fit = fr.ols([0, 1, 2], [0, 1, 2], intercept=False)
-    x = rng.choice([-1.0, 0.0, 1.0], 5000) * (1 + rng.integers(0, 50, 5000) * np.finfo(float).eps)
-    y = rng.random(5000) < 0.5
+    x = rng.choice([-1.0, 0.0, 1.0], 50_000) * (1 + rng.integers(0, 50, 50_000) * np.finfo(float).eps)
+    y = rng.random(50_000) < 0.5
     scores = fit.evaluate(x, y)
     assert_allclose(scores.auc, metrics.roc_auc_score(y, fit.predict(x)), rtol=1e-13)
     assert_array_equal(scores.roc.thresholds[1:], np.unique(fit.predict(x))[::-1])

@@ -89,7 +89,7 @@ def _last_term(solution: Solution) -> Solution:
     ratios = [layout.means_at - 1] * (layout.means_at > layout.ratios_at)
     kept = [*range(COEF), layout.stderr_at - 1, layout.root_at - 1, *ratios]
     end = len(kept)
-    return Solution(Layout(1, COEF + 1, COEF + 2, COEF + 2, end, end, end), solution.records[:, kept])
+    return Solution(Layout(1, COEF + 1, COEF + 2, COEF + 2, end, end, end), solution.records.take(kept, axis=1))
 
 
 def _missing_code(missing_value: Any, dtype: Any) -> int:

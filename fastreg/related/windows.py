@@ -189,7 +189,7 @@ def solve_windows(problem: Problem, options: Options) -> Solution:
     settings = settings_for(gaussian, request, TILE, careful=True)
     settings.lockstep_order = size
     records, parts = np.empty((problem.count, settings.record_length)), []
-    longest = int((stops - starts).max(initial=0))
+    statuses, longest = np.empty(problem.count, np.int64), int((stops - starts).max(initial=0))
 
     def run(starts: Integers, stops: Integers, records: Floats, details: Floats | None) -> int:
         shape = size + 1 if details is None else 2 * size + 1, -(-size // 8) * 8
@@ -204,10 +204,11 @@ def solve_windows(problem: Problem, options: Options) -> Solution:
             run(starts[doubted], stops[doubted], redone, details)
             records[doubted] = redone
             parts.append(worth_keeping(records, doubted, details))
+        statuses[first:last] = records[first:last, STATUS]
 
     # A chunk begins by adding up a whole window, which its other windows must outweigh.
     work = (size + 6) ** 3
     borders = even_borders(problem.count, work, max(1, min(longest // 8, int(4 * LARGEST_CHUNK / work))))
     with Progress(options.progress, problem.count, "windows") as progress:
         run_chunks(fit_chunk, borders if problem.count else [], options.threads, progress)
-    return assemble(layout_of(settings), records, parts)
+    return assemble(layout_of(settings), records, parts)._replace(statuses=statuses)

@@ -49,7 +49,7 @@ class Estimates:
 
     @functools.cached_property
     def status(self) -> Integers:
-        return self._count(records.STATUS)
+        return self._count(records.STATUS) if self.solution.statuses is None else self.solution.statuses
 
     @property
     def estimated(self) -> np.ndarray:

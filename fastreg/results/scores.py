@@ -12,6 +12,8 @@ from ..inputs.groups import sort_codes
 from ..parallel import borders_by_work, run_chunks
 from .observed import Observed
 
+_MANY_SCORES = 1 << 15
+
 
 def _read_only(*arrays: Floats | None) -> list[Any]:
     """Give kernels one signature, whoever owns the arrays. None becomes an empty array."""
@@ -114,19 +116,15 @@ class Sweep(NamedTuple):
         return [Roc(*self.points[at : at + n].T) for at, n in zip(self.starts, self.lengths, strict=True)]
 
 
-def _rank(score: Floats) -> tuple[Integers, Floats]:
-    """The order of the scores, and the scores in that order.
-
-    NumPy sorts integers ten times as fast as it ranks them, so each score carries its position in its last bits.
-    """
-    keys, last_bits = score.view(np.int64), (1 << len(score).bit_length()) - 1
-    keys = (keys ^ (keys >> 63 & (1 << 63) - 1)) & ~last_bits | np.arange(len(score))
-    keys.sort()
-    order = np.bitwise_and(keys, last_bits, out=keys)
-    ranked = score.take(order)
-    if (ranked[1:] < ranked[:-1]).any():  # Some differ only in those bits. A stable sort is quick to mend that.
-        order, ranked = order.take(mended := np.argsort(ranked, kind="stable")), ranked.take(mended)
-    return order, ranked
+def _rank(score: Floats) -> Integers:
+    """The order of the scores. For many, a radix sort of their float32 values leaves a stable sort little to do."""
+    if len(score) < _MANY_SCORES:
+        return np.argsort(score)
+    keys = score.astype(np.float32).view(np.int32)
+    keys ^= keys >> 31 & 0x7FFFFFFF  # So that negative numbers are in order too.
+    order = sort_codes(keys & 0xFFFF, 1 << 16)[0]
+    order = order.take(sort_codes((keys >> 16).take(order), 1 << 16, -1 << 15)[0])
+    return order.take(np.argsort(score.take(order), kind="stable"))
 
 
 def sweep(observed: Observed, score: Floats, y: Floats, weights: Floats | None, threshold: float) -> Sweep:
@@ -136,12 +134,11 @@ def sweep(observed: Observed, score: Floats, y: Floats, weights: Floats | None, 
 
     def task(first: int, last: int) -> None:
         start, stop = borders[first], borders[last]
-        order, scores = _rank(np.ascontiguousarray(score[start:stop]))
+        order = _rank(score[start:stop])
         if last - first > 1:
             models = np.repeat(np.arange(last - first), observed.nobs[first:last])
-            by_model = sort_codes(models[order], last - first)[0]
-            order, scores = order[by_model], scores[by_model]
-        ranked = _read_only(scores, *(None if each is None else each[start:stop].take(order) for each in (y, weights)))
+            order = order[sort_codes(models[order], last - first)[0]]
+        ranked = _read_only(*(None if each is None else each[start:stop].take(order) for each in (score, y, weights)))
         own = points[start + first : stop + last]
         _sweep(borders[first : last + 1] - start, *ranked, float(threshold), own, out[first:last])
 
