@@ -14,6 +14,9 @@ TRUSTED = 1e5
 SMALLEST, LARGEST = 1e-250, 1e250
 """Sums of squares outside this range risk underflow or overflow."""
 
+_DEPTH = 96
+"""Earlier rows that act on a block at a time, so that a strip of them stays in the first-level cache."""
+
 
 @kernel
 def factor(m: Model, matrix: Floats, size: int, freeze_above: float) -> None:
@@ -36,12 +39,13 @@ def factor(m: Model, matrix: Floats, size: int, freeze_above: float) -> None:
                 store(upper, (i, k), load(matrix, (i, k)))
             for k in range(0, i + 1, LANES):
                 store(inverse, (i, k), where(lane_numbers() == i - k, 1.0, 0.0))
-        if top:  # Earlier blocks act through matrix products, which stay in cache.
-            for j in range(top):
+        for first in range(0, top, _DEPTH):
+            last, height = min(first + _DEPTH, top), bottom - top
+            for j in range(first, last):
                 for i in range(top, bottom):
-                    multipliers[i - top, j] = -upper[j, i] * precision[j]
-            add_multiplied(span(upper, top, bottom - top), multipliers, span(upper, 0, top), top, size, False)
-            add_multiplied(span(inverse, top, bottom - top), multipliers, span(inverse, 0, top), 0, top, False)
+                    multipliers[i - top, j - first] = -upper[j, i] * precision[j]
+            add_multiplied(span(upper, top, height), multipliers, span(upper, first, last - first), top, size, False)
+            add_multiplied(span(inverse, top, height), multipliers, span(inverse, first, last - first), 0, last, False)
 
         for i in range(top, bottom):
             for k in range(i & -LANES, size, LANES):
