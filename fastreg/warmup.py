@@ -51,7 +51,6 @@ def _use_the_other_features(X: Floats, awkward: Floats, y: Floats) -> None:
     ols(X, np.tile(y[:, None], 8))
     rolling(awkward, y, window=timedelta(days=20), on=np.arange(len(y)).astype("M8[D]"))
     bootstrap(X, y, draws=2, seed=0)
-    ols(X, np.tile(y[:, None], 8), alpha=0.1)
     for keys in (np.arange(len(y)) % 2, np.arange(len(y)) % 2 * 0.5):
         fits = ols(X, y > 0, by=keys)
         fits.evaluate(X, y > 0, by=keys)
@@ -62,7 +61,8 @@ def _fit_wide_models(X: Floats, y: Floats) -> None:
     from scipy.sparse import csr_array
 
     ols(X.T, X[0])  # Too many columns to be solved in lockstep.
-    for design in (X, csr_array(X)):
+    ols(X.T[:, np.arange(100) % len(X)], X[:8].T, alpha=1e-9)  # Responses that need the rows again.
+    for design in (X, X[np.arange(len(X)) // 2], csr_array(X)):
         ols(design, y, alpha=0.1)
     for family, response in (("ols", y), ("logit", y > 0), ("poisson", y), ("multinomial", y)):
         path(X, response, family=family, alphas=2, cv=2, l1_ratio=0.5, standardize=True)  # type: ignore[arg-type]

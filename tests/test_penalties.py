@@ -305,6 +305,27 @@ def test_windows_and_draws_are_optimal_from_their_warm_starts(family, shape):
     assert boot.draws.n_iter.max() <= 2
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("family", ["ols", "logit", "poisson"])
+def test_a_wide_ridge_is_optimal_whether_or_not_its_rows_are_independent(family, intercept):
+    X, y = make_data(family, 40, 600)
+    X[:, 7], y[3] = 2.0, np.nan
+    options = {"alpha": 0.01, "intercept": intercept, **row_options(40, "weights", "offset")}
+    known = options | {name: options[name][y == y] for name in ("weights", "offset")}
+    for design in (X, X[np.arange(40) % 30]):
+        fit = getattr(fr, family)(design, y, **options)
+        assert_optimal(fit, design[y == y], y[y == y], **known)
+        assert (fit.n_dropped, fit.coef[7 + intercept] == 0) == (1, intercept)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5])
+def test_responses_that_are_fitted_almost_exactly_are_optimal(l1_ratio, rng):
+    X = make_data("ols", 300, 120)[0]
+    Y = X @ rng.normal(size=(120, 8)) + rng.normal(size=(300, 8)) * [1e-6, 1, 0, 1, 1e-3, 1, 1, 0]
+    for fit, y in zip(fr.ols(X, Y, alpha=1e-5, l1_ratio=l1_ratio), Y.T, strict=True):
+        assert_optimal(fit, X, y, alpha=1e-5, l1_ratio=l1_ratio)
+
+
 def test_wide_ridges_of_many_responses_are_optimal(rng):
     X, Y = make_data("ols", 40, 900)[0], rng.normal(size=(40, 4))
     Y[5, 2] = np.nan

@@ -3,6 +3,8 @@
 `proximal` forms the Hessian and runs in the engine's loop over models. `wide` needs only products with X.
 """
 
+import functools
+
 import numpy as np
 
 from ..engine.records import COEF, STATUS
@@ -11,14 +13,14 @@ from ..engine.state import TILE
 from ..inputs.problem import Problem
 from ..options import Options
 from ..parallel import Progress
-from ..solution import Solution
+from ..solution import Layout, Solution
 from ..solve import FAMILIES, Request, layout_of, settings_for, solve
 from . import proximal
 from .descent import check_descent, descend
 from .narrow import fit_rows, penalised_request
 from .responses import shares_gram, solve_responses
 from .sample import with_start
-from .wide import Wide, is_sparse
+from .wide import Wide, can_rotate, is_sparse, solve_rotated
 
 __all__ = ["fit_rows", "is_wide", "penalised_request", "solve_penalised"]
 
@@ -49,6 +51,10 @@ def solve_penalised(problem: Problem, options: Options) -> Solution:
         )
         return descend(problem, options, (solve_penalised if options.alpha else solve)(problem, usual))
     request = penalised_request(problem, options)
+    if is_wide(problem, request) and can_rotate(problem, request):
+        layout, solve_narrow = _layout(problem, request), functools.partial(solve_penalised, options=options)
+        if solution := solve_rotated(problem, layout, options.threads, solve_narrow):
+            return solution
     if shares_gram(problem, request):
         return solve_responses(problem, options, request)
     if not problem.count or not is_wide(problem, request):
@@ -56,10 +62,13 @@ def solve_penalised(problem: Problem, options: Options) -> Solution:
     return _solve_wide(problem, options, request)
 
 
+def _layout(problem: Problem, request: Request) -> Layout:
+    return layout_of(settings_for(FAMILIES[problem.family], request, TILE, careful=False))
+
+
 def _solve_wide(problem: Problem, options: Options, request: Request) -> Solution:
     """The models take turns, and share the threads within each product."""
-    layout = layout_of(settings_for(FAMILIES[problem.family], request, TILE, careful=False))
-    start, previous = problem.start, None
+    layout, start, previous = _layout(problem, request), problem.start, None
     records = np.empty((problem.count, layout.record_length))
     with Progress(options.progress, problem.count, "models") as progress:
         for model, record in enumerate(records):

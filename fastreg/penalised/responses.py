@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..engine import status
+from ..engine.cholesky import LARGEST
 from ..engine.jit import kernel
 from ..engine.records import STATUS
 from ..engine.state import Model, Sums
@@ -15,12 +16,16 @@ from ..options import Options
 from ..parallel import Progress, run_chunks
 from ..solution import Solution
 from ..solve import Request, solve
+from ..tall import ChunkedRows
 from . import proximal
 from .narrow import Narrow
 from .penalty import write_record
 from .wide.matrix import Matrix
 
 _CELLS_AT_ONCE = 1 << 19
+
+_MANY_COLUMNS = 100
+"""From here on, keeping the factor saves more than it costs to make a response's passes from Python."""
 
 
 def shares_gram(problem: Problem, request: Request) -> bool:
@@ -32,14 +37,20 @@ def shares_gram(problem: Problem, request: Request) -> bool:
 
 
 @kernel
-def _fit_each(m: Model, sums: Sums, given: Floats, records: Floats) -> None:
-    """A row of `given` has a response's products with [X y], its shift and its fingerprint."""
+def _turn_to(m: Model, given: Floats) -> None:
+    """`given` has a response's products with [X y], its shift and its fingerprint."""
     q = m.columns
+    m.status, m.shift[q], m.fingerprint = status.OK, given[q + 1], given[q + 2]
+    m.factored &= not m.l1_ratio
+    proximal.take_response(m, given)
+
+
+@kernel
+def _fit_each(m: Model, sums: Sums, given: Floats, records: Floats) -> None:
+    """Fit the response of each row of `given`, unless it needs the rows to be read again."""
     for number in range(len(records)):
-        products, record = span(given, number, 1)[0], span(records, number, 1)[0]
-        m.status, m.shift[q], m.fingerprint = status.OK, products[q + 1], products[q + 2]
-        m.factored &= not m.l1_ratio
-        proximal.take_response(m, products)
+        record = span(records, number, 1)[0]
+        _turn_to(m, span(given, number, 1)[0])
         if m.status or not proximal.first_step(m, sums):
             record[STATUS] = status.NEEDS_CARE
         else:
@@ -66,19 +77,25 @@ def _products(problem: Problem, m: Model, responses: Block, threads: int | None)
 
 
 def solve_responses(problem: Problem, options: Options, request: Request) -> Solution:
-    """Responses that have missing values, or that need the rows to be read again, are fitted alone."""
+    """Responses that have missing values are fitted alone."""
     zeros = Block(np.broadcast_to(0.0, (1, problem.length, 1)))
     shared, values = (Narrow(replace(problem, response=zeros), request, options.threads), problem.response.values)
     if shared.m.status:
         return solve(problem, options, request, solver=proximal)
     records = np.empty((problem.count, shared.layout.record_length))
     borders = [*range(0, problem.count, max(64, (1 << 15) // problem.columns & -64)), problem.count]
+    settings, source, threads = shared.rows.settings, problem.source(), 1 if len(borders) > 2 else options.threads
 
     @np.errstate(all="ignore")
     def fit_chunk(first: int, last: int) -> None:
         m, responses = Model(shared.m.words.copy()), problem.response._replace(values=values[first:last].T)
-        given = _products(problem, m, responses, 1 if len(borders) > 2 else options.threads)
-        _fit_each(m, Sums.new(shared.rows.settings), given, records[first:last])
+        given, sums = _products(problem, m, responses, threads), Sums.new(settings)
+        _fit_each(m, sums, given, records[first:last])
+        rough = (records[first:last, STATUS] == status.NEEDS_CARE) & (given[:, problem.columns] < LARGEST)
+        for model in first + np.flatnonzero(rough & (problem.columns >= _MANY_COLUMNS)):
+            _turn_to(m, given[model - first])
+            proximal.descend(shared.family, ChunkedRows(settings, source, model, 0, problem.length, threads), m, sums)
+            write_record(m, records[model])
 
     with Progress(options.progress, problem.count, "models") as progress:
         run_chunks(fit_chunk, borders, options.threads, progress)

@@ -2,5 +2,6 @@
 
 from .matrix import is_sparse
 from .model import Wide
+from .rotation import can_rotate, solve_rotated
 
-__all__ = ["Wide", "is_sparse"]
+__all__ = ["Wide", "can_rotate", "is_sparse", "solve_rotated"]

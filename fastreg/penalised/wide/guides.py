@@ -56,6 +56,13 @@ class Diagonal:
         return apply
 
 
+def factor_space(size: int) -> Model:
+    """A model with only the room to factor a matrix of this order."""
+    settings = Settings(np.zeros(Settings.layout[-1, 0], np.int64))
+    settings.order = size + 4
+    return Model.new(settings)
+
+
 class RowSpace:
     """The exact inverse, by Woodbury's identity, from a matrix whose order is rows times predictors.
 
@@ -67,9 +74,7 @@ class RowSpace:
         self.matrix, self.squares, self.size = matrix, squares, predictors * n
         self.least, self.typical = _LEAST_RIDGE, 1.0
         self.products, self.weights = np.zeros((predictors, n, n)), np.zeros((predictors, matrix.width))
-        settings = Settings(np.zeros(Settings.layout[-1, 0], np.int64))
-        settings.order = self.size + 4
-        self.m, self.system = Model.new(settings), roomy(self.size, self.size)
+        self.m, self.system = factor_space(self.size), roomy(self.size, self.size)
         self.m.parameters, self.level, self.roots = self.size, 1.0, np.empty(0)
 
     def take(self, curvature: Floats, level: float) -> None:
