@@ -232,10 +232,14 @@ def _sweep() -> Iterator[Case]:
     for frames in ("pandas", "polars"):
         peers = {"fastreg after formulaic": ours.formulaic_then_fit}
         yield Case(f"formula 10000x7, {frames}", (dense, "ols", 10_000, 7), ours.fit_formula(frames), peers, 1 / 1.2)
-    for name, family in [("Ridge", "ols"), ("LogisticRegression", "logit")]:
-        peers = {"scikit-learn": library.sklearn(name, tol=1e-6)}
+    for name, family, solver in [("Ridge", "ols", "cholesky"), ("LogisticRegression", "logit", "newton-cg")]:
+        peers = {"scikit-learn": library.sklearn(name, tol=1e-6, solver=solver)}
         estimator = library.estimator("fastreg.sklearn", name)
-        yield Case(f"sklearn {name} 1000x7", (dense, family, 1000, 7), estimator, peers, 1, tol=1e-2)
+        for n, p in [(1000, 7), (100, 1000), (5000, 1000)]:
+            yield Case(f"sklearn {name} {n}x{p}", (dense, family, n, p), estimator, peers, 1, tol=1e-2)
+    estimator, peers = library.estimator("fastreg.sklearn", "Ridge"), {"scikit-learn": library.sklearn("Ridge")}
+    for n, p, k in [(200, 5000, 50), (1000, 500, 200)]:
+        yield Case(f"sklearn Ridge {n}x{p}, {k} targets", (make.responses, n, p, k), estimator, peers, 1)
 
 
 def _beside_reference() -> Iterator[Case]:

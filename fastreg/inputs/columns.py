@@ -120,9 +120,8 @@ def is_null(value: Any) -> bool:
     return value is None or not (same is True or same is np.True_)
 
 
-def plain_numbers(series: Any) -> Array | None:
-    """A pandas or Polars series of ordinary numbers as an array, or None. It skips narwhals' slow dtypes."""
-    native = series.to_native()
+def plain_numbers(native: Any) -> Array | None:
+    """A pandas or Polars series of ordinary numbers as an array, or None. Narwhals would outlast a small fit."""
     dtype = getattr(native, "dtype", None)
     if isinstance(dtype, np.dtype):
         return native.values if dtype in CODES else None
@@ -132,7 +131,7 @@ def plain_numbers(series: Any) -> Array | None:
 def as_array(wrapped: Any, name: str) -> Array:
     """Any array-like as an array of the dtype that comes naturally, with NaN, NaT or None where masked."""
     if is_series(wrapped):
-        if (array := plain_numbers(wrapped)) is not None:
+        if (array := plain_numbers(wrapped.to_native())) is not None:
             return array
         array = wrapped.to_numpy()
         if array.dtype == object and wrapped.dtype.is_numeric():
@@ -142,7 +141,7 @@ def as_array(wrapped: Any, name: str) -> Array:
         return np.asarray(array)
     if isinstance(wrapped, np.ma.MaskedArray) and np.ma.is_masked(wrapped):
         if wrapped.dtype.kind in "fmM":
-            return np.asarray(wrapped.filled(np.array(None, wrapped.dtype)))
+            return np.asarray(wrapped.filled(np.full(1, None, wrapped.dtype).flat[0]))
         return np.where(wrapped.mask, None if wrapped.dtype.kind not in "iu" else np.nan, wrapped.data)  # type: ignore[arg-type]
     try:
         array = np.asarray(wrapped)

@@ -151,14 +151,17 @@ def describe(X: Any, intercept: bool) -> tuple[Design, list[Block]]:
     if not is_table(X):
         block = _array_block(X)
         return _array_design(block.width, intercept), [block]
-    return describe_columns({values.name: values for values in X.iter_columns()}, intercept)
+    return describe_columns(X, X.columns, intercept)
 
 
-def describe_columns(columns: dict[Any, Any], intercept: bool) -> tuple[Design, list[Block]]:
-    """Like `describe`, for series by name."""
+def describe_columns(table: Any, names: Any, intercept: bool) -> tuple[Design, list[Block]]:
+    """Like `describe`, for some columns of a table."""
     import narwhals as nw
 
-    columns = {name: values if (plain := plain_numbers(values)) is None else plain for name, values in columns.items()}
+    native = table.to_native()
+    columns: dict[Any, Any] = {
+        name: table.get_column(name) if (plain := plain_numbers(native[name])) is None else plain for name in names
+    }
     coded = {
         name: code_predictor(values, name, values.dtype == nw.Categorical or declared_levels(values) is not None)
         for name, values in columns.items()

@@ -194,7 +194,7 @@ def _run_starts(columns: list[Any]) -> Integers | None:
 
 def _dense_range(columns: list[Any]) -> tuple[Array, int, int] | None:
     """Keys that can serve as their own codes, being integers in a narrow range; with its size and lowest."""
-    values = plain_numbers(columns[0]) if is_series(columns[0]) else columns[0]
+    values = plain_numbers(columns[0].to_native()) if is_series(columns[0]) else columns[0]
     if len(columns) > 1 or values is None or values.dtype.kind != "i" or not len(values):
         return None
     low, high = int(values.min()), int(values.max())

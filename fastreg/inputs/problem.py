@@ -203,7 +203,7 @@ def _describe_predictors(
         names = [X] if isinstance(X, str) else X
         _positions(table, names)
         if known is None:
-            return describe_columns({name: table.get_column(name) for name in names}, intercept)
+            return describe_columns(table, names, intercept)
         X = table
     elif isinstance(X, str) or (isinstance(X, list | tuple) and X and isinstance(X[0], str)):
         raise TypeError("X holds text; if these are column names, pass the table as data=")

@@ -92,7 +92,7 @@ def solve_responses(problem: Problem, options: Options, request: Request) -> Sol
         given, sums = _products(problem, m, responses, threads), Sums.new(settings)
         _fit_each(m, sums, given, records[first:last])
         rough = (records[first:last, STATUS] == status.NEEDS_CARE) & (given[:, problem.columns] < LARGEST)
-        for model in first + np.flatnonzero(rough & (problem.columns >= _MANY_COLUMNS)):
+        for model in (first + np.flatnonzero(rough & (problem.columns >= _MANY_COLUMNS))).tolist():
             _turn_to(m, given[model - first])
             proximal.descend(shared.family, ChunkedRows(settings, source, model, 0, problem.length, threads), m, sums)
             write_record(m, records[model])
