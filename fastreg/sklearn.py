@@ -112,7 +112,7 @@ def _has(fit: Fit, flags: Status) -> bool:
 
 def _shortest(fit: Fit) -> Floats:
     """(targets or classes, terms): of coefficients that fit equally well, those of the shortest slopes."""
-    q, first, solution = len(fit.terms), int(fit._spec.design.intercept), fit._solution
+    q, first, solution = fit._spec.design.columns, int(fit._spec.design.intercept), fit._solution
     coef = fit._estimates.coef.copy()
     for model, detail in zip(solution.flagged, solution.details, strict=True):
         null = detail[2 * solution.layout.size :].reshape(q, q)

@@ -38,6 +38,11 @@ class Design:
     levels: dict[Any, Array] = field(default_factory=dict)
     formula: Any = None
 
+    @property
+    def columns(self) -> int:
+        """The number of `terms`, without the cost of naming them."""
+        return self.width + self.intercept
+
     def _keeps_baseline(self, name: Any) -> bool:
         """Without an intercept, the first categorical column needs an indicator for every level."""
         return not self.intercept and name == next(iter(self.levels))

@@ -58,7 +58,7 @@ class Problem:
     @property
     def columns(self) -> int:
         """The number of the design's columns, with the intercept."""
-        return self.design.width + self.design.intercept
+        return self.design.columns
 
     def source(self) -> Integers:
         """The engine's table of this data. It is valid for as long as the problem lives unchanged."""

@@ -109,7 +109,7 @@ class _Sample:
 def _design_measures(s: _Sample) -> tuple[Floats, Floats, dict[str, Floats]]:
     """Leverage, and variance inflation by term and by variable, from a root of (X'WX)^-1."""
     e, design = s.e, s.e.spec.design
-    leverage, vif = np.full_like(s.y, np.nan), np.full((e.count, len(design.terms)), np.nan)
+    leverage, vif = np.full_like(s.y, np.nan), np.full((e.count, design.columns), np.nan)
     if e.spec.alpha:
         return leverage, vif, {}
     # The fit's own root may be robust, or zero for an exact fit, so take it from a regression of noise.

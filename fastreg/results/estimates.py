@@ -41,7 +41,7 @@ class Estimates:
     @property
     def dependencies(self) -> Floats:
         """(flagged models, terms, terms): row j holds the dependency of term j, or zeros."""
-        q = len(self.spec.design.terms)
+        q = self.spec.design.columns
         return self.solution.details[:, 2 * self.layout.size :].reshape(len(self.solution.flagged), q, q)
 
     def _count(self, field: int) -> Integers:
@@ -97,7 +97,7 @@ class Estimates:
         """(models, size): the coefficients of classes that do not occur, if there are any."""
         if not (self.several and (self.status & status.ABSENT_CLASS).any()):
             return None
-        present, q = self.present, len(self.spec.design.terms)
+        present, q = self.present, self.spec.design.columns
         if self.spec.family == "multinomial":
             return np.repeat(~present, q, axis=1)
         later = np.logical_or.accumulate(present[:, ::-1], axis=1)[:, ::-1][:, 1:]

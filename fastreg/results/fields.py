@@ -93,7 +93,7 @@ class Fields:
 
     def _by_term(self, values: Floats) -> Floats:
         """From (models, size, ...) to the shape of `coef`."""
-        q = len(self.terms)
+        q = self._spec.design.columns - (self.family == "ordinal")
         if self.family == "multinomial":
             return values.reshape(len(values), values.shape[1] // q, q, *values.shape[2:])
         return values[:, :q]

@@ -25,7 +25,7 @@ def _by_predictor(e: Estimates, flat: Floats, present: Array, beyond: float, cum
 
     An ordinal model has the predictor x'b, or if `cumulative` the log-odds of each y <= j.
     """
-    q = len(e.spec.design.terms)
+    q = e.spec.design.columns
     if e.spec.family != "ordinal":
         vectors = _with_constant(e, flat.reshape(len(flat), flat.shape[1] // q, q))
         if e.spec.family == "multinomial":

@@ -91,7 +91,7 @@ def _shown(e: Estimates, size: Floats) -> tuple[Integers, list[str]]:
     shown, notes = np.arange(e.layout.size), []
     if e.spec.family == "multinomial" and e.spec.method == "softmax" and not e.spec.alpha:
         baseline = np.argmax(e.present.any(axis=0))
-        shown = shown[shown // len(e.spec.design.terms) != baseline]
+        shown = shown[shown // e.spec.design.columns != baseline]
     if e.spec.alpha and e.single:
         notes.append(f"{np.count_nonzero(size):,} of {len(size):,} coefficients are not zero.")
     if len(shown) > _MOST_ROWS:

@@ -100,7 +100,7 @@ def coefficients_of_variables(e: Estimates) -> dict[str, Integers]:
     """The places among a model's coefficients of each variable's terms, in every class."""
     design, places = e.spec.design, {}
     at = int(design.intercept and e.spec.family != "ordinal")
-    starts = np.arange(0, e.layout.size if e.spec.family == "multinomial" else 1, len(design.terms))
+    starts = np.arange(0, e.layout.size if e.spec.family == "multinomial" else 1, design.columns)
     for name, terms in design.variables:
         places[name] = np.add.outer(starts, np.arange(at, at + len(terms))).ravel()
         at += len(terms)

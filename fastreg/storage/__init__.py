@@ -32,7 +32,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     """Write a fit to exactly `path`. A reader sees the old file or the whole new one, never a part."""
     from .. import __version__
 
-    arrays = split_solution(fit._solution, len(fit._spec.design.terms))
+    arrays = split_solution(fit._solution, fit._spec.design.columns)
     fields = {name: pack(value, arrays) for name, value in describe_spec(fit._spec).items()}
     header = {"written_by": __version__, "arrays": list(arrays), "fit": fields}
     arrays |= {_MARKER: np.array(FORMAT_VERSION), "header": np.array(json.dumps(header).encode())}

@@ -46,7 +46,7 @@ def _rebuild_design(fields: dict[str, Any]) -> Design:
     expect(all(name in columns and values.ndim == 1 for name, values in levels.items()), "levels lack a column")
     design = Design(fields["width"], bool(fields["intercept"]), columns, levels, formula)
     if formula is not None or columns is not None:
-        expect(len(design.terms) == design.width + design.intercept, "the terms and the design's width differ")
+        expect(len(design.terms) == design.columns, "the terms and the design's width differ")
     return design
 
 

@@ -56,7 +56,7 @@ def _checked(arrays: Mapping[str, Array], name: str, *shape: int, kinds: str = "
 
 def join_solution(arrays: Mapping[str, Array], spec: Spec) -> Solution:
     """The solution that a file's arrays hold. Kernels check no bounds, so every shape is checked here."""
-    count, q = len(arrays["status"]), len(spec.design.terms)
+    count, q = len(arrays["status"]), spec.design.columns
     expect(count == 1 or spec.layout != "single", f"a single fit has {count} models")
     expect(spec.keys is None or spec.keys.codes.shape[1] == count, "the keys and the models differ in number")
     size, classes = q, arrays["class_totals"].shape[-1] if "class_totals" in arrays else 0
