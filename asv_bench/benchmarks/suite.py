@@ -14,6 +14,7 @@ from .jobs import best, memory
 
 LARGE = [
     "ols 1Mx20",
+    "ols 100kx200",
     "logit 1Mx20",
     "logit 100kx200",
     "ols stack 50kx100x5",
