@@ -134,11 +134,6 @@ class Formula(NamedTuple):
     terms: tuple[Term, ...]
 
     @property
-    def expressions(self) -> list[Expression]:
-        """The code of the responses and the factors."""
-        return [part.expression for part in self.responses] + [part.expression for part in self.factors]
-
-    @property
     def variables(self) -> list[Variable]:
         """Each term, and the names of its columns."""
         variables = []
