@@ -21,6 +21,7 @@ from .benchmarks.jobs import Contender, best
 
 DEFAULT_GROUPS = ["fits", "costs", "features"]
 PAUSE = 0.2  # seconds for the last contender's idle threads to stop spinning
+ROUNDS = 3  # quick contenders take turns, since a shared machine's speed drifts
 LIBRARIES = {"numpy", "numba", "scipy", "pandas", "polars", "polars_ds", "scikit-learn", "scikit-learn-intelex"}
 LIBRARIES |= {"statsmodels", "glum", "firthmodels", "formulaic", "dask", "dask-glm"}
 
@@ -59,12 +60,16 @@ def measure(case: Case, contender: Contender) -> dict[str, Any]:
 
 def run(group: str, case: Case, only: str | None, earlier: dict[str, Any]) -> dict[str, Any]:
     """One row of results. Contenders that `only` leaves out keep their earlier outcomes."""
-    outcomes = {}
+    outcomes, quick = {}, {}
     for name, contender in ({"fastreg": case.fastreg} | case.peers).items():
         if only in (None, "fastreg" if name.startswith(("fastreg", "size of")) else "peers"):
             outcomes[name] = measure(case, contender)
+            if case.unit == "s" and outcomes[name].get("amount", 1) < 1:
+                quick[name] = contender
         elif name in earlier:
             outcomes[name] = earlier[name]
+    for name, contender in [*quick.items()] * (ROUNDS - 1):
+        outcomes[name] = min(outcomes[name], measure(case, contender), key=lambda each: each.get("amount", 0))
     settings = {key: getattr(case, key) for key in ("must", "aim", "cost", "unit", "tol")}
     return {"group": group, **settings, "outcomes": outcomes}
 
