@@ -318,6 +318,13 @@ def test_a_wide_ridge_is_optimal_whether_or_not_its_rows_are_independent(family,
         assert (fit.n_dropped, fit.coef[7 + intercept] == 0) == (1, intercept)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_slight_ridge_on_wide_columns_of_unequal_scales_is_optimal(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(69, 365)) * np.exp(rng.normal(size=365)), rng.poisson(2, 69)
+    assert_optimal(fr.poisson(X, y, alpha=1e-6), X, y, alpha=1e-6)
+
+
 @pytest.mark.parametrize("l1_ratio", [0, 0.5])
 def test_responses_that_are_fitted_almost_exactly_are_optimal(l1_ratio, rng):
     X = make_data("ols", 300, 120)[0]

@@ -53,7 +53,7 @@ def solve_penalised(problem: Problem, options: Options) -> Solution:
     request = penalised_request(problem, options)
     if is_wide(problem, request) and can_rotate(problem, request):
         layout, solve_narrow = _layout(problem, request), functools.partial(solve_penalised, options=options)
-        if solution := solve_rotated(problem, layout, options.threads, solve_narrow):
+        if solution := solve_rotated(problem, request.alpha, layout, options.threads, solve_narrow):
             return solution
     if shares_gram(problem, request):
         return solve_responses(problem, options, request)

@@ -121,7 +121,9 @@ class Newton:
 
         before, length = penalty.objective(point), 1.0
         after, new = moved(length)
-        while not after <= before * (1.0 + 1e-13) + 1e-15 * self.loss_at_diagonal:
+        # The terms of a likelihood's loss can cancel, and keep rounding errors of about this size.
+        cancelled = 0.0 if self.linear else inner_product(point.terms.curvature, 1.0 + np.abs(point.eta))
+        while not after <= before * (1.0 + 1e-13) + 1e-15 * (self.loss_at_diagonal + cancelled):
             after, new = moved(length) if (length := length / 2) > 1e-18 else (before, point)
         self.damping = max(self.damping / 4.0, _LEAST_DAMPING) if length == 1.0 else max(4.0 * self.damping, 1e-6)
         # Where the curvature fades, as it does when classes part, the step is too short.

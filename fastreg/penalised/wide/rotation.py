@@ -25,6 +25,9 @@ from .matrix import Matrix, is_sparse, roomy
 _TRUSTED = 1e3
 """The amplification up to which Q is orthonormal to about 13 digits."""
 
+_SLIGHTEST = 1e-6
+"""Beside the rows' squared lengths, a smaller ridge leaves residuals so small that Q's errors show in them."""
+
 _MODELS_AT_ONCE = 16
 
 
@@ -38,9 +41,9 @@ def can_rotate(problem: Problem, request: Request) -> bool:
 
 @np.errstate(all="ignore")
 def solve_rotated(
-    problem: Problem, layout: Layout, threads: int | None, solve: Callable[[Problem], Solution]
+    problem: Problem, alpha: float, layout: Layout, threads: int | None, solve: Callable[[Problem], Solution]
 ) -> Solution | None:
-    """`solve` the narrow problem and turn its solution back. None if the rows are nearly dependent or not finite."""
+    """`solve` the narrow problem and turn its solution back. None if that might not be accurate."""
     first, count = int(problem.design.intercept), problem.count
     matrix = Matrix.of(problem.predictors, 0, np.arange(problem.length), threads)
     matrix.shift[:], matrix.index = first * matrix.values[0], matrix.index[first:]  # The first row becomes zeros.
@@ -48,7 +51,7 @@ def solve_rotated(
     m, products = factor_space(size), roomy(size, size)
     products[:, :size] = matrix.row_products(np.ones(matrix.width))
     factor(m, products, size, np.inf)
-    if not m.amplification <= _TRUSTED:
+    if not (m.amplification <= _TRUSTED and alpha * size >= _SLIGHTEST * products.diagonal().mean()):
         return None
     scales, columns = np.sqrt(m.precision[:size, None]), np.zeros((1, problem.length, size))
     columns[0, first:] = (np.triu(m.upper[:size, :size]) * scales).T
