@@ -104,7 +104,7 @@ def request_for(problem: Problem, options: Options) -> Request:
 
 def settings_for(family: Family, request: Request, longest: int, careful: bool) -> Settings:
     """The engine's settings for models of at most `longest` rows."""
-    settings = Settings(np.zeros(Settings.layout[-1, 0], np.int64))
+    settings = Settings.blank()
     for name, value in request._asdict().items():
         setattr(settings, name, value)
     derive(family, settings, longest, careful)
@@ -114,6 +114,11 @@ def settings_for(family: Family, request: Request, longest: int, careful: bool) 
 def layout_of(settings: Settings) -> Layout:
     """The layout of the records that these settings give."""
     return Layout(*(int(getattr(settings, name)) for name in Layout._fields))
+
+
+def layout_for(name: str, request: Request) -> Layout:
+    """The layout of the records of a family's models."""
+    return layout_of(settings_for(FAMILIES[name], request, TILE, careful=False))
 
 
 def rounded_length(rows: int) -> int:

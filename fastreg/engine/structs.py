@@ -89,10 +89,10 @@ def lay_out(layout: Integers, settings: Integers, words: Integers) -> int:
     return end
 
 
-def aligned_zeros(size: int) -> Integers:
-    """Words that start on a cache line, so that vectors do not straddle two."""
+def aligned_zeros(size: int, first: int = 0) -> Integers:
+    """Words of which number `first` starts a cache line, so that vectors do not straddle two."""
     memory = np.zeros(size + 7, np.int64)
-    return memory[-array_address(memory) % 64 // 8 :][:size]
+    return memory[(-array_address(memory) // 8 - first) % 8 :][:size]
 
 
 class StructType(types.Type):
@@ -127,6 +127,11 @@ class Struct:
     def __init__(self, words: Integers) -> None:
         self.words, self.address = words, array_address(words)
         self.views = {np.int64: words, np.float64: words.view(np.float64)}
+
+    @classmethod
+    def blank(cls) -> Self:
+        """A header of zeros, for a struct that has no arrays."""
+        return cls(np.zeros(cls.layout[-1, 0], np.int64))
 
     @classmethod
     def new(cls, settings: "Struct") -> Self:

@@ -114,6 +114,13 @@ def check_indexes(**arguments: Any) -> None:
                 )
 
 
+def read_only(array: Array) -> Array:
+    """A view that cannot be written to. It also gives a kernel one signature, whoever owns the array."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def is_null(value: Any) -> bool:
     """Whether a Python object stands for a missing value."""
     same = value == value  # pandas.NA answers with itself.

@@ -8,7 +8,7 @@ import numpy as np
 from ..engine.jit import kernel
 from ..engine.views import Integers
 from ..parallel import run_chunks, usable_threads
-from .columns import Array, as_array, is_null, is_series, is_table, plain_numbers, wrap
+from .columns import Array, as_array, is_null, is_series, is_table, plain_numbers, read_only, wrap
 from .levels import Coded, code, locate
 
 _FEW_KEYS = 4096
@@ -161,8 +161,7 @@ def _place_rows(codes: Array, low: int, first: int, places: Integers, order: Int
 
 def sort_codes(codes: Array, count: int, low: int = 0, threads: int | None = 1) -> tuple[Integers, Integers, Integers]:
     """A stable counting sort of codes from `low` on: the rows in order, and where each code's start and stop."""
-    codes = np.ascontiguousarray(codes, np.int64 if codes.itemsize == 8 else np.int32).view()
-    codes.flags.writeable = False
+    codes = read_only(np.ascontiguousarray(codes, np.int64 if codes.itemsize == 8 else np.int32))
     parts = max(1, min(threads or usable_threads(), len(codes) // max(8 * count, 1 << 17)))
     borders, each = [len(codes) * part // parts for part in range(parts + 1)], list(range(parts + 1))
     pieces = np.split(codes, borders[1:-1])

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..engine.jit import inline, kernel
 from ..engine.views import Integers
-from .columns import Array, as_array, is_null, is_series, wrap
+from .columns import Array, as_array, is_null, is_series, read_only, wrap
 
 _FEW_ROWS = 4096
 """Up to here a sort is as quick as a hash table, and needs no compiling."""
@@ -50,8 +50,7 @@ def _number_words(words: Integers, codes: Array, table: Integers, firsts: Intege
 
 def _number_hashed(words: Integers) -> tuple[Array, Integers]:
     """Give equal words equal codes, and return the codes and the first row of each."""
-    words = words.view()
-    words.flags.writeable = False  # One signature serves both kinds.
+    words = read_only(words)
     codes, room, count = np.empty(len(words), np.int32), 1 << 12, -1
     while count < 0:
         room = min(16 * room, 1 << len(words).bit_length())

@@ -9,12 +9,11 @@ import numpy as np
 
 from ..engine.records import COEF, STATUS
 from ..engine.settings import DEFAULT_TOL
-from ..engine.state import TILE
 from ..inputs.problem import Problem
 from ..options import Options
 from ..parallel import Progress
-from ..solution import Layout, Solution
-from ..solve import FAMILIES, Request, layout_of, settings_for, solve
+from ..solution import Solution
+from ..solve import FAMILIES, Request, layout_for, solve
 from . import proximal
 from .descent import check_descent, descend
 from .narrow import fit_rows, penalised_request
@@ -52,7 +51,7 @@ def solve_penalised(problem: Problem, options: Options) -> Solution:
         return descend(problem, options, (solve_penalised if options.alpha else solve)(problem, usual))
     request = penalised_request(problem, options)
     if is_wide(problem, request) and can_rotate(problem, request):
-        layout, solve_narrow = _layout(problem, request), functools.partial(solve_penalised, options=options)
+        layout, solve_narrow = layout_for(problem.family, request), functools.partial(solve_penalised, options=options)
         if solution := solve_rotated(problem, request.alpha, layout, options.threads, solve_narrow):
             return solution
     if shares_gram(problem, request):
@@ -62,13 +61,9 @@ def solve_penalised(problem: Problem, options: Options) -> Solution:
     return _solve_wide(problem, options, request)
 
 
-def _layout(problem: Problem, request: Request) -> Layout:
-    return layout_of(settings_for(FAMILIES[problem.family], request, TILE, careful=False))
-
-
 def _solve_wide(problem: Problem, options: Options, request: Request) -> Solution:
     """The models take turns, and share the threads within each product."""
-    layout, start, previous = _layout(problem, request), problem.start, None
+    layout, start, previous = layout_for(problem.family, request), problem.start, None
     records = np.empty((problem.count, layout.record_length))
     with Progress(options.progress, problem.count, "models") as progress:
         for model, record in enumerate(records):

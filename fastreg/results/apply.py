@@ -208,7 +208,7 @@ def _way_to_read(rule: Rule, blocks: list[Block], offset: Floats | None) -> tupl
 
 @functools.lru_cache(maxsize=64)
 def _settings(columns: int, predictors: int) -> Settings:
-    settings = Settings(np.zeros(Settings.layout[-1, 0], np.int64))
+    settings = Settings.blank()
     settings.slots, settings.tile_rows, settings.predictors = 1, columns + 1, predictors
     # Wide rows get short tiles, which stay in the cache. Runs start anywhere, so they need a spare vector.
     settings.tile_length = LANES + min(TILE, max(LANES, 3000 // (columns + predictors) & -LANES))

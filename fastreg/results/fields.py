@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.views import Floats
-from ..inputs.columns import Array
+from ..inputs.columns import Array, read_only
 from ..solution import Solution
 from ..status import Status
 from .estimates import Estimates
@@ -102,9 +102,7 @@ class Fields:
         """Drop a single fit's axis of models, and protect the rest from writing."""
         if self._single and values.ndim == 1:
             return values.item()
-        shown = values[0] if self._single else values.view()
-        shown.flags.writeable = False
-        return shown
+        return read_only(values[0] if self._single else values)
 
     @property
     def family(self) -> str:

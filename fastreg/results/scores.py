@@ -8,6 +8,7 @@ import numpy as np
 from ..engine.jit import inline, kernel
 from ..engine.simd import LANES, splat, total
 from ..engine.views import Floats, Integers, load, span
+from ..inputs.columns import read_only
 from ..inputs.groups import sort_codes
 from ..parallel import borders_by_work, run_chunks
 from .observed import Observed
@@ -15,12 +16,9 @@ from .observed import Observed
 _MANY_SCORES = 1 << 15
 
 
-def _read_only(*arrays: Floats | None) -> list[Any]:
-    """Give kernels one signature, whoever owns the arrays. None becomes an empty array."""
-    views = [np.empty(0) if array is None else np.ascontiguousarray(array).view() for array in arrays]
-    for view in views:
-        view.flags.writeable = False
-    return views
+def _for_kernel(*arrays: Floats | None) -> list[Any]:
+    """Contiguous, read-only arrays. None becomes an empty one."""
+    return [read_only(np.empty(0) if array is None else np.ascontiguousarray(array)) for array in arrays]
 
 
 @inline
@@ -60,7 +58,7 @@ def _add_errors(borders: Integers, fitted: Floats, y: Floats, weights: Floats, o
 def error_sums(observed: Observed, fitted: Floats, y: Floats, weights: Floats | None) -> Floats:
     """The rows that `_add_errors` describes."""
     out = np.empty((5, observed.count))
-    _add_errors(observed.borders, *_read_only(fitted, y, weights), out)
+    _add_errors(observed.borders, *_for_kernel(fitted, y, weights), out)
     return out
 
 
@@ -138,7 +136,7 @@ def sweep(observed: Observed, score: Floats, y: Floats, weights: Floats | None, 
         if last - first > 1:
             models = np.repeat(np.arange(last - first), observed.nobs[first:last])
             order = order[sort_codes(models[order], last - first)[0]]
-        ranked = _read_only(*(None if each is None else each[start:stop].take(order) for each in (score, y, weights)))
+        ranked = _for_kernel(*(None if each is None else each[start:stop].take(order) for each in (score, y, weights)))
         own = points[start + first : stop + last]
         _sweep(borders[first : last + 1] - start, *ranked, float(threshold), own, out[first:last])
 

@@ -58,7 +58,7 @@ class Diagonal:
 
 def factor_space(size: int) -> Model:
     """A model with only the room to factor a matrix of this order."""
-    settings = Settings(np.zeros(Settings.layout[-1, 0], np.int64))
+    settings = Settings.blank()
     settings.order = size + 4
     return Model.new(settings)
 

@@ -8,6 +8,7 @@ import numpy as np
 from ...engine.products import PANEL
 from ...engine.source import NO_CODE, SPARSE
 from ...engine.state import TILE
+from ...engine.structs import aligned_zeros
 from ...engine.views import Floats, Integers
 from ...inputs.blocks import Block, sparse_block
 from ...inputs.columns import CODES
@@ -25,9 +26,8 @@ def is_sparse(blocks: Sequence[Block]) -> bool:
 
 
 def _aligned(rows: int, columns: int, first: int = 0) -> Floats:
-    """Zeros in which element `first` starts a cache line. Vectors that straddle two are slower."""
-    memory = np.zeros(rows * columns + 7)
-    return memory[(-memory.ctypes.data // 8 - first) % 8 :][: rows * columns].reshape(rows, columns)
+    """`aligned_zeros` as a matrix."""
+    return aligned_zeros(rows * columns, first).view(np.float64).reshape(rows, columns)
 
 
 def roomy(rows: int, columns: int) -> Floats:

@@ -9,11 +9,10 @@ import numpy as np
 
 from ...engine import status
 from ...engine.records import COEF, DEVIANCE, N_ITER, RANK, STATUS
-from ...engine.state import TILE
 from ...engine.views import Floats
 from ...inputs.blocks import Block
 from ...inputs.problem import Problem
-from ...solve import FAMILIES, Request, layout_of, settings_for
+from ...solve import Request, layout_for
 from ..active_set import ROUNDING, SLACK
 from ..penalty import CONSTANT
 from ..proximal import VIOLATION
@@ -35,7 +34,7 @@ class Wide:
     @np.errstate(all="ignore")
     def __init__(self, problem: Problem, request: Request, threads: int | None, model: int = 0) -> None:
         self.request, self.threads, self.first = (request._replace(impute=False), threads, 1 - request.intercept)
-        self.layout = layout_of(settings_for(FAMILIES[problem.family], request, TILE, careful=False))
+        self.layout = layout_for(problem.family, request)
         rows = problem.rows_of(model)
         matrix, self.means = Matrix.of(problem.predictors, model, rows, threads), np.empty(0)
         if request.impute:
