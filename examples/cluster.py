@@ -55,5 +55,7 @@ if __name__ == "__main__":
         for partitions in (10, 40):
             X, y = client.persist(lazy(partitions))
             fr.logit(X, y)
-            kilobytes = (bytes_moved(X, y, 3) - bytes_moved(X, y, 1)) / 2000
+            # Now and then Dask moves a chunk of rows, which outweighs the sums. The least of several has fewest.
+            short, long = (min(bytes_moved(X, y, iterations) for _ in range(7)) for iterations in (1, 3))
+            kilobytes = (long - short) / 2000
             print(f"{partitions} persisted partitions: {kilobytes:.0f} kB an iteration")
