@@ -4,18 +4,19 @@ from importlib import import_module
 from types import ModuleType
 
 from . import kernels
-from .models import logit, multinomial, ols, ordinal, poisson
-from .path import Path, path
-from .related.bootstrap import Bootstrap, bootstrap
-from .related.rolling import rolling
-from .related.scan import Scan, scan
+from .api.bootstrap import Bootstrap, bootstrap
+from .api.load import load
+from .api.models import logit, multinomial, ols, ordinal, poisson
+from .api.path import Path, path
+from .api.rolling import rolling
+from .api.scan import Scan, scan
+from .api.warmup import warmup
+from .core.status import FitWarning, Status
+from .core.version import VERSION
 from .results.compare import compare
 from .results.fit import Fit
-from .status import FitWarning, Status
-from .storage import load
-from .warmup import warmup
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 __all__ = [
     "Bootstrap",

@@ -11,21 +11,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from .engine import records
-from .engine.views import Floats
-from .extras import require
+from .core.extras import require
+from .core.families import FAMILIES, LOGIT, OLS, Family
+from .core.options import Options, parse
+from .core.solution import Layout, Solution
+from .core.status import Status
+from .engine.fitting import records
+from .engine.runtime.views import Floats
 from .inputs.columns import is_sparse
 from .inputs.levels import code
 from .inputs.problem import Problem, build
-from .models import solve_problem
-from .options import Options, parse
-from .penalised import is_wide, penalised_request
-from .penalised.narrow import Narrow
 from .results.fit import Fit
 from .results.spec import spec_for
-from .solution import Layout, Solution
-from .solve import MAX_COEFFICIENTS
-from .status import Status
+from .solvers.batch import MAX_COEFFICIENTS
+from .solvers.penalised import is_wide, penalised_request
+from .solvers.penalised.narrow import Narrow
+from .solvers.planner import solve_problem
 
 require("sklearn", "sklearn")
 
@@ -77,18 +78,18 @@ def _too_few_rows(models: int, size: int, rows: int) -> Solution:
 
 
 def _fit(
-    estimator: Any, family: str, X: Any, y: Any, labels: Any = None, solve: Solver = solve_problem, **keywords: Any
+    estimator: Any, family: Family, X: Any, y: Any, labels: Any = None, solve: Solver = solve_problem, **keywords: Any
 ) -> Fit:
     """Fit without fastreg's warnings. `labels` are the classes that `y` holds the codes of."""
     max_iter = getattr(estimator, "max_iter", None) or None
     options = parse(family, {"intercept": bool(estimator.fit_intercept), "max_iter": max_iter, **keywords})
     problem = build(family, X, y, options)
-    size = problem.columns * (len(labels) if family == "multinomial" else 1)
+    size = problem.columns * (len(labels) if family.nominal else 1)
     if problem.length < problem.columns and not options.alpha:
         assert_all_finite(X, input_name="X")
         solution = _too_few_rows(problem.count, size, problem.length)
     elif size > MAX_COEFFICIENTS and not options.alpha:
-        remedy = "Ridge" if family == "ols" else "a finite C"
+        remedy = "Ridge" if family.linear else "a finite C"
         raise ValueError(
             f"the model has {size:,} coefficients, and the limit without a penalty is {MAX_COEFFICIENTS:,}: "
             f"use {remedy}"
@@ -157,7 +158,7 @@ def _centre(X: Any, roots: Floats, mean: Floats, again: bool) -> Floats:
 
 def _least_squares(estimator: Any, X: Any, y: Any, weights: Floats | None, **penalty: Any) -> tuple[Any, ...]:
     """The fit, and its slopes and intercepts with an axis of targets."""
-    fit = _fit(estimator, "ols", X, y, weights=weights, **penalty)
+    fit = _fit(estimator, OLS, X, y, weights=weights, **penalty)
     if _has(fit, Status.TOO_FEW_ROWS):
         return fit, *_underdetermined(estimator, X, y.reshape(len(y), -1), weights)
     return fit, *_split(estimator, _shortest(fit))
@@ -293,7 +294,7 @@ class LogisticRegression(linear_model.LogisticRegression):
             class_weight, totals = dict(enumerate(factors)), totals * factors
         if np.count_nonzero(totals) < 2:
             raise ValueError(f"the data has only one class, {classes[totals.argmax()]}, and 2 classes are needed")
-        family = "logit" if len(classes) == 2 else "multinomial"
+        family = LOGIT if len(classes) == 2 else FAMILIES["multinomial"]
         given = {"weights": weights, "class_weight": class_weight}
         self.result_ = fit = _fit(self, family, X, codes, classes, **given, **self._penalty(totals.sum()))
         if _has(fit, Status.SEPARATED | Status.TOO_FEW_ROWS):
@@ -304,7 +305,7 @@ class LogisticRegression(linear_model.LogisticRegression):
         self.classes_, self.n_iter_ = classes, np.array([fit.n_iter], np.int32)
         self.solver_ = "newton-cholesky"
         self.coef_, self.intercept_ = _split(self, _shortest(fit))
-        if family == "multinomial":
+        if family.nominal:
             self._centre_classes(totals > 0, penalised=bool(fit._spec.alpha))
         return self
 

@@ -28,8 +28,8 @@ from support import (
 )
 
 import fastreg as fr
-from fastreg.distributed import rows
-from fastreg.engine.records import FINGERPRINT
+from fastreg.engine.fitting.records import FINGERPRINT
+from fastreg.solvers.dask import rows
 
 UNEVEN, OTHERWISE = (0, 1, 330, 0, 269, 0), (100, 0, 257, 243)
 
@@ -303,7 +303,7 @@ def test_wrong_input():
     ("call", "name"),
     [
         (lambda X, y: fr.ols(X, y, cluster=y), "cluster="),
-        (lambda X, y: fr.ols(X, y, solver="gd"), "solver='gd'"),
+        (lambda X, y: fr.ols(X, y, solver="gd"), "solver="),
         (lambda X, y: fr.ols(X, X), "several responses"),
         (lambda X, y: fr.ols(X, y, weights=X), "weights must have one dimension"),
         (lambda X, y: fr.ols(X, y, weights=2), "weights must hold a value for each row"),

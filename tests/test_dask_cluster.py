@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import assert_estimates, assert_identical, make_data
 
 import fastreg as fr
-from fastreg.distributed.rows import PartitionedRows
+from fastreg.solvers.dask.rows import PartitionedRows
 
 
 @pytest.fixture(scope="module")

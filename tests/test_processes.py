@@ -34,9 +34,10 @@ SMALL_KERNEL = """
 import numpy as np
 from numba.core import event
 with event.install_recorder("numba:compile") as compiles:
-    from fastreg.engine import model, state
+    from fastreg.engine.fitting import model
+    from fastreg.engine.rows import state
     from fastreg.engine.families import gaussian
-    from fastreg.solve import Request, settings_for
+    from fastreg.solvers.batch import Request, settings_for
     request = Request(**{**dict.fromkeys(Request._fields, 0), "columns": 2})
     m = state.Model.new(settings_for(gaussian, request, 8, False))
     m.shift[:] = 1.0

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.source import NO_CODE, SPARSE
-from ..engine.views import Integers, array_address
+from ..engine.rows.source import NO_CODE, SPARSE
+from ..engine.runtime.views import Integers, array_address
 from .columns import CODES, Array
 
 
@@ -66,7 +66,7 @@ def source_table(
     starts: Integers | None = None,
     stops: Integers | None = None,
 ) -> Integers:
-    """Describe (first tile row, block) pairs and a selection of rows, as `fastreg.engine.source` specifies.
+    """Describe (first tile row, block) pairs and a selection of rows, as `fastreg.engine.rows.source` specifies.
 
     The table holds bare addresses, so the caller must keep the arrays alive. The last three are contiguous int64.
     """

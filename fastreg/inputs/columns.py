@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.memory import DTYPES
+from ..engine.runtime.memory import DTYPES
 
 Array = NDArray[Any]
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.jit import kernel
-from ..engine.views import Integers
-from ..parallel import run_chunks, usable_threads
+from ..core.threads import run_chunks, usable_threads
+from ..engine.runtime.jit import kernel
+from ..engine.runtime.views import Integers
 from .columns import Array, as_array, is_null, is_series, is_table, plain_numbers, read_only, wrap
 from .levels import Coded, code, locate
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.jit import inline, kernel
-from ..engine.views import Integers
+from ..engine.runtime.jit import inline, kernel
+from ..engine.runtime.views import Integers
 from .columns import Array, as_array, is_null, is_series, read_only, wrap
 
 _FEW_ROWS = 4096

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.source import NO_CODE
-from ..engine.tiles import CLUSTER, OFFSET, WEIGHT
-from ..engine.views import Floats, Integers
-from ..options import Options
+from ..core.families import Family
+from ..core.options import Options
+from ..engine.rows.source import NO_CODE
+from ..engine.rows.tiles import CLUSTER, OFFSET, WEIGHT
+from ..engine.runtime.views import Floats, Integers
 from .blocks import Block, place, source_table
 from .columns import Array, as_numbers, as_table, check_indexes, column, is_series, is_table, positions_of, wrap
 from .design import Design, describe, describe_columns
@@ -34,7 +35,7 @@ class Problem:
     reads ``order[starts[b]:stops[b]]`` of the `length` rows; without those arrays, it reads them all in order.
     """
 
-    family: str
+    family: Family
     design: Design
     predictors: list[Block]
     response: Block
@@ -123,7 +124,7 @@ def _per_row(problem: Problem, values: Array, name: str, missing: int = NO_CODE)
     return Block((values if problem.layout == "stack" else values.T)[:, :, None], None, missing)
 
 
-def _arrange(family: str, design: Design, blocks: list[Block], response: Response, stacked: bool) -> Problem:
+def _arrange(family: Family, design: Design, blocks: list[Block], response: Response, stacked: bool) -> Problem:
     """Tell from the shapes of the predictors and the response how many models there are."""
     y = response.values
     length = blocks[0].values.shape[-2] if blocks else len(y)
@@ -210,14 +211,14 @@ def _describe_predictors(
     return describe(X, intercept) if known is None else (known, known.encode(X, strict=True))
 
 
-def build(family: str, X: Any, y: Any, options: Options, coding: Coding | None = None) -> Problem:
+def build(family: Family, X: Any, y: Any, options: Options, coding: Coding | None = None) -> Problem:
     """Check a call's data and arrange it. With `coding`, the data is a part of what that was chosen from."""
     X, table = wrap(X), None if options.data is None else as_table(options.data)
     given = {"by": options.by, "weights": options.weights, "offset": options.offset, "cluster": options.cluster}
     arguments = {"y": y} | {role: value for role, value in given.items() if value is not None}
     names = look_up(arguments, table)
     design, blocks = _describe_predictors(X, arguments, table, bool(options.intercept), coding and coding.design)
-    if family == "ordinal" and not design.intercept:
+    if family.ordered and not design.intercept:
         raise ValueError("an ordinal model's thresholds are its intercepts, so its formula cannot remove them")
     check_indexes(data=table, X=X, **arguments)
 
@@ -236,7 +237,7 @@ def build(family: str, X: Any, y: Any, options: Options, coding: Coding | None =
             setattr(problem, role, _per_row(problem, as_numbers(arguments[role], role), role))
     if options.class_weight is not None:
         values = response.values
-        if family == "logit" and ((values > 0) & (values < 1)).any():
+        if family.binary and ((values > 0) & (values < 1)).any():
             raise ValueError("class_weight needs a response of two classes, not proportions")
         if isinstance(options.class_weight, Mapping):
             problem.weights = _class_weights(problem, options.class_weight)

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.source import NO_CODE
-from ..options import Options
+from ..core.families import Family
+from ..core.options import Options
+from ..engine.rows.source import NO_CODE
 from .columns import Array, as_array, as_numbers, is_series, is_table
 from .levels import Coded, code, is_ordered, is_text, locate, recode
 
@@ -78,7 +79,7 @@ def _binary(y: Any, name: str, positive: Any) -> Response:
     return Response(flipped, classes=response.classes[::-1])
 
 
-def _classes(y: Any, name: str, family: str, declared: Any) -> Response:
+def _classes(y: Any, name: str, family: Family, declared: Any) -> Response:
     response = _labels(y, name)
     levels = response.classes
     assert levels is not None
@@ -89,12 +90,12 @@ def _classes(y: Any, name: str, family: str, declared: Any) -> Response:
         if len(unlisted := levels[locate(levels, classes) < 0]):
             raise ValueError(f"{name} has the label {unlisted.tolist()[0]!r}, which classes= does not list")
         response, levels = Response(recode(Coded(response.values, levels), classes), -1, classes), classes
-    elif family == "ordinal" and levels.dtype.kind in "OUS" and not is_ordered(y):
+    elif family.ordered and levels.dtype.kind in "OUS" and not is_ordered(y):
         raise ValueError(
             f"the labels of {name} ({_shown(levels)}) have no order: list them from low to high in classes=, "
             "or make it an ordered categorical"
         )
-    elif family == "multinomial" and levels.dtype.kind == "f" and len(levels) > 20 and (levels % 1).any():
+    elif family.nominal and levels.dtype.kind == "f" and len(levels) > 20 and (levels % 1).any():
         raise ValueError(f"{name} looks continuous ({_shown(levels)}), and multinomial needs classes: use ols")
     if len(levels) > MAX_CLASSES:
         raise ValueError(
@@ -108,24 +109,24 @@ def _classes(y: Any, name: str, family: str, declared: Any) -> Response:
     return response
 
 
-def encode_response(y: Any, name: str, family: str, options: Options) -> Response:
+def encode_response(y: Any, name: str, family: Family, options: Options) -> Response:
     """Encode an array, series or table of responses that has been through `wrap`."""
     if is_table(y):
         columns = [as_array(values, name) for values in y.iter_columns()]
         y = np.array(columns, object if any(values.dtype == object for values in columns) else None).T
-    if family == "logit":
+    if family.binary:
         return _binary(y, name, options.positive)
-    if family in ("multinomial", "ordinal"):
+    if family.several:
         return _classes(y, name, family, options.classes)
     return Response(as_numbers(y, name))
 
 
-def response_among(y: Any, name: str, family: str, classes: Array | None) -> Response:
+def response_among(y: Any, name: str, family: Family, classes: Array | None) -> Response:
     """Encode some rows of a response whose `classes` came from all its rows. Other labels become infinite."""
     if classes is None:
         return Response(as_numbers(y, name))
     listed = classes.tolist()
-    if family == "logit" and classes.dtype.kind in "biuf" and listed in ([0, 1], [1, 0]):
+    if family.binary and classes.dtype.kind in "biuf" and listed in ([0, 1], [1, 0]):
         values = as_numbers(y, name)
         return Response(values if listed[1] else 1.0 - values, classes=classes)
     codes, levels = code(y, name, declared_order=False)

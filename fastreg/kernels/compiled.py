@@ -11,19 +11,20 @@ from numba.core import errors, types
 from numba.extending import overload, register_jitable
 from numba.np.numpy_support import as_dtype
 
-from ..engine import careful_least_squares, careful_newton, derivatives, status
-from ..engine.batch import fit_models
-from ..engine.elementary import logistic
+from ..engine import status
 from ..engine.families import binomial, gaussian
-from ..engine.jit import Family, allocating_inner, entry_point
-from ..engine.memory import keep_alive
-from ..engine.records import N_ITER, STATUS
-from ..engine.settings import DEFAULT_MAX_ITER, DEFAULT_TOL, derive
-from ..engine.simd import largest, splat
-from ..engine.source import BLOCKS, LENGTH, NO_CODE, WIDTH
-from ..engine.state import Settings, as_settings
-from ..engine.tiles import OFFSET, WEIGHT
-from ..engine.views import Floats, Integers, span
+from ..engine.fitting import derivatives, fallback_least_squares, fallback_newton
+from ..engine.fitting.batch import fit_models
+from ..engine.fitting.records import N_ITER, STATUS
+from ..engine.fitting.settings import DEFAULT_MAX_ITER, DEFAULT_TOL, derive
+from ..engine.linalg.elementary import logistic
+from ..engine.rows.source import BLOCKS, LENGTH, NO_CODE, WIDTH
+from ..engine.rows.state import Settings, as_settings
+from ..engine.rows.tiles import OFFSET, WEIGHT
+from ..engine.runtime.jit import Likelihood, allocating_inner, entry_point
+from ..engine.runtime.memory import keep_alive
+from ..engine.runtime.simd import largest, splat
+from ..engine.runtime.views import Floats, Integers, span
 from ..inputs.columns import CODES
 from . import interpreted
 from .interpreted import read_estimate, write_sigmoid
@@ -58,7 +59,7 @@ def _describe_compiled(array: Any, ndim: Any) -> Any:
 
 @allocating_inner
 def _run(
-    solver: Any, family: Family, arrays: Integers, start: Floats, length: int, max_iter: int, tol: float
+    solver: Any, family: Likelihood, arrays: Integers, start: Floats, length: int, max_iter: int, tol: float
 ) -> Floats:
     """Apply a solver to (X, y, weights, offset), and return its record; or one of NaN if the shapes disagree.
 
@@ -103,12 +104,12 @@ def _evaluate(arrays: Integers, beta: Floats, hessian: bool) -> Floats:
 
 @entry_point
 def _least_squares(arrays: Integers) -> Floats:
-    return _with_status(_run(careful_least_squares, gaussian, arrays, np.zeros(0), 0, 0, 0.0))
+    return _with_status(_run(fallback_least_squares, gaussian, arrays, np.zeros(0), 0, 0, 0.0))
 
 
 @entry_point
 def _logistic(arrays: Integers, start: Floats, max_iter: int, tol: float) -> Floats:
-    return _with_status(_run(careful_newton, binomial, arrays, start, 0, max_iter, tol))
+    return _with_status(_run(fallback_newton, binomial, arrays, start, 0, max_iter, tol))
 
 
 @register_jitable

@@ -5,25 +5,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..engine import derivatives
-from ..engine.batch import fit_models
-from ..engine.elementary import logistic
+from ..api.small import prepare_small, solve_small
+from ..core.families import LOGIT, OLS, Family
+from ..core.options import Options, parse
+from ..core.solution import NO_DETAILS
+from ..core.threads import even_borders, run_chunks
 from ..engine.families import binomial
-from ..engine.jit import entry_point
-from ..engine.memory import read_float, read_run
-from ..engine.records import COEF, DEVIANCE, N_ITER, STATUS
-from ..engine.settings import DEFAULT_MAX_ITER, DEFAULT_TOL
-from ..engine.simd import LANES, largest, splat
-from ..engine.state import TILE
-from ..engine.views import Floats, array_address, store
+from ..engine.fitting import derivatives
+from ..engine.fitting.batch import fit_models
+from ..engine.fitting.records import COEF, DEVIANCE, N_ITER, STATUS
+from ..engine.fitting.settings import DEFAULT_MAX_ITER, DEFAULT_TOL
+from ..engine.linalg.elementary import logistic
+from ..engine.rows.state import TILE
+from ..engine.runtime.jit import entry_point
+from ..engine.runtime.memory import read_float, read_run
+from ..engine.runtime.simd import LANES, largest, splat
+from ..engine.runtime.views import Floats, array_address, store
 from ..inputs.columns import as_numbers, wrap
 from ..inputs.problem import Problem, build
-from ..options import Options, parse
-from ..parallel import even_borders, run_chunks
-from ..small import prepare_small, solve_small
-from ..solution import NO_DETAILS
-from ..solve import plan_for, request_for, solve
-from ..tall import ChunkedRows, solve_tall
+from ..solvers.batch import plan_for, request_for, solve
+from ..solvers.tall import ChunkedRows, solve_tall
 
 
 class Estimate(NamedTuple):
@@ -70,9 +71,9 @@ def sigmoid(z: ArrayLike) -> Any:
     return result[()]
 
 
-def _problem(family: str, X: Any, y: Any, keywords: dict[str, Any]) -> tuple[Problem, Options]:
+def _problem(family: Family, X: Any, y: Any, keywords: dict[str, Any]) -> tuple[Problem, Options]:
     options = parse(family, keywords)
-    problem = build("ols", X, y, options)  # The response is taken as it is, never as labels.
+    problem = build(OLS, X, y, options)  # The response is taken as it is, never as labels.
     if problem.layout != "single":
         raise ValueError(f"X must have the shape (n, q) and y (n,), not {np.shape(X)} and {np.shape(y)}")
     problem.family = family
@@ -88,11 +89,11 @@ def _coefficients(values: Any, name: str, q: int) -> Floats:
 
 def _evaluate(X: Any, y: Any, beta: Any, weights: Any, offset: Any, hessian: bool) -> tuple[Floats, int]:
     keywords = {"intercept": False, "weights": weights, "offset": offset}
-    if small := prepare_small("logit", X, y, keywords):
+    if small := prepare_small(LOGIT, X, y, keywords):
         _, plan, source = small
     else:
-        problem, options = _problem("logit", X, y, keywords)
-        plan, source = plan_for("logit", request_for(problem, options), TILE), problem.source()
+        problem, options = _problem(LOGIT, X, y, keywords)
+        plan, source = plan_for(LOGIT, request_for(problem, options), TILE), problem.source()
     q, settings = plan.layout.size, plan.quick_settings
     start, record = _coefficients(beta, "beta", q), np.empty((1, 1 + q + hessian * q * q))
     if small:
@@ -103,7 +104,7 @@ def _evaluate(X: Any, y: Any, beta: Any, weights: Any, offset: Any, hessian: boo
     return record[0], q
 
 
-def _estimate(family: str, X: Any, y: Any, start: Any, keywords: dict[str, Any]) -> Estimate:
+def _estimate(family: Family, X: Any, y: Any, start: Any, keywords: dict[str, Any]) -> Estimate:
     if start is None and (small := prepare_small(family, X, y, keywords)):
         return read_estimate(solve_small(*small[1:])[0], small[1].layout.size)
     problem, options = _problem(family, X, y, keywords)
@@ -179,7 +180,7 @@ def cholesky_ols(X: Any, y: Any, weights: Any = None, offset: Any = None) -> Est
     -------
     Estimate
     """
-    return _estimate("ols", X, y, None, {"intercept": False, "weights": weights, "offset": offset})
+    return _estimate(OLS, X, y, None, {"intercept": False, "weights": weights, "offset": offset})
 
 
 def irls(
@@ -209,4 +210,4 @@ def irls(
     Estimate
     """
     keywords = {"intercept": False, "weights": weights, "offset": offset, "max_iter": max_iter, "tol": tol}
-    return _estimate("logit", X, y, start, keywords)
+    return _estimate(LOGIT, X, y, start, keywords)

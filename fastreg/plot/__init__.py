@@ -1,6 +1,6 @@
 """Figures of fits, drawn with Matplotlib. Each function takes ``ax=`` and returns the axes."""
 
-from ..extras import require
+from ..core.extras import require
 
 require("matplotlib", "plot")
 

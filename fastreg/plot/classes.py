@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..options import check_count
+from ..core.options import check_count
 from ..results.fit import Fit
 from ..results.observed import read_response
 from .canvas import GUIDE, MOST_IN_LEGEND, bin_means, check_fit, check_single, entry, key_title, labelled, legend
@@ -108,7 +108,7 @@ def calibration(
     response, several = response[used], predicted.shape[1] > 1
     if not used.any():
         raise ValueError("no row has both a response and a prediction")
-    if model.family == "poisson" or (model.family == "ols" and not np.isin(response, (0, 1)).all()):
+    if not (model._spec.family.has_classes or (model._spec.family.linear and np.isin(response, (0, 1)).all())):
         raise ValueError("calibration needs a response of classes: for numbers, use plot.residuals")
     ax = labelled(ax, "Calibration", "Predicted probability", "Observed share")
     ax.plot([0, 1], [0, 1], **GUIDE)

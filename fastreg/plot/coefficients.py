@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from ..api.scan import Scan
 from ..inputs.columns import Array, as_array, wrap
-from ..related.scan import Scan
 from ..results.fit import Fit
 from .canvas import (
     GUIDE,
@@ -38,17 +38,17 @@ def flat_terms(terms: list[str], classes: Any) -> list[tuple[str, str]]:
 
 def _chosen(model: Fit, terms: str | Sequence[str] | None, coef: Array) -> tuple[list[int], list[str]]:
     """The positions and labels of the coefficients to draw."""
-    flat = flat_terms(model.terms, model.classes if model.family == "multinomial" else None)
+    flat = flat_terms(model.terms, model.classes if model._spec.family.nominal else None)
     variables = dict(model._spec.design.variables)
     if terms is None:
-        wanted = set(model.terms[model._spec.design.intercept and model.family != "ordinal" :] or model.terms)
+        wanted = set(model.terms[model._spec.design.intercept and not model._spec.family.ordered :] or model.terms)
     else:
         names = [terms] if isinstance(terms, str) else terms
         if unknown := [name for name in names if name not in variables and name not in model.terms]:
             raise ValueError(f"the model has no term {unknown[0]!r}; its terms are {model.terms[:20]}")
         wanted = {term for name in names for term in variables.get(name, [name])}
     # A softmax baseline is zero by definition.
-    fixed = model.family == "multinomial" and not model._spec.alpha
+    fixed = model._spec.family.nominal and not model._spec.alpha
     kept = [j for j, (term, _) in enumerate(flat) if term in wanted and not (fixed and (coef[:, j] == 0).all())]
     return kept, [flat[j][1] for j in kept]
 
@@ -170,7 +170,7 @@ def coef(
     """
     model = model._fits if isinstance(model, Scan) else model
     check_fit(model, "coef")
-    if exponentiate and model.family == "ols":
+    if exponentiate and model._spec.family.linear:
         raise ValueError("exponentiate=True gives odds or rate ratios, which ols fits do not have")
     if on is not None and model._single:
         raise ValueError("on= gives the time of each model in a batch, and this fit is one model")
@@ -181,7 +181,7 @@ def coef(
         shown = np.concatenate([estimates[..., None], e.conf_int(level)[:, kept]], axis=-1)
         shown = np.exp(shown) if exponentiate else shown
     shown[np.isinf(shown) | np.isinf(estimates[..., None])] = np.nan
-    ratio = "Rate ratio" if model.family == "poisson" else "Odds ratio"
+    ratio = (model._spec.family.link.ratio or "").capitalize()
     quantity = ratio if exponentiate else "Coefficient"
     title = f"{quantity}s" + f" with {100 * level:g}% intervals" * bool(np.isfinite(shown[..., 1]).any())
 

@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
+from ..core.options import check_choice
 from ..inputs.columns import Array, as_numbers, column, is_series, is_sparse, is_table, wrap
 from ..inputs.design import Design
 from ..inputs.levels import code, is_text
-from ..options import check_choice
 from ..results.fit import Fit
 from ..results.notes import listed
 from ..results.observed import read_response
@@ -187,7 +187,7 @@ def fit(
         ends = model.predict_interval(along.rows, band, level, weights=1, offset=held).reshape(ends.shape)
 
     name = model._spec.names.get("y", "y")
-    quantity = f"P({name} = {model.classes[-1]})" if model.family == "logit" else name
+    quantity = f"P({name} = {model.classes[-1]})" if model._spec.family.binary else name
     ax = labelled(ax, title(e) + _subtitle(along.held), along.name, "Probability" if e.several else quantity)
     observed, labels = along.observed[used], model.classes if e.several else [label]
     if along.levels is not None:

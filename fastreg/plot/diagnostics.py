@@ -13,7 +13,7 @@ from .canvas import GUIDE, bin_means, check_single, dots, labelled, legend
 
 def _diagnose(caller: str, model: Fit, X: Any, y: Any, weights: Any, offset: Any) -> Any:
     check_single(model, caller)
-    if model.family in ("multinomial", "ordinal"):
+    if model._spec.family.several:
         raise TypeError(f"plot.{caller} needs one fitted value a row, unlike {model.family}: try plot.calibration")
     return model.diagnose(X, y, weights=weights, offset=offset)
 
@@ -41,7 +41,13 @@ def residuals(
     found = _diagnose("residuals", model, X, y, weights, offset)
     known = np.isfinite(found.fitted) & np.isfinite(found.resid_pearson)
     fitted, errors = found.fitted[known], found.resid_pearson[known]
-    kind = "Pearson residual" if model.family != "ols" else "Weighted residual" if model._spec.weighted else "Residual"
+    kind = (
+        "Pearson residual"
+        if not model._spec.family.linear
+        else "Weighted residual"
+        if model._spec.weighted
+        else "Residual"
+    )
     ax = labelled(ax, "Residuals against fitted values", "Fitted value", kind)
     ax.axhline(0, **GUIDE)
     dots(ax, fitted, errors, color="C0")

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from ..options import check_choice
-from ..path import Path
+from ..api.path import Path
+from ..core.options import check_choice
 from ..results.fit import Fit
 from .canvas import GUIDE, MOST_IN_LEGEND, check_fit, entry, key_title, labelled, legend
 from .coefficients import flat_terms

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.elementary import exp, log, logistic
-from ..engine.jit import inline, inner, kernel
-from ..engine.memory import ITEM_SIZES, prefetch, read_float, read_four, read_index, read_int32, read_square
-from ..engine.simd import LANES, fma, larger, splat, sqrt
-from ..engine.source import NO_CODE, gather
-from ..engine.state import TILE, Rows, Settings
-from ..engine.views import Floats, Integers, load, span, store
+from ..core.threads import even_borders, run_chunks
+from ..engine.linalg.elementary import exp, log, logistic
+from ..engine.rows.source import NO_CODE, gather
+from ..engine.rows.state import TILE, Rows, Settings
+from ..engine.runtime.jit import inline, inner, kernel
+from ..engine.runtime.memory import ITEM_SIZES, prefetch, read_float, read_four, read_index, read_int32, read_square
+from ..engine.runtime.simd import LANES, fma, larger, splat, sqrt
+from ..engine.runtime.views import Floats, Integers, load, span, store
 from ..inputs.blocks import Block, place, source_table
 from ..inputs.columns import CODES
-from ..parallel import even_borders, run_chunks
 from .new_rows import NewRows
 
 IDENTITY, LOGISTIC, EXP, LOG_SOFTMAX, NORM = range(5)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.views import Floats
+from ..engine.runtime.views import Floats
 from ..inputs.columns import Array
 from .estimates import Estimates
 from .notes import listed
@@ -67,7 +67,7 @@ def _of_residuals(e: Estimates, d: dict[str, Any], counted: bool) -> Iterator[Ch
         ones = d["class_balance"][:, 1]
         yield _check("no 0/1 response", "share of ones", ones, ones >= 0)
     robust = "Try cov='HC3'." if e.spec.cov == "classical" else "Your robust standard errors allow for that."
-    scale = {"logit": "log-odds", "poisson": "log of the mean"}.get(e.spec.family, "mean")
+    scale = e.spec.family.link.scale
     for assumption, name, p in (
         ("linearity", "RESET", d["reset"].pvalue),
         ("equal variance", "Breusch-Pagan", d["breusch_pagan"].pvalue),
@@ -105,7 +105,7 @@ def _of_design(e: Estimates, d: dict[str, Any]) -> Iterator[Check]:
         names = [name for name, values in zip(d["gvif"], factors, strict=True) if (values > 10).any()]
         largest = np.fmax.reduce(factors)
         yield _check("no multicollinearity", "largest VIF", largest, largest > 10, names=listed(names))
-    is_logit = e.spec.family == "logit"
+    is_logit = e.spec.family.binary
     unit, least = ("rows", 5) if e.spec.classes is None else ("events", 10)
     size, firth = d[f"{unit}_per_predictor"], ", or try firth=True" * is_logit
     yield _check("sample size", f"{unit} per predictor", size, size < least, least=least, unit=unit, firth=firth)

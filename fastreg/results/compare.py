@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..engine import records, status
-from ..engine.views import Floats
+from ..engine import status
+from ..engine.fitting import records
+from ..engine.runtime.views import Floats
 from .estimates import Estimates
 from .fit import Fit
 from .tables import build_table
@@ -15,7 +16,7 @@ from .tables import build_table
 def _check_alike(a: Estimates, b: Estimates, number: int) -> None:
     """Raise unless fit `number`, b, has the family, models, rows, response and weights of the first, a."""
     if (a.spec.family, a.spec.method) != (b.spec.family, b.spec.method):
-        kinds = [e.spec.family + " (one-vs-rest)" * (e.spec.method == "ovr") for e in (a, b)]
+        kinds = [e.spec.family.name + " (one-vs-rest)" * (e.spec.method == "ovr") for e in (a, b)]
         raise ValueError(
             f"the family differs: fit 0 is {kinds[0]} and fit {number} is {kinds[1]}, so their likelihoods "
             "are on different scales. Use evaluate to set their predictions side by side"

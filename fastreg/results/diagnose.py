@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from ..core.families import OLS
+from ..core.options import Options
 from ..engine import status
-from ..engine.views import Floats
+from ..engine.runtime.views import Floats
 from ..inputs.blocks import Block
 from ..inputs.design import Design
 from ..inputs.problem import Problem
-from ..options import Options
-from ..solve import solve
+from ..solvers.batch import solve
 from .estimates import Estimates
-from .evaluate import binary_loss
 from .findings import Diagnosis
 from .new_rows import NewRows
 from .observed import Observed, read_response
@@ -61,18 +61,10 @@ class _Sample:
 
     def _family_terms(self) -> tuple[Floats, Floats | float, Floats]:
         """Each row's mean, variance function and deviance at weight 1."""
-        from scipy.special import expit, xlogy
-
-        y, eta = self.y, self.eta
-        if self.e.linear:
-            return eta, 1.0, (y - eta) ** 2
-        if self.e.several:
+        y, eta, family = self.y, self.eta, self.e.spec.family
+        if family.unit_deviance is None:
             return np.exp(eta), 1.0, -2 * eta[np.arange(len(y)), y.astype(np.intp)]
-        if self.e.spec.family == "poisson":
-            mean = np.exp(eta)
-            return mean, mean, 2 * (np.where(y > 0, y * (np.log(y) - eta), 0.0) - y + mean)
-        mean = expit(eta)
-        return mean, mean * expit(-eta), 2 * (binary_loss(eta, y) + xlogy(y, y) + xlogy(1 - y, 1 - y))
+        return family.link.mean(eta), family.variance(eta), family.unit_deviance(y, eta)
 
     def check(self) -> None:
         """Raise unless these are the rows of the fit, since influence means nothing for others."""
@@ -96,14 +88,12 @@ class _Sample:
             return Block(observed.scatter(values)[:, :, None])
 
         design = Design(e.spec.design.width + len(extra), e.spec.design.intercept or intercept)
-        problem = Problem(
-            "ols", design, [*rows.blocks, *map(block, extra)], block(response), rows.length, count=e.count
-        )
+        problem = Problem(OLS, design, [*rows.blocks, *map(block, extra)], block(response), rows.length, count=e.count)
         problem.weights = None if weights is None else block(weights)
         if rows.models is not None:
             problem = replace(problem, order=observed.cells, starts=observed.borders[:-1], stops=observed.borders[1:])
         options = Options(missing="drop" if e.means is None else "mean", progress=False)
-        return Estimates(Spec("ols", design), solve(problem, options))
+        return Estimates(Spec(OLS, design), solve(problem, options))
 
 
 def _design_measures(s: _Sample) -> tuple[Floats, Floats, dict[str, Floats]]:
@@ -160,7 +150,7 @@ def _reset(s: _Sample) -> Test:
     wider = s.regress(s.error / s.variance, s.w * s.variance, square, square * index)
     assert wider.root is not None
     statistic, df = wald(wider.coef[:, -2:], wider.stderr[:, -2:], wider.root[:, :, -2:])
-    if e.spec.family == "logit":  # The score test, as the variance is known.
+    if e.spec.family.binary:  # The score test, as the variance is known.
         return _chi_squared(statistic * wider.sigma**2, df)
     return Test(statistic / df, df + 0 * statistic, special.fdtrc(df, wider.df_resid, statistic / df))
 
@@ -190,7 +180,7 @@ def _tests(s: _Sample) -> dict[str, Any]:
 
 def _events(e: Estimates, totals: Floats) -> Floats:
     """The rarest class's weight; or, as ordinal classes share their slopes, that of the most even cut."""
-    if e.spec.family == "ordinal":
+    if e.spec.family.ordered:
         below = np.cumsum(totals, axis=1)
         return np.asarray(np.minimum(below, below[:, -1:] - below).max(axis=1))
     return np.asarray(np.fmin.reduce(np.where(totals > 0, totals, np.nan), axis=1))
@@ -211,7 +201,7 @@ def diagnose(e: Estimates, rows: NewRows, y: Any, weights: Any) -> Diagnosis:
     predictors = np.nan if e.spec.alpha else e.spec.design.width or np.nan
     pearson_chi2 = s.observed.total(s.pearson**2)
     by_model = _tests(s) | {
-        "vif": vif[:, e.spec.family == "ordinal" :],
+        "vif": vif[:, e.spec.family.ordered :],
         "gvif": gvif,
         "pearson_chi2": pearson_chi2,
         "dispersion": pearson_chi2 / np.where(e.df_resid > 0, e.df_resid, np.nan),
@@ -219,5 +209,5 @@ def diagnose(e: Estimates, rows: NewRows, y: Any, weights: Any) -> Diagnosis:
         "events_per_predictor": _events(e, s.totals) / predictors,
         "class_balance": s.totals / s.totals.sum(axis=1, keepdims=True),
     }
-    counted = e.spec.family == "poisson" or (e.spec.family == "logit" and not s.binary)
+    counted = not (e.linear or e.several or (e.spec.family.binary and s.binary))
     return Diagnosis.of(e, rows, s.observed, by_row, by_model, counted)

@@ -4,11 +4,12 @@ import functools
 
 import numpy as np
 
-from ..engine import records, status
-from ..engine.views import Floats, Integers
+from ..core.solution import Solution
+from ..engine import status
+from ..engine.fitting import records
+from ..engine.runtime.views import Floats, Integers
 from ..inputs.columns import Array
 from ..inputs.groups import Keys
-from ..solution import Solution
 from . import tails
 from .spec import Spec
 
@@ -23,8 +24,8 @@ class Estimates:
     def __init__(self, spec: Spec, solution: Solution) -> None:
         self.spec, self.solution = spec, solution
         self.records, self.layout = solution.records, solution.layout
-        self.linear = spec.family == "ols"
-        self.several = spec.family in ("multinomial", "ordinal")  # Predictions then have an axis of classes.
+        self.linear = spec.family.linear
+        self.several = spec.family.several  # Predictions then have an axis of classes.
         self.single, self.count = spec.layout == "single", len(solution.records)
 
     @property
@@ -98,7 +99,7 @@ class Estimates:
         if not (self.several and (self.status & status.ABSENT_CLASS).any()):
             return None
         present, q = self.present, self.spec.design.columns
-        if self.spec.family == "multinomial":
+        if self.spec.family.nominal:
             return np.repeat(~present, q, axis=1)
         later = np.logical_or.accumulate(present[:, ::-1], axis=1)[:, ::-1][:, 1:]
         return np.hstack([np.zeros((len(present), q - 1), bool), ~(present[:, :-1] & later)])
@@ -119,6 +120,10 @@ class Estimates:
     def root(self) -> Floats | None:
         """(models, size, size): R with covariance R'R, in which terms without an estimate count as fixed."""
         return self.solution.roots()
+
+    def root_times(self, gradients: Floats) -> Floats | None:
+        """R G (models, any, k) for G (models or 1, size, k): a root of the covariance of k combinations G'b."""
+        return None if (root := self.root) is None else root @ gradients
 
     @property
     def means(self) -> Floats | None:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.views import Floats
+from ..engine.families.binomial import log_loss
+from ..engine.runtime.views import Floats
 from .estimates import Estimates
 from .new_rows import NewRows
 from .observed import Observed, read_response
@@ -95,13 +96,6 @@ def first(values: Any) -> Any:
     return values[0] if values.ndim > 1 else values.item(0)
 
 
-def binary_loss(log_odds: Floats, y: Floats) -> Floats:
-    """-y log p - (1 - y) log(1 - p), exact however far the log-odds go."""
-    size = np.abs(log_odds)
-    # fmax turns the 0 * inf of a separated row into 0.
-    return np.log1p(np.exp(-size)) + np.fmax(np.abs((log_odds > 0) - y) * size, 0.0)
-
-
 def _rates(confusion: Floats, auc: Floats, which: int | slice, weighted: bool) -> dict[str, Any]:
     """What follows from confusion matrices, for the class or classes `which`."""
     hits, total = np.diagonal(confusion, axis1=1, axis2=2), confusion.sum(axis=(1, 2))[:, None]
@@ -134,7 +128,7 @@ def _of_means(
     sse, mse = np.where(weight > 0, sse, np.nan), sse / weight
     r2 = np.where(spread > 0, 1 - sse / spread, np.nan)
     metrics = {"sse": sse, "mse": mse, "rmse": np.sqrt(mse), "mae": distance / weight, "r2": r2}
-    if e.spec.family == "logit":
+    if e.spec.family.binary:
         log_odds = observed.take(predict_cells(e, rows, link=True))
     elif e.linear and len(y) and not not_binary.any():
         p = np.clip(fitted, np.finfo(float).eps, 1 - np.finfo(float).eps)  # A line leaves [0, 1].
@@ -144,7 +138,7 @@ def _of_means(
     roc = sweep(observed, fitted, y, w, threshold)
     # A share y stands for trials that are each 0 or 1, which adds y (1 - y) to their squared error.
     brier = mse + _mean(observed, y * (1 - y), w) if not_binary.any() else mse
-    losses = {"log_loss": _mean(observed, binary_loss(log_odds, y), w), "brier": brier}
+    losses = {"log_loss": _mean(observed, log_loss(log_odds, y), w), "brier": brier}
     return (
         _rates(roc.confusion, roc.auc, 1, w is not None or bool(not_binary.any())) | losses | metrics | {"roc": [roc]}
     )

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.views import Floats
+from ..core.solution import Solution
+from ..core.status import Status
+from ..engine.runtime.views import Floats
 from ..inputs.columns import Array, read_only
-from ..solution import Solution
-from ..status import Status
 from .estimates import Estimates
 from .spec import Spec
 
@@ -28,7 +28,7 @@ class Field:
     def __get__(self, fit: Any, owner: type) -> Any:
         if fit is None:
             return self
-        if self.only and (self.only == "ols") != (fit.family == "ols"):
+        if self.only and (self.only == "ols") != fit._spec.family.linear:
             raise AttributeError(f"{fit.family} fits have no {self.name}")
         with np.errstate(all="ignore"):
             values = getattr(fit._estimates, self.name)
@@ -93,8 +93,8 @@ class Fields:
 
     def _by_term(self, values: Floats) -> Floats:
         """From (models, size, ...) to the shape of `coef`."""
-        q = self._spec.design.columns - (self.family == "ordinal")
-        if self.family == "multinomial":
+        q = self._spec.design.columns - (self._spec.family.ordered)
+        if self._spec.family.nominal:
             return values.reshape(len(values), values.shape[1] // q, q, *values.shape[2:])
         return values[:, :q]
 
@@ -107,12 +107,12 @@ class Fields:
     @property
     def family(self) -> str:
         """The name of the function that fits this kind of model."""
-        return self._spec.family
+        return self._spec.family.name
 
     @property
     def terms(self) -> list[str]:
         """The names of the coefficients."""
-        return list(self._spec.design.terms[self.family == "ordinal" :])
+        return list(self._spec.design.terms[self._spec.family.ordered :])
 
     @property
     def classes(self) -> Any:
@@ -137,7 +137,7 @@ class Fields:
         return None if cov is None else self._present(cov)
 
     def _thresholds(self, values: Floats) -> Any:
-        if self.family != "ordinal":
+        if not self._spec.family.ordered:
             raise AttributeError(f"{self.family} fits have no thresholds")
         return self._present(values[:, len(self.terms) :])
 
@@ -173,7 +173,7 @@ class Fields:
         return self._present(self._by_term(self._estimates.conf_int(level)))
 
     def _exponentiate(self, values: Floats) -> Any:
-        if self.family == "ols":
+        if self._spec.family.linear:
             raise AttributeError("ols fits have no odds ratios")
         with np.errstate(over="ignore"):
             return np.exp(values)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..engine.views import Floats
+from ..engine.runtime.views import Floats
 from .checks import Check, judge
 from .estimates import Estimates
 from .evaluate import first

@@ -6,11 +6,11 @@ from typing import Any, Literal, Protocol, TypedDict, Unpack, overload
 
 import numpy as np
 
-from ..engine.views import Floats
+from ..core.options import check_choice, check_count
+from ..engine.runtime.views import Floats
 from ..inputs.columns import Array, is_dask
 from ..inputs.groups import Keys
-from ..options import check_choice, check_count
-from . import tables
+from . import storage, tables
 from .diagnose import diagnose
 from .evaluate import Evaluation, evaluate
 from .fields import Fields
@@ -106,7 +106,7 @@ class Fit(Fields):
         check_choice("kind", kind, ("response", "link"))
         check_count("threads", 1 if threads is None else threads)
         if is_dask(X):
-            from ..distributed import predict_collection
+            from .predict_dask import predict_collection
 
             return predict_collection(self, X, offset=offset, by=by, kind=kind)
         rows = self._rows(X, offset, by)
@@ -150,7 +150,7 @@ class Fit(Fields):
             The shape of `predict`, with the lower and upper ends as a last axis.
         """
         check_choice("kind", kind, ("confidence", "prediction"))
-        if kind == "prediction" and self.family != "ols":
+        if kind == "prediction" and not self._spec.family.linear:
             raise ValueError(f"prediction intervals are for ols; {self.family} fits have kind='confidence'")
         rows = self._rows(X, offset, by)
         precision = None
@@ -202,9 +202,7 @@ class Fit(Fields):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to an ``.npz`` file, which `fastreg.load` reads."""
-        from ..storage import save
-
-        save(self, path)
+        storage.save(self._spec, self._solution, path)
 
     @property
     def _keys(self) -> Keys:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.views import Floats, Integers
+from ..engine.runtime.views import Floats, Integers
 from ..inputs.blocks import Block
 from ..inputs.columns import Array, as_numbers, check_indexes, is_dask, is_table, wrap
 from ..inputs.design import Design
@@ -139,7 +139,7 @@ def read_rows(e: Estimates, X: Any, offset: Any = None, by: Any = None) -> NewRo
         raise TypeError("of a fit's methods only predict takes a Dask collection: compute() it first")
     if by is not None and spec.layout != "groups":
         raise ValueError("by= routes rows to groups, and this fit has none")
-    if offset is not None and spec.family == "multinomial":
+    if offset is not None and spec.family.nominal:
         raise ValueError("offset= does not apply to multinomial models")
     X = wrap(X)
     blocks = spec.design.encode(X, strict=spec.layout == "single")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..status import Status
+from ..core.status import Status
 from .estimates import Estimates
 
 _NO_ESTIMATE = {
@@ -13,7 +13,6 @@ _NO_ESTIMATE = {
     Status.ONE_CLASS: "the response has only one class",
     Status.BAD_VALUE: "there is an infinity, a negative weight or a response out of range",
 }
-_REMEDIES = {"logit": "Use firth=True or alpha=", "ordinal": "Merge or drop those terms"}
 
 
 def listed(names: Sequence[Any] | np.ndarray) -> str:
@@ -47,9 +46,10 @@ def _aliasing(e: Estimates) -> list[str]:
 
 def _separation(e: Estimates) -> str:
     family = e.spec.family
-    terms, infinite = e.spec.design.terms[family == "ordinal" :], np.flatnonzero(np.isinf(e.coef[0]))
-    own = infinite[infinite < len(terms)] if family == "ordinal" else np.unique(infinite % len(terms))
-    remedy = _REMEDIES.get(family, "Merge or drop those terms, or use alpha=")
+    terms, infinite = e.spec.design.terms[family.ordered :], np.flatnonzero(np.isinf(e.coef[0]))
+    own = infinite[infinite < len(terms)] if family.ordered else np.unique(infinite % len(terms))
+    remedy = "Merge or drop those terms" + ", or use alpha=" * ("alpha" in family.options)
+    remedy = "Use firth=True or alpha=" if "firth" in family.options else remedy
     if e.spec.alpha:
         return "SEPARATED: every count is zero, so the intercept, which has no penalty, is minus infinity."
     named = listed([terms[j] for j in own]) or "the thresholds"

@@ -5,22 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.views import Floats, Integers
+from ..engine.runtime.views import Floats, Integers
 from ..inputs.columns import Array, as_array, as_numbers, is_series, is_table
 from ..inputs.groups import sort_codes
 from ..inputs.levels import code, is_text, locate, recode
 from .new_rows import NewRows
 from .notes import listed
 
-_LARGEST = np.finfo(np.float64).max
-RANGES = {"ols": (-_LARGEST, _LARGEST), "logit": (0.0, 1.0), "poisson": (0.0, _LARGEST)}
-"""The responses that each family of numbers allows."""
-
 
 def _encode(rows: NewRows, y: Any) -> Array:
     """Numbers, shares of the modelled class, or codes of classes. A batch treats what is wrong as missing."""
     family, classes, strict = rows.spec.family, rows.spec.classes, rows.spec.layout == "single"
-    is_share = family == "logit" and classes is not None and set(classes.tolist()) == {0, 1}
+    is_share = family.binary and classes is not None and set(classes.tolist()) == {0, 1}
     if classes is not None and (not is_share or (is_series(y) and is_text(y))):
         coded = code(y, "y")
         if strict and (unseen := coded.levels[locate(coded.levels, classes) < 0].tolist()):
@@ -28,7 +24,7 @@ def _encode(rows: NewRows, y: Any) -> Array:
         codes = recode(coded, classes)
         return np.where(codes < 0, np.nan, codes)
     values = np.asarray(as_numbers(y, "y"), np.float64)
-    low, high = RANGES[family]
+    low, high = family.range
     if np.fmin.reduce(values, None, initial=high) < low or np.fmax.reduce(values, None, initial=low) > high:
         wrong = (values < low) | (values > high)
         if strict:

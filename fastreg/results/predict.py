@@ -3,15 +3,16 @@
 import numpy as np
 
 from ..engine import status
-from ..engine.records import COEF
-from ..engine.views import Floats
+from ..engine.families import descriptor
+from ..engine.fitting.records import COEF
+from ..engine.runtime.views import Floats
 from ..inputs.columns import Array
 from . import tails
 from .apply import EXP, IDENTITY, LOG_SOFTMAX, LOGISTIC, NORM, Rule, apply_rule
 from .estimates import Estimates
 from .new_rows import NewRows
 
-_LINKS = {"logit": LOGISTIC, "poisson": EXP}
+_LINKS = {descriptor.IDENTITY: IDENTITY, descriptor.LOGIT: LOGISTIC, descriptor.LOG: EXP}
 
 
 def _with_constant(e: Estimates, vectors: Floats) -> Floats:
@@ -26,9 +27,9 @@ def _by_predictor(e: Estimates, flat: Floats, present: Array, beyond: float, cum
     An ordinal model has the predictor x'b, or if `cumulative` the log-odds of each y <= j.
     """
     q = e.spec.design.columns
-    if e.spec.family != "ordinal":
+    if not e.spec.family.ordered:
         vectors = _with_constant(e, flat.reshape(len(flat), flat.shape[1] // q, q))
-        if e.spec.family == "multinomial":
+        if e.spec.family.nominal:
             vectors[~present] = 0.0
             vectors[~present, 0] = -beyond
         return vectors
@@ -81,7 +82,7 @@ def log_probabilities(e: Estimates, rows: NewRows, threads: int | None = None) -
     """(copies, length, classes), for `multinomial` and `ordinal`."""
     from scipy.special import log_expit, log_softmax
 
-    if e.spec.family == "ordinal":
+    if e.spec.family.ordered:
         offset = None if rows.offset is None else -rows.offset.astype(np.float64)
         return _between(apply_rule(rule_of(e), rows, IDENTITY, offset, threads))
     if e.spec.method == "softmax":
@@ -96,9 +97,9 @@ def predict_cells(e: Estimates, rows: NewRows, link: bool = False, threads: int 
     """Means (copies, length) or probabilities (copies, length, classes), or linear predictors if `link`."""
     if e.several and not link:
         return np.exp(log_probabilities(e, rows, threads))
-    transform = IDENTITY if link else _LINKS.get(e.spec.family, IDENTITY)
+    transform = IDENTITY if link else _LINKS[e.spec.family.link]
     cells = apply_rule(rule_of(e, cumulative=False), rows, transform, rows.offset, threads)
-    return cells if e.spec.family == "multinomial" else cells[..., 0]
+    return cells if e.spec.family.nominal else cells[..., 0]
 
 
 def check_threshold(e: Estimates, threshold: float) -> None:
@@ -115,7 +116,7 @@ def classify_cells(e: Estimates, rows: NewRows, threshold: float) -> Array:
         raise TypeError(f"{e.spec.family} fits have no classes: use predict")
     check_threshold(e, threshold)
     p = predict_cells(e, rows)
-    codes, unknown = (p >= threshold, p) if e.spec.family == "logit" else (p.argmax(axis=-1), p[..., 0])
+    codes, unknown = (p >= threshold, p) if e.spec.family.binary else (p.argmax(axis=-1), p[..., 0])
     return np.ma.MaskedArray(e.spec.classes.take(codes, mode="clip"), np.isnan(unknown))
 
 
@@ -127,7 +128,7 @@ def spread(e: Estimates, root: Floats, rows: NewRows) -> Floats:
 
 def _class_spread(e: Estimates, root: Floats, rows: NewRows, p: Floats) -> Floats:
     """The standard error of each class's log-odds by the delta method, a row of the root at a time."""
-    ordinal, means, variance = e.spec.family == "ordinal", rule_of(e).means, np.zeros_like(p)
+    ordinal, means, variance = e.spec.family.ordered, rule_of(e).means, np.zeros_like(p)
     lower, upper = np.cumsum(p, axis=-1)[..., :-1], np.cumsum(p[..., ::-1], axis=-1)[..., -2::-1]
     for row in root.swapaxes(0, 1):
         rule = Rule(np.ascontiguousarray(_by_predictor(e, row, e.present, 0.0, True)), means)
@@ -162,4 +163,4 @@ def interval_cells(e: Estimates, rows: NewRows, level: float, weights: Array | N
         error = np.hypot(error, rows.of_model(e.sigma) / np.sqrt(weights, dtype=np.float64))
     error = np.where(np.isfinite(centre), error * (rows.of_model(width) if e.linear else width), np.nan)
     ends = np.stack([centre - error, centre + error], axis=-1)
-    return ends if e.linear else np.exp(ends) if family == "poisson" else np.asarray(special.expit(ends))
+    return family.link.mean(ends)

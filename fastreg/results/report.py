@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..engine import records
-from ..engine.views import Floats, Integers
+from ..core.status import FitWarning, Status
+from ..engine.fitting import records
+from ..engine.runtime.views import Floats, Integers
 from ..inputs.blocks import Block
 from ..inputs.problem import Problem
-from ..status import FitWarning, Status
 from .fit import Fit
 from .notes import count_flags, explain
-from .observed import RANGES
 
 _CELLS_AT_ONCE = 1 << 20
 
@@ -48,7 +47,7 @@ def _suspects(problem: Problem, model: int) -> Integers:
     rows, blocks = problem.rows_of(model), [block for _, block in _named_blocks(problem)]
     if isinstance(matrix := blocks[0].values, np.ndarray):
         return rows
-    low, high = RANGES.get(problem.family, (-np.inf, np.inf))
+    low, high = problem.family.range
     others = np.hstack([block.dense(model, rows) for block in blocks[1:]])
     odd = ~np.isfinite(others).all(axis=1) | (others[:, 0] < low) | (others[:, 0] > high)
     if problem.weights is not None:
@@ -75,7 +74,7 @@ def first_cell(problem: Problem, model: int, is_wrong: Callable[[Floats], np.nda
 
 def _bad_value(problem: Problem, imputed: bool, find: Finder) -> str:
     p = problem.design.width
-    low, high = RANGES.get(problem.family, (-np.inf, np.inf))
+    low, high = problem.family.range
 
     def is_bad(table: Floats) -> np.ndarray:
         wrong = np.isinf(table)
@@ -91,7 +90,7 @@ def _bad_value(problem: Problem, imputed: bool, find: Finder) -> str:
         return f"{name} is infinite in row {row}"
     if name == "weights":
         return f"weights must not be negative, but row {row} has {value:g}"
-    wanted = "have two classes or lie within [0, 1]" if problem.family == "logit" else "not be negative"
+    wanted = "have two classes or lie within [0, 1]" if problem.family.binary else "not be negative"
     return f"{name} must {wanted} for {problem.family}, but row {row} has {value:g}"
 
 

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.jit import inline, kernel
-from ..engine.simd import LANES, splat, total
-from ..engine.views import Floats, Integers, load, span
+from ..core.threads import borders_by_work, run_chunks
+from ..engine.runtime.jit import inline, kernel
+from ..engine.runtime.simd import LANES, splat, total
+from ..engine.runtime.views import Floats, Integers, load, span
 from ..inputs.columns import read_only
 from ..inputs.groups import sort_codes
-from ..parallel import borders_by_work, run_chunks
 from .observed import Observed
 
 _MANY_SCORES = 1 << 15

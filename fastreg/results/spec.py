@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ..core.families import Family
+from ..core.options import Options
 from ..inputs.columns import Array
 from ..inputs.design import Design
 from ..inputs.groups import Keys
 from ..inputs.problem import Problem
-from ..options import Options
 
 
 class Spec(NamedTuple):
@@ -17,7 +18,7 @@ class Spec(NamedTuple):
     "by", "weights", "offset" and "cluster" to the columns that they named. `cov` may be "cluster".
     """
 
-    family: str
+    family: Family
     design: Design
     layout: str = "single"
     classes: Array | None = None
@@ -34,7 +35,7 @@ class Spec(NamedTuple):
     method: str = "softmax"
 
 
-def spec_for(problem: Problem, options: Options, method: str = "softmax") -> Spec:
+def spec_for(problem: Problem, options: Options) -> Spec:
     """The spec of a call."""
     reweighted = options.class_weight is not None
     cov = "cluster" if problem.clusters else "HC0" if reweighted and options.cov == "classical" else options.cov
@@ -53,5 +54,5 @@ def spec_for(problem: Problem, options: Options, method: str = "softmax") -> Spe
         options.alpha,
         options.l1_ratio,
         reweighted,
-        method,
+        options.method,
     )

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..engine import records
-from ..engine.views import Floats, Integers
+from ..core.status import Status
+from ..engine.fitting import records
+from ..engine.runtime.views import Floats, Integers
 from ..inputs.columns import Array
-from ..status import Status
 from .estimates import Estimates
 from .notes import count_flags, explain, listed
 from .page import Grid, Page, compose, number, probability
@@ -15,13 +15,6 @@ from .tails import check_level
 _MOST_ROWS = 200
 _MOST_SIDE_BY_SIDE = 6
 
-_TITLES = {
-    "ols": "Linear regression",
-    "logit": "Logistic regression",
-    "poisson": "Poisson regression",
-    "multinomial": "Multinomial regression",
-    "ordinal": "Ordinal regression",
-}
 _UNITS = {"groups": "groups", "responses": "responses", "rolling": "windows", "draws": "draws"}
 _QUANTILES = ["5%", "25%", "median", "75%", "95%"]
 
@@ -29,18 +22,18 @@ _QUANTILES = ["5%", "25%", "median", "75%", "95%"]
 def title(e: Estimates) -> str:
     """Such as "Linear regression of sales"."""
     response = e.spec.names.get("y", "y")
-    return _TITLES[e.spec.family] + (f" of {response}" if isinstance(response, str) and response != "y" else "")
+    return e.spec.family.title + (f" of {response}" if isinstance(response, str) and response != "y" else "")
 
 
 def _setting(e: Estimates) -> list[str]:
     """What is modelled, and every choice that changes how the numbers are read."""
     spec, lines = e.spec, []
     labels = [] if spec.classes is None else [str(label) for label in spec.classes]
-    if spec.family == "logit" and labels:
+    if spec.family.binary and labels:
         lines.append(f"Models the probability of {labels[-1]}" + (f", against {labels[0]}." if labels[1:] else "."))
-    elif spec.family == "ordinal":
+    elif spec.family.ordered:
         lines.append(f"Classes from low to high: {listed(labels)}. A positive coefficient favours higher ones.")
-    elif spec.family == "multinomial":
+    elif spec.family.nominal:
         first = labels[np.argmax(e.present[0])] if e.single and labels else "the first class present"
         rival = "the rest" if spec.method == "ovr" else "the others" if spec.alpha else first
         lines.append(f"Models each class ({listed(labels)}) against {rival}.")
@@ -78,7 +71,7 @@ def _cautions(e: Estimates) -> list[str]:
             (e.deviance == 0) & (e.df_resid > 0),
             "The fit is exact{}: is the response built from the predictors?",
         )
-    elif e.spec.family == "poisson" and e.spec.cov == "classical" and not e.spec.alpha:
+    elif not e.spec.family.has_classes and e.spec.cov == "classical" and not e.spec.alpha:
         found = (e.deviance > 2 * e.df_resid) & (special.chdtrc(e.df_resid, e.deviance) < 0.001)
         note = "The counts look overdispersed{}, which makes these errors too small. Try cov='HC3'."
     else:
@@ -89,7 +82,7 @@ def _cautions(e: Estimates) -> list[str]:
 def _shown(e: Estimates, size: Floats) -> tuple[Integers, list[str]]:
     """Which coefficients to list, given their typical `size`, and a note on those left out."""
     shown, notes = np.arange(e.layout.size), []
-    if e.spec.family == "multinomial" and e.spec.method == "softmax" and not e.spec.alpha:
+    if e.spec.family.nominal and e.spec.method == "softmax" and not e.spec.alpha:
         baseline = np.argmax(e.present.any(axis=0))
         shown = shown[shown // e.spec.design.columns != baseline]
     if e.spec.alpha and e.single:
@@ -124,14 +117,14 @@ def _one_model(e: Estimates, level: float) -> Page:
         lower, upper = e.conf_int(level)[0].T
         numbers |= {"stderr": e.stderr[0], "t" if e.linear else "z": e.statistic[0], "p": e.pvalue[0]}
         numbers |= {f"{50 - 50 * level:g}%": lower, f"{50 + 50 * level:g}%": upper}
-    if not e.linear:
-        numbers["rate ratio" if e.spec.family == "poisson" else "odds ratio"] = np.exp(coef)
+    if ratio := e.spec.family.link.ratio:
+        numbers[ratio] = np.exp(coef)
     formats = {"p": probability, "t": "{:.2f}".format, "z": "{:.2f}".format}
     columns = [
         [name, *("NaN" if np.isnan(value) else formats.get(name, number)(value) for value in values[shown])]
         for name, values in numbers.items()
     ]
-    if e.spec.family == "ordinal":  # A threshold is not an effect.
+    if e.spec.family.ordered:  # A threshold is not an effect.
         columns[-1][1:] = np.where(shown < e.spec.design.width, columns[-1][1:], "").tolist()
     marks = np.select([np.isinf(coef), flags & Status.ALIASED > 0], ["SEPARATED", "ALIASED"], "")
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.views import Integers
+from ..core.status import Status
+from ..engine.runtime.views import Integers
 from ..inputs.columns import Array
 from ..inputs.levels import Coded
-from ..status import Status
 from .estimates import Estimates
 from .wald import wald
 
@@ -49,10 +49,10 @@ def build_table(e: Estimates, models: Integers | None, columns: Mapping[str, Arr
 def term_labels(e: Estimates) -> dict[str, Coded]:
     """The class, for `multinomial`, and the term of each coefficient. A threshold is named low|high."""
     terms, position = list(e.spec.design.terms), np.arange(e.layout.size)
-    if e.spec.family == "multinomial":
+    if e.spec.family.nominal:
         classes = Coded(position // len(terms), e.classes)
         return {"class": classes, "term": Coded(position % len(terms), np.array(terms, object))}
-    if e.spec.family == "ordinal":
+    if e.spec.family.ordered:
         terms = terms[1:] + [f"{low}|{high}" for low, high in zip(e.classes, e.classes[1:], strict=False)]
     return {"term": Coded(position, np.array(terms, object))}
 
@@ -62,7 +62,7 @@ def term_status(e: Estimates) -> Integers:
     flags = np.repeat(e.status[:, None] & ~int(Status.ALIASED), e.layout.size, axis=1)
     if len(e.solution.flagged):
         involved = np.asarray(e.dependencies.any(axis=1))
-        if e.spec.family == "ordinal":  # The thresholds play the part of the intercept.
+        if e.spec.family.ordered:  # The thresholds play the part of the intercept.
             involved = involved[:, [*range(1, involved.shape[1]), *[0] * (len(e.classes) - 1)]]
         flags[e.solution.flagged] |= np.tile(involved, e.layout.size // involved.shape[1]) * int(Status.ALIASED)
     return flags
@@ -99,8 +99,8 @@ def glance(e: Estimates) -> Any:
 def coefficients_of_variables(e: Estimates) -> dict[str, Integers]:
     """The places among a model's coefficients of each variable's terms, in every class."""
     design, places = e.spec.design, {}
-    at = int(design.intercept and e.spec.family != "ordinal")
-    starts = np.arange(0, e.layout.size if e.spec.family == "multinomial" else 1, design.columns)
+    at = int(design.intercept and not e.spec.family.ordered)
+    starts = np.arange(0, e.layout.size if e.spec.family.nominal else 1, design.columns)
     for name, terms in design.variables:
         places[name] = np.add.outer(starts, np.arange(at, at + len(terms))).ravel()
         at += len(terms)

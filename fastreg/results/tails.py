@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..engine.views import Floats
+from ..engine.runtime.views import Floats
 
 
 def two_sided(statistic: Floats, df: Floats | None) -> Floats:

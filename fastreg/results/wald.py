@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.views import Floats, Integers
+from ..engine.runtime.views import Floats, Integers
 from ..inputs.columns import Array
 
 

@@ -2,13 +2,16 @@
 
 import math
 
-from ..elementary import log, log1p_unit, logistic
-from ..jit import inline, inner, module_type
-from ..simd import LANES, any_lane, fma, splat, total, where
-from ..state import Model, Rows, Sums
-from ..tiles import WEIGHT
-from ..views import Floats, load, store
+import numpy as np
+
+from ..linalg.elementary import log, log1p_unit, logistic
+from ..rows.state import Model, Rows, Sums
+from ..rows.tiles import WEIGHT
+from ..runtime.jit import inline, inner, module_type
+from ..runtime.simd import LANES, any_lane, fma, splat, total, where
+from ..runtime.views import Floats, load, store
 from . import common
+from .descriptor import LOGIT, Family, logistic_density
 
 _numba_type_ = module_type(__name__)
 
@@ -74,3 +77,29 @@ def improve_first_step(m: Model) -> None:
 @inline
 def constraint(m: Model, y: float, number: int) -> common.Constraint:
     return 0, 1.0 if y > 0.0 else -1.0, 0, 0.0, y == 0.0 or y == 1.0
+
+
+def log_loss(log_odds: Floats, y: Floats) -> Floats:
+    """-y log p - (1 - y) log(1 - p), exact however far the log-odds go."""
+    size = np.abs(log_odds)
+    # fmax turns the 0 * inf of a separated row into 0.
+    return np.log1p(np.exp(-size)) + np.fmax(np.abs((log_odds > 0) - y) * size, 0.0)
+
+
+def _unit_deviance(y: Floats, eta: Floats) -> Floats:
+    from scipy.special import xlogy
+
+    return np.asarray(2 * (log_loss(eta, y) + xlogy(y, y) + xlogy(1 - y, 1 - y)))
+
+
+FAMILY = Family(
+    "logit",
+    "Logistic regression",
+    __name__,
+    LOGIT,
+    "binary",
+    frozenset(["offset", "alpha", "solver", "firth", "positive", "class_weight"]),
+    totals=2,
+    variance=logistic_density,
+    unit_deviance=_unit_deviance,
+)

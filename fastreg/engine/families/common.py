@@ -3,11 +3,11 @@
 import math
 
 from .. import status
-from ..jit import inline, portable
-from ..simd import LANES, splat, total, where
-from ..state import Model, Rows, Sums
-from ..tiles import WEIGHT
-from ..views import Floats, load
+from ..rows.state import Model, Rows, Sums
+from ..rows.tiles import WEIGHT
+from ..runtime.jit import inline, portable
+from ..runtime.simd import LANES, splat, total, where
+from ..runtime.views import Floats, load
 
 CERTAIN = 1e4
 """A linear predictor that stands for infinity: its exponential under- or overflows."""

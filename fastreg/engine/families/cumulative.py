@@ -6,14 +6,15 @@ sigmoid(above) sigmoid(-below) (1 - e^(below - above)).
 
 import math
 
-from ..elementary import exp, log, logistic
-from ..jit import inline, inner, module_type, portable
-from ..simd import LANES, fma, larger, splat, total, where
-from ..state import Model, Rows
-from ..tiles import WEIGHT
-from ..views import Floats, load, store
+from ..linalg.elementary import exp, log, logistic
+from ..rows.state import Model, Rows
+from ..rows.tiles import WEIGHT
+from ..runtime.jit import inline, inner, module_type, portable
+from ..runtime.simd import LANES, fma, larger, splat, total, where
+from ..runtime.views import Floats, load, store
 from . import common
 from .common import CERTAIN, nearest_present
+from .descriptor import LOGIT, Family
 
 _numba_type_ = module_type(__name__)
 
@@ -103,3 +104,13 @@ def constraint(m: Model, y: float, number: int) -> common.Constraint:
         return 0, 0.0, 0, 0.0, True
     sign = -1.0 if number else 1.0
     return predictor, sign, 0, -sign, True
+
+
+FAMILY = Family(
+    "ordinal",
+    "Ordinal regression",
+    __name__,
+    LOGIT,
+    "ordered",
+    frozenset(["offset", "classes", "class_weight"]),
+)

@@ -3,13 +3,14 @@
 import math
 
 from .. import status
-from ..elementary import log
-from ..jit import inline, inner, module_type
-from ..simd import LANES, fma, splat, total, where
-from ..state import Model, Rows, Sums
-from ..tiles import WEIGHT
-from ..views import Floats, load, store
+from ..linalg.elementary import log
+from ..rows.state import Model, Rows, Sums
+from ..rows.tiles import WEIGHT
+from ..runtime.jit import inline, inner, module_type
+from ..runtime.simd import LANES, fma, splat, total, where
+from ..runtime.views import Floats, load, store
 from . import common
+from .descriptor import IDENTITY, Family
 
 _numba_type_ = module_type(__name__)
 
@@ -51,3 +52,14 @@ def terms(rows: Rows, m: Model, tile: Floats, n: int) -> float:
 @inline
 def constraint(m: Model, y: float, number: int) -> common.Constraint:
     return 0, 1.0, 0, 0.0, False
+
+
+FAMILY = Family(
+    "ols",
+    "Linear regression",
+    __name__,
+    IDENTITY,
+    "numbers",
+    frozenset(["offset", "alpha", "solver"]),
+    unit_deviance=lambda y, eta: (y - eta) ** 2,
+)

@@ -5,13 +5,14 @@ import math
 import numpy as np
 
 from .. import status
-from ..elementary import exp, log
-from ..jit import inline, inner, module_type
-from ..simd import LANES, fma, splat, total, where
-from ..state import Model, Rows, Sums
-from ..tiles import OFFSET, WEIGHT
-from ..views import Floats, load, store
+from ..linalg.elementary import exp, log
+from ..rows.state import Model, Rows, Sums
+from ..rows.tiles import OFFSET, WEIGHT
+from ..runtime.jit import inline, inner, module_type
+from ..runtime.simd import LANES, fma, splat, total, where
+from ..runtime.views import Floats, load, store
 from . import common
+from .descriptor import LOG, Family
 
 _numba_type_ = module_type(__name__)
 
@@ -74,3 +75,16 @@ def terms(rows: Rows, m: Model, tile: Floats, n: int) -> float:
 @inline
 def constraint(m: Model, y: float, number: int) -> common.Constraint:
     return 0, -1.0, 0, 0.0, y == 0.0
+
+
+FAMILY = Family(
+    "poisson",
+    "Poisson regression",
+    __name__,
+    LOG,
+    "numbers",
+    frozenset(["offset", "alpha"]),
+    totals=3,
+    variance=np.exp,
+    unit_deviance=lambda y, eta: 2 * (np.where(y > 0, y * (np.log(y) - eta), 0.0) - y + np.exp(eta)),
+)

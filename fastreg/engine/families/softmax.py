@@ -2,13 +2,14 @@
 
 import math
 
-from ..elementary import exp, log
-from ..jit import inline, inner, module_type
-from ..simd import LANES, Lanes, fma, larger, splat, total, where
-from ..state import Model, Rows
-from ..tiles import WEIGHT
-from ..views import Floats, load, store
+from ..linalg.elementary import exp, log
+from ..rows.state import Model, Rows
+from ..rows.tiles import WEIGHT
+from ..runtime.jit import inline, inner, module_type
+from ..runtime.simd import LANES, Lanes, fma, larger, splat, total, where
+from ..runtime.views import Floats, load, store
 from . import common
+from .descriptor import LOGIT, Family
 
 _numba_type_ = module_type(__name__)
 
@@ -77,3 +78,13 @@ def curvature(rows: Rows, m: Model, tile: Floats, n: int, a: int, b: int) -> boo
 def constraint(m: Model, y: float, number: int) -> common.Constraint:
     rival = 1.0 if number != y and m.totals[number] > 0.0 else 0.0
     return number, -rival, int(y), rival, True
+
+
+FAMILY = Family(
+    "multinomial",
+    "Multinomial regression",
+    __name__,
+    LOGIT,
+    "nominal",
+    frozenset(["alpha", "classes", "class_weight", "method"]),
+)

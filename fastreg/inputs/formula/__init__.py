@@ -5,7 +5,7 @@ columns are built here, so that rows stay in place, levels follow the package's 
 not copied.
 """
 
-from ...extras import require
+from ...core.extras import require
 
 require("formulaic", "formula")
 

@@ -1,0 +1,209 @@
+"""The bootstrap. A draw is a list of row numbers, which lasts only while it is fitted."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Unpack
+
+import numpy as np
+
+from ..core.options import Keywords, check_count
+from ..core.solution import concatenate
+from ..core.status import Status
+from ..core.threads import LARGEST_CHUNK, Progress, even_borders, row_work, run_chunks, usable_threads
+from ..engine.runtime.jit import inline, kernel
+from ..engine.runtime.views import Floats, Integers
+from ..inputs.blocks import Block
+from ..inputs.groups import sort_codes
+from ..inputs.problem import Problem
+from ..results.fit import Fit
+from ..results.report import report
+from ..results.spec import spec_for
+from ..results.tails import check_level
+from ..solvers.planner import solve_problem
+from .family_argument import FamilyName, prepare
+
+_ROWS_IN_CACHE = 1 << 15
+"""Beyond this, reading a draw's rows in order repays the counting of them."""
+
+_CHUNK_ROWS = 1 << 18
+"""Row numbers to draw at a time: enough to outweigh the Python around a chunk."""
+
+
+@inline
+def _pick(seed: int, counter: int, units: int) -> int:
+    """Number `counter` of a SplitMix64 stream, as a uniform integer below `units`."""
+    z = np.uint64(seed + counter * -0x61C8864680B583EB)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return int(np.int64(z >> np.uint64(12)) * (units * 2.0**-52))
+
+
+@kernel
+def _draw(seed: int, first: int, units: int, picks: Integers, counts: Integers) -> None:
+    """Fill `picks` with the units of the draws from `first` on. `counts` (units,), if given, is scratch to sort them.
+
+    `picks` has two spare elements at its end.
+    """
+    for draw in range((len(picks) - 2) // units):
+        at, counter = draw * units, (first + draw) * units
+        if not len(counts):
+            for i in range(units):
+                picks[at + i] = _pick(seed, counter + i, units)
+            continue
+        for i in range(units):
+            counts[_pick(seed, counter + i, units)] += 1
+        for unit in range(units):
+            picks[at] = picks[at + 1] = unit  # Most counts are at most 2, and this needs no branch for them.
+            for i in range(2, counts[unit]):
+                picks[at + i] = unit
+            at += counts[unit]
+            counts[unit] = 0
+
+
+class _Resampler:
+    """Makes the problems of draws, which depend only on the seed and their numbers."""
+
+    def __init__(self, problem: Problem, seed: int) -> None:
+        self.problem, self.seed, self.units = replace(problem, cluster=None, clusters=0), seed, problem.length
+        self.members: tuple[Integers, Integers, Integers] | None = None
+        if problem.cluster is not None:  # Rows without a cluster sort first, and are in no draw.
+            order, starts, stops = sort_codes(problem.cluster.values.ravel() + 1, problem.clusters + 1)
+            occupied = np.flatnonzero(stops[1:] > starts[1:]) + 1
+            self.members, self.units = (order, starts[occupied], (stops - starts)[occupied]), len(occupied)
+
+    def draws(self, first: int, last: int) -> Problem:
+        count, units = last - first, self.units
+        picks = np.empty(count * units + 2, np.int64)
+        _draw(self.seed, first, units, picks, np.zeros(units * (self.problem.length > _ROWS_IN_CACHE), np.int64))
+        order, borders = picks[:-2], np.arange(count + 1) * units
+        if self.members is not None:
+            rows, starts, sizes = self.members
+            ends = np.concatenate([[0], np.cumsum(sizes[order])])
+            order = rows[np.repeat(starts[order] - ends[:-1], sizes[order]) + np.arange(ends[-1])]
+            borders = ends[borders]
+        return replace(self.problem, layout="draws", count=count, order=order, starts=borders[:-1], stops=borders[1:])
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """The result of `bootstrap`.
+
+    Attributes
+    ----------
+    fit : Fit
+        The fit of the original rows.
+    draws : Fit
+        The batch of all draws, the failed ones included.
+    """
+
+    fit: Fit
+    draws: Fit
+
+    @functools.cached_property
+    def usable(self) -> Any:
+        """Which draws estimate every coefficient that `fit` does. Only these enter `stderr` and `conf_int`."""
+        same_terms = (np.isfinite(self.draws.coef) == np.isfinite(self.fit.coef)).all(axis=1)
+        return same_terms & (self.draws.status & ~(self.fit.status & Status.ALIASED).value == 0)
+
+    @property
+    def n_failed(self) -> int:
+        """The number of draws that are not `usable`."""
+        return int(np.count_nonzero(~self.usable))
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the coefficients."""
+        return self.fit.terms
+
+    @property
+    def coef(self) -> Any:
+        """The coefficients of the original rows."""
+        return self.fit.coef
+
+    def _samples(self) -> Floats:
+        enough = np.count_nonzero(self.usable) > 1
+        return np.asarray(self.draws.coef[self.usable]) if enough else np.full((2, len(self.terms)), np.nan)
+
+    @property
+    def stderr(self) -> Floats:
+        """The standard deviation of each coefficient over the draws."""
+        return np.asarray(self._samples().std(axis=0, ddof=1))
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        """Percentile intervals (terms, 2) with the coverage `level`."""
+        check_level(level)
+        return np.asarray(np.quantile(self._samples(), [(1 - level) / 2, (1 + level) / 2], axis=0).T)
+
+    def __repr__(self) -> str:
+        return f"<Bootstrap {self.fit.family}: {len(self.draws):,} draws, {self.n_failed:,} failed>"
+
+
+def bootstrap(
+    X: Any,
+    y: Any = None,
+    *,
+    family: FamilyName | None = None,
+    draws: int = 1000,
+    seed: int | np.random.Generator | None = None,
+    firth: bool | Literal["fallback"] = False,
+    positive: Any = None,
+    **options: Unpack[Keywords],
+) -> Bootstrap:
+    """Refit a model to rows, or clusters, that are drawn with replacement.
+
+    Parameters
+    ----------
+    X, y
+        One design and one response, as for `ols`.
+    family : {"ols", "logit", "poisson"}, optional
+        The default is "ols", but a response of two values must name its family.
+    draws : int, default 1000
+        The number of resamples.
+    seed : int or numpy.random.Generator, optional
+        One seed gives the same draws with any number of threads.
+    firth, positive
+        As for `logit`.
+    **options
+        Those of `ols`, except ``by``. With ``cluster``, whole clusters are drawn.
+
+    Returns
+    -------
+    Bootstrap
+        The draws, their spread and their intervals.
+    """
+    check_count("draws", draws)
+    keywords = {**options, "firth": firth, "positive": positive}
+    cluster = keywords.pop("cluster", None)
+    problem, parsed = prepare("bootstrap", family, X, y, keywords, ("by",), cluster=cluster)
+    if problem.layout != "single":
+        raise ValueError("bootstrap() takes one X (n, p) and one y (n,)")
+    parsed, draws = (
+        parsed._replace(cluster=None),
+        int(draws),
+    )  # Clusters are drawn, and are no part of a fit.
+    whole = replace(problem, cluster=None, clusters=0)
+    if problem.cluster is not None:
+        if problem.clusters < 2:
+            raise ValueError("bootstrap() needs at least two clusters to draw from")
+        if (unclustered := problem.cluster.values < 0).any():  # No draw has these rows.
+            whole.response = Block(np.where(unclustered, np.nan, problem.response.dense()))
+    fit = Fit(spec_for(whole, parsed), solve_problem(whole, parsed))
+    report(fit, problem, parsed.missing)
+
+    resampler = _Resampler(
+        replace(problem, start=np.array(fit.coef) if fit.ok else None), int(np.random.default_rng(seed).integers(2**63))
+    )
+    serial, parts = parsed._replace(threads=1, progress=False), {}
+
+    def fit_chunk(first: int, last: int) -> None:
+        parts[first] = solve_problem(resampler.draws(first, last), serial)
+
+    work = (problem.length + 40) * row_work(problem.columns) * (0.5 if problem.family.linear else 4)
+    threads = parsed.threads or usable_threads()
+    least = max(1, min(draws // (4 * threads), _CHUNK_ROWS // problem.length, int(LARGEST_CHUNK / work)))
+    with Progress(parsed.progress, draws, "draws") as progress:
+        run_chunks(fit_chunk, even_borders(draws, work, least), threads, progress)
+    spec = spec_for(resampler.problem, parsed)._replace(layout="draws")
+    result = Bootstrap(fit, Fit(spec, concatenate([parts[first] for first in sorted(parts)])))
+    report(result.draws, problem, "drop", result.usable)
+    return result

@@ -1,0 +1,134 @@
+"""The fitting functions on Dask input."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..core.families import Family
+from ..core.options import Options
+from ..core.solution import Solution, assemble, concatenate, worth_keeping
+from ..core.threads import Progress
+from ..engine.rows.state import TILE
+from ..engine.runtime.views import Floats
+from ..inputs.columns import is_dask
+from ..inputs.problem import Problem
+from ..results.fit import Fit
+from ..results.report import Cell, first_cell, report
+from ..results.spec import Spec, spec_for
+from ..solvers.batch import NO_START, plan_for, request_for
+from ..solvers.dask.partitions import Arguments, Partitions, length_of
+from ..solvers.dask.reader import Reader, equalise, names_in, separate_rows, survey, try_formula
+from ..solvers.dask.rows import PartitionedRows, Sources
+from ..solvers.one_vs_rest import against_rest, gather_classes, labels_of
+from ..solvers.penalised import fit_rows, penalised_request
+from ..solvers.planner import INFERENCE, PACKING, PENALTY, refuse_others, solve_problem
+from ..solvers.tall import solve_tall
+from .in_memory import fit_in_memory
+
+
+def _solve_one(problem: Problem, options: Options, rows: PartitionedRows) -> Solution:
+    """Fit the model that `problem` is a sample of."""
+    if options.alpha:
+        return fit_rows(problem.family, penalised_request(problem, options), lambda settings: rows)
+    plan = plan_for(problem.family, request_for(problem, options), TILE)
+    records = np.empty((1, plan.layout.record_length))
+    detail = solve_tall(plan.careful, plan.likelihood, plan.careful_settings, rows, NO_START, records[0])
+    return assemble(plan.layout, records, [worth_keeping(records, np.array([0]), detail[None])])
+
+
+def _solve_tall(reader: Reader, partitions: Partitions, sample: Problem) -> Solution:
+    options = reader.options
+    with Progress(options.progress, None, "passes") as progress:
+        rows = PartitionedRows(partitions, Sources(reader), progress)
+        if options.method != "ovr":
+            return _solve_one(sample, options, rows)
+        fits = []
+        for label in labels_of(sample):
+            rows.sources = Sources(reader._replace(label=label))
+            fits.append(_solve_one(against_rest(sample, label), options, rows))
+        return gather_classes(fits)
+
+
+def _first_cell(reader: Reader, partitions: Partitions, model: int, is_wrong: Callable[[Floats], np.ndarray]) -> Cell:
+    """Like `report.first_cell`. Of groups, it looks at the rows of all."""
+    lengths = partitions.map(lambda _, arguments: length_of(next(iter(arguments.values()))))
+    starts = np.cumsum([0, *(length or 0 for length in lengths)]).tolist()
+
+    def search(number: int, arguments: Arguments) -> Cell | None:
+        problem = replace(reader.problem(arguments), order=None, starts=None, stops=None)
+        own, before = (model - starts[number], 0) if problem.layout == "stack" else (0, starts[number])
+        if not 0 <= own < problem.count:
+            return None
+        name, row, value = first_cell(problem, own, is_wrong)
+        return (name, before + row, value) if name else None
+
+    return partitions.first(search) or ("", -1, np.nan)
+
+
+def _fit_models(reader: Reader, number: int, arguments: Arguments) -> tuple[Spec, Solution]:
+    problem = reader.problem(arguments)
+    return spec_for(problem, reader.options), solve_problem(problem, reader.options)
+
+
+def _fit_stack(reader: Reader, arguments: Arguments, threads: int | None) -> Fit:
+    """Each partition holds whole models. What the models share is no larger than one of them."""
+    X = arguments["X"]
+    shared: Arguments = {role: np.asarray(values) for role, values in arguments.items() if values.ndim == 1}
+    arguments = {role: values for role, values in arguments.items() if role not in shared}
+    y = shared.pop("y", None)
+    reader = reader._replace(y=y, options=reader.options._replace(**shared))
+    if not X.shape[0] or not any(map(is_dask, arguments.values())):
+        loaded: Arguments = {role: np.asarray(values) for role, values in arguments.items()}
+        X, y = loaded.pop("X"), loaded.pop("y", y)
+        return fit_in_memory(reader.family, X, y, reader.options._replace(threads=threads, **loaded))
+    if reader.options.by is not None or "by" in arguments:
+        raise ValueError("by= takes one X (n, p) and one y (n,), not a stack or several responses")
+    partitions = Partitions(arguments, threads)
+    labels: Any = survey(reader, {"y": arguments["y"]}, partitions)["y"].ravel() if "y" in arguments else y
+    bare = reader._replace(options=reader.options._replace(weights=None, offset=None, cluster=None), y=labels)
+    sample = bare.problem({"X": np.broadcast_to(1.0, (1, np.size(labels), X.shape[2]))})
+    reader = reader.coded_like(sample)
+    parts = [part for part in partitions.map(functools.partial(_fit_models, reader)) if part]
+    fit = Fit(parts[0][0], concatenate([solution for _, solution in parts]))
+    report(fit, sample, reader.options.missing, find=functools.partial(_first_cell, reader, partitions))
+    return fit
+
+
+def _refuse_what_needs_all_rows(reader: Reader, y: Any, options: Options) -> None:
+    responses = reader.formula.responses if reader.formula else names_in(y)
+    if getattr(y, "ndim", 1) > 1 or len(responses) > 1 or isinstance(y, list | tuple):
+        raise ValueError("several responses are not supported on Dask input: fit one column of y at a time")
+    if options.by is None and options.cluster is not None:
+        raise ValueError(
+            "cluster= is not supported for one model on Dask input, as clusters span partitions: "
+            "use cov='HC1' if the rows are independent, or compute() the data"
+        )
+    if options.by is None:
+        refuse_others(options, PENALTY | PACKING | INFERENCE | {"method"}, "for one model on Dask input")
+
+
+def fit_collection(family: Family, X: Any, y: Any, options: Options) -> Fit:
+    """Fit one tall model, a stack chunked by model, or a model for each key."""
+    # Dask supplies the threads, and its tasks have no screen.
+    reader, arguments = separate_rows(family, X, y, options._replace(threads=1, progress=False))
+    if "X" in arguments and arguments["X"].ndim == 3:
+        return _fit_stack(reader, arguments, options.threads)
+    _refuse_what_needs_all_rows(reader, arguments.get("y", reader.y), options)
+    partitions = Partitions(arguments, options.threads)
+    reader, arguments = try_formula(reader, arguments, partitions)
+    rows = equalise(survey(reader, arguments, partitions))
+    sample = reader.problem(rows)
+    reader, spec = reader.coded_like(sample), spec_for(sample, options)
+    if sample.keys is None:
+        shown = reader._replace(options=reader.options._replace(progress=options.progress))
+        fit = Fit(spec, _solve_tall(shown, partitions, sample))
+    else:
+        from ..solvers.dask.groups import solve_groups
+
+        keys, solution = solve_groups(reader, partitions, rows, sample.keys.names)
+        fit = Fit(spec._replace(keys=keys), solution)
+    report(fit, sample, options.missing, find=functools.partial(_first_cell, reader, partitions))
+    return fit

@@ -1,0 +1,203 @@
+"""The five fitting functions."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Unpack
+
+from ..core.families import FAMILIES, Family
+from ..core.options import Keywords, parse
+from ..inputs.columns import is_dask
+from ..results.fit import Fit
+from .in_memory import fit_in_memory
+from .small import fit_small
+
+
+def _fit(family: Family, X: Any, y: Any, keywords: Mapping[str, Any]) -> Fit:
+    """Fit the models that the data's shape describes, and report on those without an estimate."""
+    if small := fit_small(family, X, y, keywords):
+        return small
+    options = parse(family, keywords)
+    if is_dask(X) or is_dask(y) or is_dask(options.data):
+        from .dask import fit_collection
+
+        return fit_collection(family, X, y, options)
+    return fit_in_memory(family, X, y, options)
+
+
+def ols(X: Any, y: Any = None, **options: Unpack[Keywords]) -> Fit:
+    """Fit linear regressions by least squares.
+
+    The shapes say how many models there are. ``X (n, p)`` and ``y (n,)`` give one, ``X (B, n, p)`` gives a stack
+    of B, ``y (n, k)`` gives k responses on one design, and `by` gives one for each key.
+
+    Parameters
+    ----------
+    X : array, table, sparse matrix, Dask collection, formula or list of column names
+        The predictors, without a column of ones. A formula or names need `data`.
+    y : array, series or column name
+        The response. A formula names its own.
+    data : pandas, Polars, PyArrow or Dask table, optional
+        The table whose columns `X`, `y`, `by`, `weights`, `offset` and `cluster` may name.
+    by : keys or column names, optional
+        Fit one model for each key, in sorted order with nulls last. The rows may be in any order.
+    intercept : bool, default True
+        Whether to add an intercept. It is never penalised.
+    weights : array or column name, optional
+        What each row's log-likelihood is multiplied by. A weight of 0 removes its row.
+    offset : array or column name, optional
+        Added to the linear predictor.
+    missing : {"drop", "raise", "mean"}, default "drop"
+        Drop a model's rows that have a missing value, raise an error, or fill predictors with their means.
+    cov : {"classical", "HC0", "HC1", "HC2", "HC3"}, default "classical"
+        The kind of standard errors.
+    cluster : keys or column name, optional
+        Gives cluster-robust standard errors.
+    alpha, l1_ratio : float, default 0
+        Minimise the mean loss plus ``alpha * (l1_ratio * sum(abs(b)) + (1 - l1_ratio) * sum(b**2) / 2)``.
+    standardize : bool, default False
+        Penalise the coefficients of standardised columns. They are still reported for the given ones.
+    solver : {"auto", "gd"}, default "auto"
+        "gd" is gradient descent, which keeps ``loss_history``.
+    learning_rate : float, optional
+        The step of gradient descent. The default comes from the data.
+    test : {"wald", "lr"}, default "wald"
+        Where p-values come from: standard errors, or likelihood ratios.
+    max_iter : int, optional
+        The most iterations.
+    tol : float, default 1e-8
+        Coefficients and standard errors end within ``tol * max(abs(coef), stderr)`` of the optimum's.
+    threads : int, optional
+        The default is every usable core. The number does not change the results.
+    progress : bool, optional
+        By default a bar appears on a terminal or in a notebook once a call passes two seconds.
+
+    Returns
+    -------
+    Fit
+        One model, or a batch with a leading axis of models.
+
+    Raises
+    ------
+    ValueError
+        For wrong shapes or options, and for a single model that has too few rows or a bad value.
+
+    Warns
+    -----
+    FitWarning
+        If a model's `status` is not OK.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> fr.ols([0, 1, 2, 3], [1, 3, 5, 7]).coef
+    array([1., 2.])
+    """
+    return _fit(FAMILIES["ols"], X, y, options)
+
+
+def logit(
+    X: Any,
+    y: Any = None,
+    *,
+    firth: bool | Literal["fallback"] = False,
+    positive: Any = None,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Fit logistic regressions by iteratively reweighted least squares.
+
+    Parameters
+    ----------
+    X : array, table, sparse matrix, Dask collection, formula or list of column names
+        The predictors, as for `ols`.
+    y : array, series or column name
+        Two labels of any type, or proportions with `weights` as the numbers of trials.
+    firth : bool or "fallback", default False
+        Use Firth's penalty, which keeps estimates finite. "fallback" uses it only for separated models.
+    positive : label, optional
+        The class whose probability is modelled. The default is the last in sorted order.
+    **options
+        Those of `ols`, and ``class_weight``: "balanced", or a mapping from label to weight.
+
+    Returns
+    -------
+    Fit
+        One model, or a batch with a leading axis of models.
+    """
+    keywords: dict[str, Any] = dict(options)
+    if firth is not False:
+        keywords["firth"] = firth
+    if positive is not None:
+        keywords["positive"] = positive
+    return _fit(FAMILIES["logit"], X, y, keywords)
+
+
+def poisson(X: Any, y: Any = None, **options: Unpack[Keywords]) -> Fit:
+    """Fit Poisson regressions with a log link.
+
+    Parameters
+    ----------
+    X : array, table, sparse matrix, Dask collection, formula or list of column names
+        The predictors, as for `ols`.
+    y : array, series or column name
+        Counts, or other values that are not negative.
+    **options
+        Those of `ols`. For rates, pass the log of the exposure as ``offset``.
+
+    Returns
+    -------
+    Fit
+        One model, or a batch with a leading axis of models.
+    """
+    return _fit(FAMILIES["poisson"], X, y, options)
+
+
+def multinomial(
+    X: Any,
+    y: Any = None,
+    *,
+    method: Literal["softmax", "ovr"] = "softmax",
+    classes: Any = None,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Fit logistic regressions of several classes.
+
+    Parameters
+    ----------
+    X : array, table, sparse matrix, Dask collection, formula or list of column names
+        The predictors, as for `ols`.
+    y : array, series or column name
+        Labels of any type.
+    method : {"softmax", "ovr"}, default "softmax"
+        One joint model, whose baseline is the first class present, or one model of each class against the rest.
+    classes : sequence, optional
+        The classes in the order wanted. The default is sorted order.
+    **options
+        Those of `logit`, except ``offset``.
+
+    Returns
+    -------
+    Fit
+        Its ``coef`` has a row for each class.
+    """
+    return _fit(FAMILIES["multinomial"], X, y, {**options, "classes": classes, "method": method})
+
+
+def ordinal(X: Any, y: Any = None, *, classes: Any = None, **options: Unpack[Keywords]) -> Fit:
+    """Fit proportional-odds regressions: ``logit P(y <= class j) = threshold j - x'b``.
+
+    Parameters
+    ----------
+    X : array, table, sparse matrix, formula or list of column names
+        The predictors, as for `ols`.
+    y : array, series or column name
+        Numbers, an ordered categorical, or labels whose order `classes` gives.
+    classes : sequence, optional
+        The classes from low to high.
+    **options
+        Those of `logit`, except penalties and ``intercept``.
+
+    Returns
+    -------
+    Fit
+        Its ``coef`` holds the slopes, and ``thresholds`` the rest.
+    """
+    return _fit(FAMILIES["ordinal"], X, y, {**options, "classes": classes})

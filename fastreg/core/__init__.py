@@ -1,0 +1,1 @@
+"""What every higher layer shares: families, options, statuses, solutions and threads."""

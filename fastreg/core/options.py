@@ -1,0 +1,174 @@
+"""The options of the fitting functions: their types, defaults and checks."""
+
+import math
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, Literal, NamedTuple, TypedDict
+
+from ..engine.fitting.settings import DEFAULT_TOL
+from .families import FAMILIES, Family
+
+
+class Keywords(TypedDict, total=False):
+    """The keyword arguments that fitting functions share. `fastreg.ols` describes them."""
+
+    data: Any
+    by: Any
+    intercept: bool
+    weights: Any
+    offset: Any
+    missing: Literal["drop", "raise", "mean"]
+    cov: Literal["classical", "HC0", "HC1", "HC2", "HC3"]
+    cluster: Any
+    alpha: float
+    l1_ratio: float
+    standardize: bool
+    class_weight: Literal["balanced"] | Mapping[Any, float] | None
+    solver: Literal["auto", "gd"]
+    learning_rate: float | None
+    test: Literal["wald", "lr"]
+    max_iter: int | None
+    tol: float
+    threads: int | None
+    progress: bool | None
+
+
+class Options(NamedTuple):
+    """A call's options, with their defaults."""
+
+    data: Any = None
+    by: Any = None
+    intercept: bool = True
+    weights: Any = None
+    offset: Any = None
+    missing: str = "drop"
+    cov: str = "classical"
+    cluster: Any = None
+    alpha: float = 0.0
+    l1_ratio: float = 0.0
+    standardize: bool = False
+    class_weight: Any = None
+    solver: str = "auto"
+    learning_rate: float | None = None
+    test: str = "wald"
+    max_iter: int | None = None
+    tol: float = DEFAULT_TOL
+    threads: int | None = None
+    progress: bool | None = None
+    firth: bool | str = False
+    positive: Any = None
+    classes: Any = None
+    method: str = "softmax"
+
+    def in_use(self) -> frozenset[str]:
+        """The options that a solver must act on: those that are not at their defaults."""
+        if self is DEFAULTS:
+            return frozenset()
+        changed = (name for name, value in zip(self._fields, self, strict=True) if not _is_default(name, value))
+        return frozenset(name for name in changed if name != "missing" or self.missing == "mean")
+
+
+DEFAULTS = Options()
+
+COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3")
+
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "intercept": (True, False),
+    "missing": ("drop", "raise", "mean"),
+    "cov": COVARIANCES,
+    "standardize": (True, False),
+    "solver": ("auto", "gd"),
+    "test": ("wald", "lr"),
+    "progress": (None, True, False),
+    "firth": (False, True, "fallback"),
+    "method": ("softmax", "ovr"),
+}
+
+# Each number's type and range, and how to say so. None stands for a default.
+_NUMBERS = {
+    "alpha": (Real, 0, math.inf, "a finite number of at least 0"),
+    "l1_ratio": (Real, 0, 1, "a number from 0 to 1"),
+    "learning_rate": (Real, 1e-300, math.inf, "a positive number"),
+    "max_iter": (Integral, 1, 2**62, "a positive integer"),
+    "tol": (Real, 1e-300, math.inf, "a positive number"),
+    "threads": (Integral, 1, 4096, "an integer from 1 to 4096"),
+}
+
+_NOT_FOR_ALL = frozenset(name for family in FAMILIES.values() for name in family.options)
+
+
+def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    """Raise unless `value` is one of `choices`."""
+    if getattr(value, "ndim", 0) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    """Raise unless `value` is an integer of at least `least`."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+
+
+def _is_default(name: str, value: Any) -> bool:
+    default = getattr(DEFAULTS, name)
+    return value is default or (default is not None and isinstance(value, str | Real) and value == default)
+
+
+def parse(family: Family, keywords: Mapping[str, Any], caller: str = "", refused: tuple[str, ...] = ()) -> Options:
+    """Check a call's keyword arguments. `refused` names those that make no sense for `caller`."""
+    if not keywords:
+        return DEFAULTS
+    caller = caller or family.name
+    for name, value in keywords.items():
+        if name not in Options._fields:
+            raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}")
+        if _is_default(name, value):
+            continue
+        if name in refused:
+            raise ValueError(f"{caller}() does not take {name}=")
+        if name in _NOT_FOR_ALL and name not in family.options:
+            others = ", ".join(other.name for other in FAMILIES.values() if name in other.options)
+            raise ValueError(f"{name}= does not apply to {family} models, only to {others}")
+        if name in _CHOICES:
+            check_choice(name, value, _CHOICES[name])
+        elif name in _NUMBERS:
+            kind, low, high, wanted = _NUMBERS[name]
+            if not (isinstance(value, kind) and low <= value <= high and value != math.inf):  # type: ignore[operator]
+                raise ValueError(f"{name} must be {wanted}, not {value!r}")
+    # NumPy's unsigned integers would wrap round in arithmetic.
+    counts: dict[str, Any] = {name: int(keywords[name]) for name in ("max_iter", "threads") if keywords.get(name)}
+    options = Options(**{**keywords, **counts})
+    _check_combination(family, options)
+    return options
+
+
+def _check_combination(family: Family, options: Options) -> None:
+    if not (options.class_weight is None or isinstance(options.class_weight, Mapping)):
+        check_choice("class_weight", options.class_weight, ("balanced",))
+    robust = options.cov != "classical" or options.cluster is not None
+    conflicts = (
+        (options.alpha and robust, "a penalised fit (alpha > 0) has no standard errors: drop cov= and cluster="),
+        (options.alpha and options.test == "lr", "a penalised fit (alpha > 0) has no tests: drop test='lr'"),
+        (options.alpha and options.firth, "firth= and alpha= are two penalties: choose one"),
+        (options.solver == "gd" and options.firth, "solver='gd' does not fit firth= models"),
+        (options.learning_rate and options.solver != "gd", "learning_rate= needs solver='gd'"),
+        (
+            options.test == "lr" and (robust or options.class_weight is not None),
+            "test='lr' trusts the likelihood, which cov=, cluster= and class_weight= do not: use test='wald'",
+        ),
+        (
+            options.cluster is not None and options.cov not in ("classical", "HC1"),
+            f"cluster= has its own small-sample factor, so it does not combine with cov={options.cov!r}",
+        ),
+        (
+            options.cov in ("HC2", "HC3") and family.several,
+            f"cov={options.cov!r} needs one leverage a row, which {family} models lack: use 'HC0' or 'HC1'",
+        ),
+        (
+            family.ordered and not options.intercept,
+            "an ordinal model's thresholds are its intercepts, so intercept=False does not apply",
+        ),
+    )
+    for clash, message in conflicts:
+        if clash:
+            raise ValueError(message)

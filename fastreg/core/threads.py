@@ -1,0 +1,132 @@
+"""Running chunks of work on threads, with a progress bar and a prompt Ctrl-C.
+
+Kernels are serial and release the GIL. Numba's own threading layers can abort under Python threads or after a
+fork, so they are never started.
+"""
+
+import functools
+import itertools
+import os
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from ..engine.runtime.views import Floats
+
+# Work is counted in units of about 50 ps. A chunk is worth waking a thread for, and short enough for Ctrl-C.
+SMALLEST_CHUNK = 4e6
+LARGEST_CHUNK = 1e9
+_CHUNKS = 48
+
+_PROGRESS_DELAY = 2.0
+
+
+def row_work(columns: int) -> int:
+    """The work of packing a row and adding it to a Gram matrix."""
+    return (columns + 8) ** 2
+
+
+def chunk_count(work: float) -> int:
+    """How many chunks to cut work into. It ignores the threads, so that they cannot change a result."""
+    most = work / SMALLEST_CHUNK
+    # The Python around chunks grows with their number, and the wait for the last one with their size.
+    return int(max(1, min(most, 2 * most**0.5, _CHUNKS), work / LARGEST_CHUNK))
+
+
+def even_borders(count: int, work_each: float, multiple: int = 1) -> list[int]:
+    """Cut `count` equal items into chunks, at multiples of `multiple`."""
+    units = -(-count // multiple)
+    chunks = max(1, min(units, chunk_count(count * work_each)))
+    if chunks < 16:  # A power of two divides evenly among the usual numbers of cores.
+        chunks = 1 << chunks.bit_length() - 1
+    return [min(count, units * chunk // chunks * multiple) for chunk in range(chunks + 1)]
+
+
+def borders_by_work(work: Floats) -> list[int]:
+    """Cut unequal items into chunks of about equal work."""
+    done = np.cumsum(work)
+    cuts = np.searchsorted(done, np.linspace(0, done[-1], chunk_count(done[-1]) + 1)[1:-1])
+    return sorted({0, *cuts.tolist(), len(work)})
+
+
+def usable_threads() -> int:
+    """The cores that this process may use, within the limits that its environment sets."""
+    limits = [len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1]
+    for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"):
+        value = os.environ.get(name, "").partition(",")[0].strip()
+        if value.isdigit():
+            limits.append(max(1, int(value)))
+    return min(limits)
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(4096, "fastreg")  # It starts a thread only when none is idle.
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # A child inherits the pool, but not its threads.
+
+
+class Progress:
+    """A context that shows a bar: at once, never, or with ``show=None`` after two seconds on a screen."""
+
+    def __init__(self, show: bool | None, total: int | None, unit: str) -> None:
+        self.show, self.total, self.unit = show, total, unit
+        self.due = time.monotonic() + (0.0 if show else _PROGRESS_DELAY)
+        self.bar: Any = None
+
+    def reach(self, done: int) -> None:
+        """Report how many units are done."""
+        if self.bar is None:
+            if self.show is False or time.monotonic() < self.due:
+                return
+            self.due = float("inf")
+            if not (self.show or "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())):
+                return
+            from tqdm import tqdm
+
+            self.bar = tqdm(total=self.total, initial=done, unit=f" {self.unit}", unit_scale=True, leave=False)
+        self.bar.update(done - self.bar.n)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+
+def run_chunks(
+    task: Callable[[int, int], Any], borders: list[int], threads: int | None, progress: Progress | None = None
+) -> None:
+    """Call ``task(start, stop)`` for each chunk, starting them in order. The calling thread takes part."""
+    chunks = list(itertools.pairwise(borders))[::-1]
+
+    def work(progress: Progress | None = None) -> None:
+        try:
+            while True:
+                try:
+                    start, stop = chunks.pop()
+                except IndexError:
+                    return
+                task(start, stop)
+                if progress:
+                    progress.reach(stop)
+        finally:
+            chunks.clear()  # After an error or Ctrl-C, the other threads stop too.
+
+    others = min(threads or usable_threads(), len(chunks)) - 1 if len(chunks) > 1 else 0
+    futures = [_pool().submit(work) for _ in range(others)]
+    try:
+        work(progress)
+    finally:
+        running = [future for future in futures if not future.cancel()]
+        wait(running)
+    for future in running:
+        future.result()

@@ -1,0 +1,103 @@
+"""What the layers above the engine know of a family. They ask this, and never compare names."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ..runtime.jit import Likelihood
+from ..runtime.views import Floats
+
+
+class Link(NamedTuple):
+    """How the mean follows from the linear predictor eta."""
+
+    scale: str  # What eta is, in words.
+    ratio: str | None  # What exp(coef) is, if it means anything.
+    mean: Callable[[Floats], Floats]
+    slope: Callable[[Floats], Floats]  # d mean / d eta
+    second_slope: Callable[[Floats], Floats]
+
+
+def _expit(eta: Floats) -> Floats:
+    from scipy.special import expit
+
+    return np.asarray(expit(eta))
+
+
+def logistic_density(eta: Floats) -> Floats:
+    """p (1 - p), with every digit however far eta goes."""
+    return _expit(eta) * _expit(-eta)
+
+
+IDENTITY = Link("mean", None, np.asarray, np.ones_like, np.zeros_like)
+LOG = Link("log of the mean", "rate ratio", np.exp, np.exp, np.exp)
+LOGIT = Link("log-odds", "odds ratio", _expit, logistic_density, lambda eta: -logistic_density(eta) * np.tanh(eta / 2))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Family:
+    """A kind of model. The module that has its row terms declares it as ``FAMILY``."""
+
+    name: str
+    title: str
+    module: str
+    link: Link
+    response: Literal["numbers", "binary", "nominal", "ordered"]
+    options: frozenset[str]  # Those that it takes, of the options that not every family does.
+    totals: int = 0  # The sums that its survey keeps, unless there is one for each class.
+    # For one linear predictor: the variance function at eta, and the deviance of y at eta and weight 1.
+    variance: Callable[[Floats], Floats] = np.ones_like
+    unit_deviance: Callable[[Floats, Floats], Floats] | None = None
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The module of row terms, which kernels take."""
+        return import_module(self.module)
+
+    @property
+    def linear(self) -> bool:
+        """Whether the fit is least squares."""
+        return bool(self.likelihood.LINEAR)
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """The least and the greatest valid response."""
+        largest = float(np.finfo(np.float64).max)
+        return max(self.likelihood.Y_MIN, -largest), min(self.likelihood.Y_MAX, largest)
+
+    @property
+    def has_classes(self) -> bool:
+        return self.response != "numbers"
+
+    @property
+    def binary(self) -> bool:
+        return self.response == "binary"
+
+    @property
+    def nominal(self) -> bool:
+        """Whether each class has coefficients of its own."""
+        return self.response == "nominal"
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the classes share their slopes, and thresholds take the place of the intercept."""
+        return self.response == "ordered"
+
+    @property
+    def several(self) -> bool:
+        """Whether a row has several linear predictors, and predictions an axis of classes."""
+        return self.nominal or self.ordered
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _declared_in, (self.module,)
+
+
+def _declared_in(module: str) -> Family:
+    family: Family = import_module(module).FAMILY
+    return family

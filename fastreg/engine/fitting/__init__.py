@@ -1,0 +1,1 @@
+"""The passes over a model's rows, and the unpenalised solvers."""

@@ -1,0 +1,66 @@
+"""The compiled loop over models."""
+
+from typing import Any
+
+from .. import status
+from ..rows.source import select
+from ..rows.state import workspace
+from ..runtime.jit import Likelihood, entry_point
+from ..runtime.memory import keep_alive
+from ..runtime.simd import LANES
+from ..runtime.views import Floats, Integers, address_of, span
+from . import lane_least_squares
+from .model import reset
+from .passes import add_gram
+from .records import COEF, STATUS
+
+
+@entry_point
+def fit_models(
+    solver: Any,
+    family: Likelihood,
+    settings: Integers,
+    source: Integers,
+    first: int,
+    start: Floats,
+    records: Floats,
+    details: Floats,
+) -> int:
+    """Fit the models from number `first` on, one for each row of `records`, and count those that need care.
+
+    If `details` has rows, only the models that need care are fitted, and each gets the next of those rows.
+    `start` holds starting coefficients, or nothing.
+    """
+    memory, rows, m, sums = workspace(span(settings, 0, len(settings)))
+    results, extras = span(records, 0, len(records)), span(details, 0, len(details))
+    fitted = pending = 0
+    begin = span(start, 0, len(start))
+    for number in range(len(records)):
+        record = results[number]
+        if len(details) and record[STATUS] != status.NEEDS_CARE:
+            continue
+        select(rows, address_of(source), first + number)
+        detail = extras[fitted] if len(details) else span(record, 0, 0)
+        solver.solve(family, rows, m, sums, begin, record, detail)
+        fitted += 1
+        pending += record[STATUS] == status.NEEDS_CARE
+        if m.chained:
+            begin = span(record, COEF, m.size if record[STATUS] == status.OK else 0)
+    keep_alive(memory)
+    return pending
+
+
+@entry_point
+def fit_in_lockstep(family: Likelihood, settings: Integers, source: Integers, first: int, records: Floats) -> int:
+    """Like `fit_models` with the quick least squares solver, for models of few columns."""
+    memory, rows, m, sums = workspace(span(settings, 0, len(settings)))
+    results, pending = span(records, 0, len(records)), 0
+    for number in range(len(records)):
+        select(rows, address_of(source), first + number)
+        reset(m)
+        add_gram(family, rows, m, sums)
+        lane_least_squares.enter(m, sums, m.shift, results, number)
+        if m.lanes_taken == LANES or number == len(records) - 1:
+            pending += lane_least_squares.solve(m, results)
+    keep_alive(memory)
+    return pending

@@ -1,0 +1,138 @@
+"""Firth's logistic regression: minimise loss - log det(X'WX) / 2.
+
+The usual iteration treats X'WX as this objective's Hessian, and converges only linearly. Here it is the starting
+Hessian of a limited-memory BFGS step.
+"""
+
+import math
+
+from ..linalg.cholesky import factor, solve
+from ..linalg.products import add_dots, add_multiple, add_multiplied, clear, copy, dot, fill
+from ..rows.state import HISTORY, Model, Rows, Sums
+from ..rows.tiles import begin_pass, pack, tile_numbers
+from ..runtime.jit import Likelihood, inline, kernel, portable, row_pass
+from ..runtime.simd import LANES, fma, splat
+from ..runtime.views import Floats, load, span, store
+from . import newton
+from .newton import CONVERGED, PATIENCE, UNFINISHED, has_converged, reach, restart, retreat, take_step
+from .passes import add_derivatives, row_terms
+
+
+@inline
+def find_leverage(rows: Rows, m: Model, tile: Floats, n: int) -> None:
+    """leverage = curvature x' H^-1 x, for a model with one predictor whose Hessian H has been factored."""
+    q, whitened = m.columns, rows.scores
+    clear(whitened, q)
+    add_multiplied(span(whitened, 0, q), m.inverse, span(tile, 0, q), 0, n, True)
+    for i in range(0, n, LANES):
+        squares = splat(0.0)
+        for j in range(q):
+            z = load(whitened, (j, i))
+            squares = fma(z * m.precision[j], z, squares)
+        store(rows.leverage, i, squares * load(rows.curvature, i))
+
+
+@row_pass
+def add_penalty_gradient(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
+    """gradient = sum of leverage (1/2 - p) x, the derivative of log det(X'WX) / 2."""
+    begin_pass(sums)
+    fill(sums.gradient, m.order, 0.0)
+    for number in tile_numbers(rows, m):
+        tile, n = pack(rows, m, sums, number)
+        row_terms(family, rows, m, tile, n)
+        find_leverage(rows, m, tile, n)
+        for i in range(0, n, LANES):
+            store(rows.leverage, i, load(rows.leverage, i) * (0.5 - load(rows.fitted, (0, i))))
+        add_dots(sums.gradient, 0, span(tile, 0, m.columns), rows.leverage, n)
+
+
+@kernel
+def _accept(m: Model, sums: Sums) -> bool:
+    """Factor the Hessian in `sums`, and keep this point if its objective is no worse than the last."""
+    factor(m, sums.hessian, m.parameters, math.inf)
+    objective = sums.loss
+    for j in range(m.parameters):
+        objective += 0.0 if m.frozen[j] else 0.5 * math.log(m.precision[j])
+    if not (objective <= m.objective + 1e-10 * (1.0 + abs(objective)) and m.amplification < math.inf):
+        retreat(m)
+        return False
+    m.loss, m.objective = sums.loss, objective
+    copy(m.scratch[2], sums.gradient, m.order)
+    return True
+
+
+@kernel
+def _quasi_newton_step(m: Model, sums: Sums, steps: int) -> None:
+    k, gradient, rest = m.parameters, m.scratch[2], m.scratch[1]
+    moves, changes, reciprocals, shares = m.past_steps, m.past_changes, m.past_weights[0], m.past_weights[1]
+    add_multiple(gradient, 1.0, sums.gradient, k)
+    if steps:
+        newest = steps % HISTORY
+        copy(moves[newest], m.step, k)
+        copy(changes[newest], m.gradient, k)
+        add_multiple(changes[newest], -1.0, gradient, k)
+        curvature = dot(moves[newest], changes[newest], k)
+        reciprocals[newest] = 1.0 / curvature if curvature > 0.0 else 0.0
+    copy(m.gradient, gradient, m.order)
+
+    oldest = max(1, steps - HISTORY + 1)
+    copy(rest, gradient, k)
+    for step in range(steps, oldest - 1, -1):
+        at = step % HISTORY
+        shares[at] = reciprocals[at] * dot(moves[at], rest, k)
+        add_multiple(rest, -shares[at], changes[at], k)
+    solve(m, rest, m.step)
+    for step in range(oldest, steps + 1):
+        at = step % HISTORY
+        add_multiple(m.step, shares[at] - reciprocals[at] * dot(changes[at], m.step, k), moves[at], k)
+    take_step(m)
+
+
+@portable
+def _descend(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> int:
+    restart(m)
+    m.objective, m.iterations, steps = math.inf, 0, 0
+    for _ in range(2 * m.max_iter + 60):
+        add_derivatives(family, rows, m, sums)
+        if not _accept(m, sums):
+            continue
+        add_penalty_gradient(family, rows, m, sums)
+        _quasi_newton_step(m, sums, steps)
+        steps += 1
+        m.iterations += 1
+        if has_converged(m):
+            return CONVERGED
+        if m.iterations >= m.max_iter:
+            break
+    return UNFINISHED
+
+
+@kernel
+def _is_held_back(m: Model, sums: Sums) -> bool:
+    """Whether the penalty keeps some row a long way from where the likelihood would take it."""
+    solve(m, sums.gradient, m.step)
+    return reach(m, m.step) > 1.0
+
+
+@portable
+def iterate(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> int:
+    """Minimise from `m.coef`, leaving the plain loss in `m.loss` and the penalised one in `m.objective`.
+
+    The objective is not convex: a far outlier makes a false minimum, at which that row keeps its leverage.
+    Where this may have happened, the maximum likelihood estimate is a second start.
+    """
+    outcome = _descend(family, rows, m, sums)
+    if outcome != CONVERGED or not _is_held_back(m, sums):
+        return outcome
+    first, objective, iterations = m.scratch[3], m.objective, m.iterations
+    newton.copy_parameters(m, first, m.coef)
+    restart(m)
+    if not (
+        newton.iterate(family, rows, m, sums, 2 * PATIENCE, math.inf) == CONVERGED
+        and _descend(family, rows, m, sums) == CONVERGED
+        and m.objective <= objective + 1e-9
+    ):
+        newton.copy_parameters(m, m.coef, first)
+        outcome = _descend(family, rows, m, sums)
+    m.iterations = iterations
+    return outcome

@@ -1,0 +1,48 @@
+"""The quick least squares solver: one pass and one factorisation, both in float64."""
+
+import math
+
+from .. import status
+from ..linalg.cholesky import TRUSTED, factor
+from ..linalg.products import fill
+from ..rows.state import Model, Rows, Sums
+from ..runtime.jit import Likelihood, kernel, module_type, portable
+from ..runtime.views import Floats
+from .model import is_nearly_constant, reset, take_counts
+from .passes import add_gram
+from .records import COEF, STATUS, publish, take_root
+
+_numba_type_ = module_type(__name__)
+
+
+@kernel
+def estimate(m: Model, sums: Sums) -> bool:
+    """Solve from the Gram matrix of [X y], and return whether float64 was enough.
+
+    The factor's last row is the response less its regression on X, so it holds minus the coefficients.
+    """
+    q, gram = m.columns, sums.hessian
+    for j in range(q):
+        m.extent[j] = math.sqrt(gram[j, j] / m.weight)
+    factor(m, gram, q + 1, math.inf)
+    fill(m.coef, m.order, 0.0)
+    for j in range(q):
+        m.coef[j] = -m.inverse[q, j]
+    m.loss, m.iterations = 0.5 * m.upper[q, q], 1
+    m.null_loss = 0.5 * (gram[q, q] - gram[0, q] * gram[0, q] / gram[0, 0] if m.intercept else gram[q, q])
+    return m.amplification <= TRUSTED and m.used > q and not is_nearly_constant(m)
+
+
+@portable
+def solve(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
+    """Fit one model and write its record, or leave it to the careful solver."""
+    reset(m)
+    add_gram(family, rows, m, sums)
+    take_counts(family, m, sums)
+    if not m.status:
+        if not estimate(m, sums):
+            record[STATUS] = status.NEEDS_CARE
+            return
+        take_root(m, 2.0 * m.loss / (m.used - m.columns))
+    publish(m, record)
+    record[COEF] += m.shift[m.columns]

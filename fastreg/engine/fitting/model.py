@@ -1,0 +1,72 @@
+"""The steps that every solver takes before it solves."""
+
+from .. import status
+from ..linalg.products import copy, fill
+from ..rows.state import Model, Sums
+from ..runtime.jit import Likelihood, inline, kernel
+
+
+@kernel
+def reset(m: Model) -> None:
+    """Forget the previous model."""
+    m.version += 1
+    m.shifted = not m.intercept
+    m.rebased = m.filled = m.reweighted = m.limited = m.constrained = m.used_firth = False
+    m.thinning, m.iterations, m.clusters_met, m.released = 1, 0, 0.0, 0.0
+    fill(m.shift, m.tile_rows, 0.0)
+    for j in range(m.order):
+        m.frozen[j] = False
+    for j in range(m.tile_rows if m.careful_order else 0):
+        m.aliased[j] = False
+
+
+@inline
+def arrange(family: Likelihood, m: Model, columns: int) -> None:
+    """Number the parameters of the model that has only the design's first `columns` columns."""
+    m.parameters = slot = 0
+    for predictor in range(m.predictors):
+        first, width = family.columns(predictor, columns)
+        m.first_column[predictor], m.first_parameter[predictor], m.slot[predictor] = first, m.parameters, slot
+        m.width[predictor] = width if family.is_free(m, predictor) else 0
+        m.parameters += m.width[predictor]
+        slot += width
+
+
+@inline
+def count_status(m: Model, used: float, bad: float) -> int:
+    """The status that follows from a model's numbers of usable and of bad rows."""
+    return (
+        status.BAD_VALUE
+        if bad
+        else status.TOO_FEW_ROWS
+        if used < max(1 if m.alpha else m.columns, m.min_rows)
+        else status.OK
+    )
+
+
+@kernel
+def take_counts(family: Likelihood, m: Model, sums: Sums) -> None:
+    """Keep what a model's first pass counted, and set the status that the counts imply."""
+    m.used, m.dropped, m.weight, m.fingerprint = sums.used, sums.dropped, sums.weight, sums.fingerprint
+    m.saturated, m.least_loss = sums.saturated, sums.least_loss
+    copy(m.totals, sums.totals, m.classes)
+    copy(m.extent, sums.extent, m.tile_rows)
+    arrange(family, m, m.columns)
+    m.status = count_status(m, sums.used, sums.bad)
+
+
+@kernel
+def null_start(family: Likelihood, m: Model, columns: int) -> int:
+    """Put the model of the first `columns` columns at the null model's estimate, and return its status."""
+    arrange(family, m, columns)
+    fill(m.coef, m.order, 0.0)
+    return family.start(m)
+
+
+@kernel
+def is_nearly_constant(m: Model) -> bool:
+    """Whether a column varies only in its last digits, which the shift would pass off as information."""
+    found = False
+    for j in range(m.columns):
+        found |= m.extent[j] < 1e-10 * abs(m.shift[j])
+    return found

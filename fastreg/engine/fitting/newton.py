@@ -1,0 +1,245 @@
+"""Newton's method with step control (IRLS), and the quick solver that needs nothing else."""
+
+import math
+
+from .. import status
+from ..linalg.cholesky import TRUSTED, factor
+from ..linalg.cholesky import solve as solve_factored
+from ..linalg.products import add_multiple, copy, dot
+from ..rows.state import TILE, Model, Rows, Sums
+from ..runtime.jit import Likelihood, inline, kernel, module_type, portable
+from ..runtime.simd import LANES
+from ..runtime.views import Floats, load, store
+from .model import is_nearly_constant, null_start, reset, take_counts
+from .passes import add_derivatives, survey
+from .records import STATUS, publish, take_root
+
+_numba_type_ = module_type(__name__)
+
+CONVERGED, UNFINISHED, ILL_CONDITIONED = range(3)
+
+PATIENCE = 12
+"""Steps after which separation is likelier than convergence."""
+
+SAFE_REACH = 0.5
+"""A Newton step that moves no linear predictor this far lowers the loss, and shows that it has a minimum."""
+
+_STEERABLE = 1e11
+"""The amplification up to which a Hessian gives a useful step without damping."""
+
+_THINNING = 16
+
+
+@kernel
+def copy_parameters(m: Model, target: Floats, source: Floats) -> None:
+    copy(target, source, m.order)
+
+
+@inline
+def _shorten(m: Model, kept: float) -> None:
+    for j in range(0, m.parameters, LANES):
+        store(m.step, j, load(m.step, j) * kept)
+    m.reach *= kept
+
+
+@kernel
+def take_step(m: Model) -> None:
+    """Add `m.step` to the parameters, and measure it."""
+    m.decrement = dot(m.gradient, m.step, m.parameters)
+    previous, m.reach = m.reach, reach(m, m.step)
+    m.stalled = m.reach >= previous
+    # A step that promises far more than the whole loss is wild, and adding it would round the parameters away.
+    if m.reach > 1e3 and m.decrement > 8.0 * m.loss > 0.0:
+        _shorten(m, 8.0 * m.loss / m.decrement)
+    add_multiple(m.coef, 1.0, m.step, m.parameters)
+
+
+@kernel
+def reach(m: Model, vector: Floats) -> float:
+    """A bound on how far a change of the parameters moves any linear predictor."""
+    bound = 0.0
+    for predictor in range(m.predictors):
+        moved = 0.0
+        for j in range(m.width[predictor]):
+            moved += abs(vector[m.first_parameter[predictor] + j]) * m.extent[m.first_column[predictor] + j]
+        if not moved <= bound:
+            bound = moved
+    return bound
+
+
+@kernel
+def retreat(m: Model) -> None:
+    """Take back half of the last step, or more of a wild one."""
+    kept = min(0.5, 16.0 / math.sqrt(m.reach))
+    add_multiple(m.coef, kept - 1.0, m.step, m.parameters)
+    _shorten(m, kept)
+
+
+@kernel
+def has_converged(m: Model) -> bool:
+    """Whether the Hessian before the last step serves for the optimum.
+
+    Moving the linear predictors by d changes a standard error by at most d / 2 of itself. A far outlier inflates
+    the bound on d, so steps that have stopped shrinking also count, if their decrement is at rounding level.
+    """
+    if m.constrained:  # Only the loss is wanted, and it converges even where the parameters do not.
+        return m.decrement <= 1e-12 * m.weight / m.used
+    is_noise = m.stalled and m.reach < SAFE_REACH and m.decrement <= 1e-22 * m.weight / m.used
+    return m.reach <= 2.0 * m.tol or is_noise
+
+
+@inline
+def _damp(m: Model, sums: Sums) -> None:
+    """Factor the Hessian with a slight ridge, since rows that have saturated can leave it singular."""
+    amplification, floor = m.amplification, 1e-15 * abs(sums.loss) + 1e-100 * m.weight
+    for predictor in range(m.predictors):
+        for j in range(m.width[predictor]):
+            i, extent = m.first_parameter[predictor] + j, m.extent[m.first_column[predictor] + j]
+            sums.hessian[i, i] += sums.hessian[i, i] / _STEERABLE + floor * extent * extent
+    factor(m, sums.hessian, m.parameters, math.inf)
+    m.amplification = amplification
+
+
+@inline
+def _keeps_hessian(m: Model, rate: float, fresh: bool) -> bool:
+    """Whether steps on the last Hessian, which shrink by `rate`, finish sooner than those on a new one."""
+    if not fresh and m.parameters >= 24 and m.reach > 1.0 and rate < 0.5:
+        return True  # This far from the optimum, a new one would be stale before it had paid for itself.
+    if not (0.0 < rate < 0.2 and 2.0 * m.tol < m.reach * rate):
+        return False  # The last pass needs a Hessian for the standard errors.
+    passes = math.log(2.0 * m.tol / (m.reach * rate)) / math.log(rate)
+    # A new Hessian costs up to a few passes, and squares the rate.
+    return math.ceil(passes) <= min(1.0 + m.parameters / 12, 5.0) + math.ceil(0.5 * passes - 1.0)
+
+
+@kernel
+def advance(m: Model, sums: Sums, limit: float) -> int:
+    """Take one step from the sums at `m.coef`, and choose whether the next pass needs a Hessian."""
+    fresh, previous = m.with_hessian, m.reach
+    m.with_hessian = True
+    if not sums.loss <= m.loss and m.loss < math.inf and not (previous < SAFE_REACH and sums.loss < math.inf):
+        retreat(m)
+        return UNFINISHED
+    if fresh:
+        factor(m, sums.hessian, m.parameters, math.inf)
+        if not m.amplification <= limit:
+            return ILL_CONDITIONED
+        if m.amplification > _STEERABLE:
+            _damp(m, sums)
+    m.loss = sums.loss
+    m.iterations += 1
+    copy(m.gradient, sums.gradient, m.order)
+    solve_factored(m, m.gradient, m.step)
+    take_step(m)
+    if fresh and has_converged(m):
+        m.loss -= 0.5 * m.decrement
+        return CONVERGED
+    # A new Hessian is off by about the step's typical size, and the error of each step on it shrinks by that share.
+    rate = 1.5 * math.sqrt(m.decrement * m.thinning / m.weight) if fresh else m.reach / previous
+    m.with_hessian = not _keeps_hessian(m, rate, fresh)
+    return UNFINISHED
+
+
+@kernel
+def restart(m: Model) -> None:
+    """Forget the last step, after the parameters or the objective have been changed from outside."""
+    m.loss, m.reach, m.with_hessian = math.inf, math.inf, True
+
+
+@portable
+def iterate(family: Likelihood, rows: Rows, m: Model, sums: Sums, steps: int, limit: float) -> int:
+    """Take up to `steps` more steps, while the Hessian's amplification stays within `limit`."""
+    outcome, stop = UNFINISHED, min(m.iterations + steps, m.max_iter)
+    for _ in range(steps + 60):  # Retreats are not steps.
+        if outcome != UNFINISHED or m.iterations >= stop:
+            break
+        add_derivatives(family, rows, m, sums)
+        outcome = advance(m, sums, limit)
+    return outcome
+
+
+@kernel
+def _start_from(m: Model, start: Floats) -> None:
+    """Set the parameters of a model with one predictor from coefficients of the caller's columns."""
+    for j in range(m.columns):
+        m.coef[j] = start[j]
+        m.coef[0] += start[j] * m.shift[j]
+
+
+@kernel
+def _extend_sample(m: Model) -> None:
+    """Let a sample's Hessian stand for that of all the rows."""
+    for j in range(m.parameters):
+        m.precision[j] /= _THINNING
+    m.with_hessian = False
+
+
+@portable
+def prepare(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
+    """Survey the rows, set the status that follows, and fit the null model."""
+    survey(family, rows, m, sums)
+    take_counts(family, m, sums)
+    if not m.status:
+        m.status = null_start(family, m, m.intercept)
+    m.null_loss = m.start_loss
+    if not m.status & status.NO_ESTIMATE and (m.has_offset or not m.intercept):
+        max_iter, m.max_iter = m.max_iter, 50
+        restart(m)
+        iterate(family, rows, m, sums, m.max_iter, math.inf)
+        m.null_loss, m.iterations, m.max_iter = m.loss, 0, max_iter
+
+
+@kernel
+def _redo_first_step(family: Likelihood, m: Model) -> None:
+    add_multiple(m.coef, -1.0, m.step, m.parameters)
+    family.improve_first_step(m)
+    take_step(m)
+    m.with_hessian = True
+
+
+@portable
+def _iterate_from_null(family: Likelihood, rows: Rows, m: Model, sums: Sums, steps: int) -> int:
+    null_start(family, m, m.columns)
+    restart(m)
+    m.iterations = 0
+    outcome = iterate(family, rows, m, sums, 1, TRUSTED)
+    if outcome != UNFINISHED:
+        return outcome
+    _redo_first_step(family, m)
+    return iterate(family, rows, m, sums, steps - 1, TRUSTED)
+
+
+@portable
+def descend(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats) -> int:
+    """Iterate in float64 from the best start at hand, and from the null model if that disappoints."""
+    warm = len(start) > 0
+    if warm:
+        null_start(family, m, m.columns)
+        restart(m)
+        _start_from(m, start)
+    elif m.used >= _THINNING * max(4 * TILE, 20 * m.parameters) and m.max_iter >= PATIENCE:
+        tol, m.tol, m.thinning = m.tol, 0.05 * math.sqrt(m.parameters), _THINNING
+        warm = _iterate_from_null(family, rows, m, sums, 8) == CONVERGED
+        m.tol, m.thinning, m.iterations = tol, 1, 0
+        restart(m)
+        _extend_sample(m)
+    if warm:
+        outcome = iterate(family, rows, m, sums, 1, TRUSTED)
+        if outcome == CONVERGED:
+            return outcome
+        if outcome == UNFINISHED and m.loss <= m.null_loss + 10.0 * m.parameters * m.weight / m.used:
+            return iterate(family, rows, m, sums, PATIENCE, TRUSTED)
+    return _iterate_from_null(family, rows, m, sums, PATIENCE)
+
+
+@portable
+def solve(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
+    """Fit one model and write its record, or leave it to the careful solver."""
+    reset(m)
+    prepare(family, rows, m, sums)
+    if not m.status & status.NO_ESTIMATE:
+        if is_nearly_constant(m) or descend(family, rows, m, sums, start) != CONVERGED:
+            record[STATUS] = status.NEEDS_CARE
+            return
+        take_root(m, 1.0)
+    publish(m, record)

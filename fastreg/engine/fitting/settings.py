@@ -1,0 +1,46 @@
+"""From a call's options to the sizes of the engine's arrays and the layout of its records."""
+
+from ..rows.state import TILE, Settings
+from ..runtime.jit import Likelihood, portable
+from ..runtime.simd import LANES
+from .records import COEF
+
+DEFAULT_MAX_ITER = 100
+DEFAULT_TOL = 1e-8
+
+_RESIDENT_WORDS = 1 << 17
+"""A model of up to 1 MB stays packed between passes."""
+
+
+@portable
+def slots_for(length: int, tile_rows: int) -> int:
+    """How many tiles to keep packed, for rows that are read again and again."""
+    return max(1, min((length + TILE - 1) // TILE, _RESIDENT_WORDS // (TILE * tile_rows)))
+
+
+@portable
+def derive(family: Likelihood, s: Settings, longest: int, careful: bool) -> None:
+    """Complete settings that have their options, `columns` and `classes`.
+
+    `longest` is the most rows that any model has, and `careful` makes room for the careful solvers.
+    """
+    s.linear, s.y_min, s.y_max = family.LINEAR, family.Y_MIN, family.Y_MAX
+    s.predictors = family.predictors(s.classes)
+    s.size = 0
+    for predictor in range(s.predictors):
+        s.size += family.columns(predictor, s.columns)[1]
+
+    s.tile_length = min(TILE, (longest + LANES) & -LANES)
+    s.tile_rows = s.columns + 5
+    s.slots = 1 if family.LINEAR else slots_for(longest, s.tile_rows)
+    s.order = max(s.size, s.columns) + 4
+    s.careful_order = s.order if careful else 0
+    s.penalised_order = s.order if s.alpha else 0
+    s.score_rows = s.size if careful and (s.robust or s.firth) else 0
+
+    s.stderr_at = COEF + s.size
+    s.root_at = s.stderr_at + s.size
+    s.ratios_at = s.root_at + (s.size * s.size if s.keep_root else 0)
+    s.means_at = s.ratios_at + (s.size if s.likelihood_ratios else 0)
+    s.totals_at = s.means_at + (s.columns if s.impute else 0)
+    s.record_length = s.totals_at + s.classes

@@ -1,0 +1,1 @@
+"""Arithmetic on vectors and matrices, which knows nothing of models."""

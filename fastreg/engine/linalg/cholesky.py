@@ -1,0 +1,88 @@
+"""The Cholesky factorisation, in the inverse form that regression needs."""
+
+import math
+
+from ..rows.state import Model
+from ..runtime.jit import inline, kernel
+from ..runtime.simd import LANES, fma, lane_numbers, splat, total, where
+from ..runtime.views import Floats, load, span, store
+from .products import add_multiple, add_multiplied, dot, fill
+
+TRUSTED = 1e5
+"""The most that cancellation may amplify rounding errors in a result, which leaves 11 digits."""
+
+SMALLEST, LARGEST = 1e-250, 1e250
+"""Sums of squares outside this range risk underflow or overflow."""
+
+_DEPTH = 96
+"""Earlier rows that act on a block at a time, so that a strip of them stays in the first-level cache."""
+
+
+@kernel
+def factor(m: Model, matrix: Floats, size: int, freeze_above: float) -> None:
+    """Find unit lower triangular T and diagonal D with T A T' = D, from the upper triangle of A (size, size).
+
+    `m.inverse` gets T, `m.precision` 1 / D, and `m.upper` T A. If A is a Gram matrix, row i of T is column i less
+    its regression on the earlier ones, and D_i is that residual's sum of squares. Cancellation amplifies the
+    rounding errors in D_i by sum_k T_ik^2 A_kk / D_i; `m.amplification` gets the worst case. Rows that are in
+    `m.frozen`, or join it because they exceed `freeze_above`, get precision 0 and so drop out of the system.
+    """
+    inverse, upper, precision, multipliers = m.inverse, m.upper, m.precision, m.multipliers
+    diagonal, block, worst = m.scratch[0], len(m.multipliers), 0.0
+    fill(diagonal, size, 0.0)
+    for i in range(size):
+        diagonal[i] = matrix[i, i]
+    for top in range(0, size, block):
+        bottom = min(top + block, size)
+        for i in range(top, bottom):
+            for k in range(top, size, LANES):
+                store(upper, (i, k), load(matrix, (i, k)))
+            for k in range(0, i + 1, LANES):
+                store(inverse, (i, k), where(lane_numbers() == i - k, 1.0, 0.0))
+        for first in range(0, top, _DEPTH):
+            last, height = min(first + _DEPTH, top), bottom - top
+            for j in range(first, last):
+                for i in range(top, bottom):
+                    multipliers[i - top, j - first] = -upper[j, i] * precision[j]
+            add_multiplied(span(upper, top, height), multipliers, span(upper, first, last - first), top, size, False)
+            add_multiplied(span(inverse, top, height), multipliers, span(inverse, first, last - first), 0, last, False)
+
+        for i in range(top, bottom):
+            for k in range(i & -LANES, size, LANES):
+                row = load(upper, (i, k))
+                for j in range(top, i):
+                    row = fma(-upper[j, i] * precision[j], load(upper, (j, k)), row)
+                store(upper, (i, k), row)
+            cancelled = splat(0.0)
+            for k in range(0, i + 1, LANES):
+                row = load(inverse, (i, k))
+                for j in range(max(top, k), i):
+                    row = fma(-upper[j, i] * precision[j], load(inverse, (j, k)), row)
+                store(inverse, (i, k), row)
+                cancelled = fma(row * load(diagonal, k), row, cancelled)
+            precision[i] = 1.0 / upper[i, i]
+            amplification = total(cancelled) * precision[i]
+            if not (SMALLEST < upper[i, i] < LARGEST and amplification > 0.0):
+                amplification = math.inf
+            if m.frozen[i] or amplification > freeze_above:
+                m.frozen[i], precision[i] = True, 0.0
+            else:
+                worst = max(worst, amplification)
+    m.amplification = worst
+
+
+@inline
+def _apply_inverse(m: Model, vector: Floats, out: Floats) -> None:
+    fill(out, m.parameters, 0.0)
+    for i in range(m.parameters):
+        add_multiple(out, dot(m.inverse[i], vector, i + 1) * m.precision[i], m.inverse[i], i + 1)
+
+
+@kernel
+def solve(m: Model, vector: Floats, out: Floats) -> None:
+    """out = A^-1 vector, by the last factorisation; orthogonal to `m.constraint` if the model has one."""
+    _apply_inverse(m, vector, out)
+    if m.constrained:
+        k, along = m.parameters, m.scratch[0]
+        _apply_inverse(m, m.constraint, along)
+        add_multiple(out, -dot(m.constraint, out, k) / dot(m.constraint, along, k), along, k)

@@ -1,0 +1,1 @@
+"""The kernels of ridge, lasso and elastic net."""

@@ -1,0 +1,155 @@
+"""A root R of the inverse Hessian of the free parameters, which follows as they join and leave.
+
+R lies in `m.inverse`, with a row and a column for each member, in the order of joining. It is lower
+triangular but for a leading square block. `m.precision`, which is idle once R is formed, lists the members,
+and after the last parameter's place holds their number and the order of that block.
+"""
+
+import math
+
+from ..linalg.cholesky import factor
+from ..linalg.products import add_multiple, clear, copy, dot, fill
+from ..rows.state import Model
+from ..runtime.jit import inline, inner
+from ..runtime.simd import LANES, fma
+from ..runtime.views import Floats, load, store
+
+DAMPING = 1e-13
+"""This share of its diagonal is added to the Hessian, which may be singular. It shortens steps, and so
+leaves the point that they converge to as it is."""
+
+
+@inline
+def members(m: Model) -> int:
+    """How many parameters are free."""
+    return int(m.precision[m.parameters])
+
+
+@inline
+def _block(m: Model) -> int:
+    return int(m.precision[m.parameters + 1])
+
+
+@inline
+def _resize(m: Model, count: int, block: int) -> None:
+    m.precision[m.parameters], m.precision[m.parameters + 1] = count, block
+
+
+@inner
+def _gather(m: Model, vector: Floats, out: Floats) -> None:
+    """out = the members' elements of `vector`, then zeros."""
+    count, listed = members(m), m.precision
+    fill(out, count + 1, 0.0)
+    for slot in range(count):
+        out[slot] = vector[int(listed[slot])]
+
+
+@inner
+def refactor(m: Model, scratch: Floats) -> None:
+    """Factor afresh, for the parameters that are not `m.frozen`. `scratch` is like `m.hessian`."""
+    size, listed, count, damping = m.parameters, m.spare[1], 0, DAMPING
+    for j in range(size):
+        listed[count] = j
+        count += not m.frozen[j]
+        m.frozen[j] = False  # The factorisation would take these for the members'.
+    for a in range(count):
+        row, target = m.hessian[int(listed[a])], scratch[a]
+        for b in range(a, count):
+            target[b] = row[int(listed[b])]
+    while damping < 1.0:
+        for j in range(size):
+            m.hessian[j, j] = m.norms[j] * m.norms[j] * (1.0 + damping) + m.ridge[j] + (m.norms[j] == 0.0)
+        for a in range(count):
+            scratch[a, a] = m.hessian[int(listed[a]), int(listed[a])]
+        clear(m.inverse, count)
+        factor(m, scratch, count, math.inf)
+        damping = 1.0 if m.amplification < math.inf else 100.0 * damping
+    for j in range(size):
+        m.frozen[j] = True
+    for a in range(count):
+        multiple = math.sqrt(m.precision[a])
+        for k in range(0, a + 1, LANES):
+            store(m.inverse, (a, k), load(m.inverse, (a, k)) * multiple)
+        m.precision[a], m.frozen[int(listed[a])] = listed[a], False
+    _resize(m, count, 0)
+    m.factored = True
+
+
+@inner
+def add_inverse(m: Model, sign: float, vector: Floats, out: Floats) -> None:
+    """out += sign R'R vector, over the members."""
+    count, block, given, solved = members(m), _block(m), m.scratch[0], m.scratch[1]
+    _gather(m, vector, given)
+    fill(solved, count, 0.0)
+    for i in range(count):
+        row, length = m.inverse[i], max(i + 1, block)
+        add_multiple(solved, sign * dot(row, given, length), row, length)
+    for slot in range(count):
+        out[int(m.precision[slot])] += solved[slot]
+
+
+@inner
+def admit(m: Model, j: int, way: Floats, curvature: float) -> None:
+    """Free parameter j. `way` moves it and keeps the members at their minimum, and has this curvature."""
+    count = members(m)
+    m.precision[count], m.frozen[j] = j, False
+    _resize(m, count + 1, _block(m))
+    _gather(m, way, m.scratch[0])
+    fill(m.inverse[count], m.parameters + 1, 0.0)
+    add_multiple(m.inverse[count], 1.0 / math.sqrt(curvature), m.scratch[0], count + 1)
+
+
+@inner
+def retire(m: Model, j: int) -> None:
+    """Freeze parameter j. Rotations gather its column into one row of R, and both are dropped."""
+    count, block, root, carried, slot = members(m), _block(m), m.inverse, m.scratch[0], 0
+    while m.precision[slot] != j:
+        slot += 1
+    first = 0 if slot < block else slot
+    copy(carried, root[first], count)
+    for i in range(first + 1, count):
+        length, norm = max(i + 1, block), math.sqrt(carried[slot] ** 2 + root[i, slot] ** 2)
+        cosine, sine = (carried[slot] / norm, root[i, slot] / norm) if norm else (1.0, 0.0)
+        source, target = root[i], root[i - 1]
+        for k in range(0, length, LANES):
+            own, other = load(source, k), load(carried, k)
+            store(target, k, fma(own, cosine, other * -sine))
+            store(carried, k, fma(other, cosine, own * sine))
+        for k in range(slot, length - 1, LANES):
+            store(target, k, load(target, k + 1))
+        target[length - 1] = 0.0
+    for k in range(slot, count - 1):
+        m.precision[k] = m.precision[k + 1]
+    m.frozen[j] = True
+    _resize(m, count - 1, block - (slot < block))
+
+
+@inner
+def learn(m: Model, gradient: Floats) -> None:
+    """Correct the Hessian and R by the BFGS formula: `m.step` has led to `gradient`, not to `m.gradient`.
+
+    With s the step, h = hessian s and y its true value, hessian += y y' / y's - h h' / h's and R -= R q s'.
+    """
+    size, step, believed, true, q = m.parameters, m.step, m.spare[0], m.spare[2], m.spare[3]
+    fill(true, size, 0.0)
+    for j in range(size):
+        if step[j] and m.frozen[j]:
+            return
+        true[j] = believed[j] + m.gradient[j] - gradient[j]
+    old, new = dot(believed, step, size), dot(true, step, size)
+    if not (0.5 * old < new < 2.0 * old and old > 1e-20 * m.null_loss):
+        return
+    for i in range(size):
+        row, gained, lost = m.hessian[i], true[i] / new, -believed[i] / old
+        for k in range(0, size, LANES):
+            store(row, k, fma(gained, load(true, k), fma(lost, load(believed, k), load(row, k))))
+        square = m.norms[i] * m.norms[i]
+        grown = square + gained * true[i] + lost * believed[i]
+        m.norms[i] = math.sqrt(max(grown, 0.25 * square)) if square else 0.0
+        q[i] = gained - believed[i] / math.sqrt(old * new)
+    count, own_q, own_step = members(m), m.scratch[0], m.scratch[1]
+    _gather(m, q, own_q)
+    _gather(m, step, own_step)
+    for i in range(count):
+        add_multiple(m.inverse[i], -dot(m.inverse[i], own_q, count), own_step, count)
+    _resize(m, count, count)

@@ -1,0 +1,1 @@
+"""The caller's rows as tiles, and the state that says how they are packed."""

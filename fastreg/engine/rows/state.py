@@ -1,0 +1,253 @@
+"""The engine's memory. A pass reads a `Model`, works in its own `Rows` and adds to its own `Sums`."""
+
+import numpy as np
+
+from ..linalg.products import PANEL
+from ..runtime.jit import allocating_inner
+from ..runtime.simd import LANES
+from ..runtime.structs import Struct, floats, integers, lay_out, viewer
+from ..runtime.views import Floats, Integers, address_of, span
+
+TILE = 256
+"""Rows packed at a time."""
+
+HISTORY = 6
+"""Steps that Firth's quasi-Newton method remembers."""
+
+FIRTH_NEVER, FIRTH_ALWAYS, FIRTH_FALLBACK = range(3)
+RATIOS_NEVER, RATIOS_ALWAYS, RATIOS_IF_FIRTH = range(3)
+CLASSICAL, HC0, HC1, HC2, HC3 = range(5)
+
+
+class Settings(Struct):
+    """What is the same for every model of a call. `fastreg.engine.fitting.settings` fills it in."""
+
+    intercept: bool
+    weighted: bool
+    has_offset: bool
+    linear: bool  # Least squares: the offset and a shift are taken off the response as it is packed.
+    impute: bool
+    balanced: bool
+    firth: int
+    robust: int
+    likelihood_ratios: int
+    first_tested: int  # Earlier coefficients get no likelihood-ratio test.
+    keep_root: bool
+    chained: bool  # Each model starts from the estimate of the one before.
+    min_rows: int
+    max_iter: int
+    tol: float
+    y_min: float
+    y_max: float
+    alpha: float
+    l1_ratio: float
+    standardize: bool
+    learning_rate: float  # 0 leaves it to the data.
+
+    columns: int  # Of the design, with the intercept.
+    classes: int
+    predictors: int  # Linear predictors a row.
+    size: int  # Coefficients in a record.
+    clusters: int
+
+    # Array extents. Those of features that are not in use are 0.
+    tile_length: int
+    slots: int
+    tile_rows: int
+    order: int  # Of the largest matrix that is factored.
+    careful_order: int
+    penalised_order: int
+    score_rows: int
+    lockstep_order: int
+
+    # Where the parts of a record start.
+    stderr_at: int
+    root_at: int
+    ratios_at: int
+    means_at: int
+    totals_at: int
+    record_length: int
+
+
+class Rows(Settings):
+    """One thread's view of one model's rows, and its scratch space."""
+
+    source: int  # The address of a table that `fastreg.engine.rows.source` describes.
+    model: int
+    start: int
+    stop: int
+    first_tile: int  # Among the model's tiles, when this is one chunk of them.
+
+    # Per slot: the design's columns, then the response, weight, offset and cluster. A model that fits
+    # in the slots is packed once.
+    tiles: Floats = floats("slots", "tile_rows", "tile_length")
+    stamps: Integers = integers("slots")
+    index: Integers = integers("tile_length")
+    indexed: int  # The rows that `index` counts from 0, unless it holds a selection.
+    stream: Integers = integers(104)  # What `memory.read_ahead` fetches.
+
+    eta: Floats = floats("predictors", "tile_length")
+    score: Floats = floats("predictors", "tile_length")  # Minus the loss's derivative by each eta.
+    curvature: Floats = floats("tile_length")
+    private: Floats = floats(3, "tile_length")  # The family's.
+    fitted: Floats = floats("predictors", "tile_length")
+    push: Floats = floats("predictors", "tile_length")  # The change of eta along `Model.direction`.
+    leverage: Floats = floats("tile_length")
+    panel: Floats = floats(PANEL, "tile_length")
+    scores: Floats = floats("score_rows", "tile_length")
+
+    cluster_scores: Floats = floats("clusters", "size")
+    cluster_met: Integers = integers("clusters")
+    cluster_list: Integers = integers("clusters")
+    cluster_count: int
+
+
+class Model(Settings):
+    """One model's state. Parameters are in the working basis, that of the packed columns."""
+
+    version: int  # Changes whenever packed tiles go out of date.
+    shifted: bool
+    rebased: bool
+    filled: bool
+    reweighted: bool
+    thinning: int  # Passes read one tile in this many.
+    shift: Floats = floats("tile_rows")
+    extent: Floats = floats("tile_rows")  # Of each packed column: its largest magnitude.
+    origin: Floats = floats("tile_rows")  # The first shift and extents, kept when the basis changes.
+    spread: Floats = floats("tile_rows")
+    scale: Floats = floats("tile_rows")
+    basis: Floats = floats("careful_order", "careful_order")  # Packed columns = basis (scale * given ones).
+    basis_low: Floats = floats("careful_order", "careful_order")
+    aliased: Integers = integers("tile_rows")
+    means: Floats = floats("tile_rows")
+    class_weights: Floats = floats("classes")
+
+    status: int
+    iterations: int
+    used: float
+    dropped: float
+    weight: float
+    fingerprint: float
+    saturated: float  # The saturated model's log-likelihood.
+    least_loss: float  # The saturated model's loss.
+    loss: float
+    start_loss: float  # The loss at the family's start, if there is an intercept and no offset.
+    null_loss: float
+    objective: float  # The loss with Firth's penalty.
+    totals: Floats = floats("classes")
+    used_firth: bool
+    clusters_met: float
+
+    # Predictor l is the sum of `width[l]` columns from `first_column[l]`, times the parameters from
+    # `first_parameter[l]`. Its coefficients start at `slot[l]` in the record.
+    parameters: int
+    first_column: Integers = integers("predictors")
+    width: Integers = integers("predictors")
+    first_parameter: Integers = integers("predictors")
+    slot: Integers = integers("predictors")
+    frozen: Integers = integers("order")
+
+    coef: Floats = floats("order")
+    step: Floats = floats("order")
+    gradient: Floats = floats("order")
+    with_hessian: bool
+    decrement: float
+    reach: float  # A bound on how far the step moves any linear predictor.
+    stalled: bool  # Whether the step was no shorter than the one before.
+
+    # The Hessian's inverse is inverse' diag(precision) inverse.
+    inverse: Floats = floats("order", "order")
+    precision: Floats = floats("order")
+    upper: Floats = floats("order", "order")
+    multipliers: Floats = floats(48, "order")
+    amplification: float
+    scratch: Floats = floats(4, "order")
+
+    # Least squares models in lockstep, one in each lane.
+    lane_gram: Floats = floats("lockstep_order", "lockstep_order", LANES)
+    lane_upper: Floats = floats("lockstep_order", "lockstep_order", LANES)
+    lane_inverse: Floats = floats("lockstep_order", "lockstep_order", LANES)
+    lane_vectors: Floats = floats(7, "lockstep_order", LANES)
+    lane_records: Integers = integers(LANES)
+    lanes_taken: int
+    lane_is_shared: Integers = integers(LANES)  # Whether it holds the sums that a call's models share.
+    lane_rows_kept: int  # Leading rows of the factorisation that the next models reuse.
+
+    limited: bool  # Whether the model is the limit along `direction`.
+    threshold: float
+    direction: Floats = floats("careful_order")
+    accepted: Floats = floats("careful_order")
+    null_vectors: Floats = floats("careful_order", "careful_order")
+    released: float
+
+    constrained: bool
+    constraint: Floats = floats("careful_order")
+    past_steps: Floats = floats(HISTORY, "careful_order")
+    past_changes: Floats = floats(HISTORY, "careful_order")
+    past_weights: Floats = floats(2, HISTORY)
+
+    root: Floats = floats("careful_order", "careful_order")
+    class_scores: Floats = floats("classes", "careful_order")
+    unreliable: Floats = floats("careful_order")  # Not 0 for coefficients whose robust error is 0 / 0.
+
+    # The penalty is sum(lasso |coef| + ridge coef^2 / 2), on the scale of the total loss.
+    lasso: Floats = floats("penalised_order")
+    ridge: Floats = floats("penalised_order")
+    centres: Floats = floats("tile_rows")  # Of the packed columns: their weighted means,
+    deviations: Floats = floats("tile_rows")  # and standard deviations.
+    hessian: Floats = floats("penalised_order", "penalised_order")  # Both triangles, with the ridge.
+    norms: Floats = floats("penalised_order")  # The roots of its diagonal, without the ridge.
+    signs: Floats = floats("penalised_order")
+    spare: Floats = floats(4, "penalised_order")
+    factored: bool
+    violation: float  # Of the optimality conditions, as a share of alpha.
+    contraction: float  # The share of the error that a step on an old Hessian leaves.
+
+
+class Sums(Settings):
+    """The totals of the last pass, and of no earlier one."""
+
+    used: float
+    dropped: float
+    bad: float
+    weight: float
+    fingerprint: float
+    drift: float  # What the fingerprint gains for each row that precedes these.
+    saturated: float
+    least_loss: float
+    loss: float
+    released: float
+    violated: float
+    totals: Floats = floats("classes")
+    extent: Floats = floats("tile_rows")  # The only maximum.
+    counts: Floats = floats("tile_rows")
+    gradient: Floats = floats("order")
+    hessian: Floats = floats("order", "order")  # Its upper triangle.
+    low: Floats = floats("careful_order", "careful_order")  # The low words of a double-double `hessian`.
+    class_scores: Floats = floats("classes", "careful_order")
+
+
+as_settings, as_rows, as_model, as_sums = viewer(Settings), viewer(Rows), viewer(Model), viewer(Sums)
+_ROWS, _MODEL, _SUMS = Rows.layout, Model.layout, Sums.layout
+
+
+@allocating_inner
+def workspace(settings: Integers) -> tuple[Integers, Rows, Model, Sums]:
+    """Allocate the three structs. They last as long as the array that is returned first."""
+    nothing = span(settings, 0, 0)
+    layouts = span(_ROWS, 0, len(_ROWS)), span(_MODEL, 0, len(_MODEL)), span(_SUMS, 0, len(_SUMS))
+    sizes = (
+        lay_out(layouts[0], settings, nothing),
+        lay_out(layouts[1], settings, nothing),
+        lay_out(layouts[2], settings, nothing),
+    )
+    memory = np.empty(sizes[0] + sizes[1] + sizes[2] + 8, np.int64)
+    for i in range(len(memory)):
+        memory[i] = 0
+    at = (-address_of(memory) & 63) >> 3
+    rows, model = span(memory, at, sizes[0]), span(memory, at + sizes[0], sizes[1])
+    sums = span(memory, at + sizes[0] + sizes[1], sizes[2])
+    lay_out(layouts[0], settings, rows)
+    lay_out(layouts[1], settings, model)
+    lay_out(layouts[2], settings, sums)
+    return memory, as_rows(rows), as_model(model), as_sums(sums)

@@ -1,1 +1,0 @@
-"""Many related models: rolling windows, scans, and the bootstrap."""

@@ -1,0 +1,1 @@
+"""From a problem to its solution. `planner` chooses among the routes."""

@@ -1,0 +1,215 @@
+"""From a problem to its solution: choosing solvers, and sharing the models out among threads."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.families import Family
+from ..core.options import COVARIANCES, Options
+from ..core.solution import NO_DETAILS, Layout, Solution, assemble, worth_keeping
+from ..core.threads import LARGEST_CHUNK, SMALLEST_CHUNK, Progress, borders_by_work, even_borders, row_work, run_chunks
+from ..engine import status
+from ..engine.fitting import fallback_least_squares, fallback_newton, lane_least_squares, least_squares, newton
+from ..engine.fitting.batch import fit_in_lockstep, fit_models
+from ..engine.fitting.records import STATUS
+from ..engine.fitting.settings import DEFAULT_MAX_ITER, derive
+from ..engine.rows import state
+from ..engine.rows.state import TILE, Settings
+from ..engine.runtime.jit import Likelihood
+from ..engine.runtime.views import Floats, Integers
+from ..inputs.problem import Problem
+from .tall import ChunkedRows, solve_tall
+
+MAX_COEFFICIENTS = 10_000
+"""A model with inference needs several square matrices of this order."""
+
+NO_START = np.empty(0)
+
+_MOST_IN_LOCKSTEP = 24
+
+# A pass over more work than this is cut into chunks. A batch has other models to keep the threads busy.
+TALL_ALONE, _TALL_IN_BATCH = 5 * SMALLEST_CHUNK, 50 * SMALLEST_CHUNK
+
+
+class Request(NamedTuple):
+    """The fields of `Settings` that a call chooses."""
+
+    columns: int
+    classes: int
+    intercept: bool
+    weighted: bool
+    has_offset: bool
+    clusters: int
+    impute: bool
+    balanced: bool
+    firth: int
+    robust: int
+    likelihood_ratios: int
+    max_iter: int
+    tol: float
+    min_rows: int = 0
+    keep_root: bool = True
+    chained: bool = False
+    first_tested: int = 0
+    alpha: float = 0.0
+    l1_ratio: float = 0.0
+    standardize: bool = False
+    learning_rate: float = 0.0
+
+
+class Plan(NamedTuple):
+    """How a call's models are fitted. `quick` is None if every model needs the careful solver."""
+
+    likelihood: Likelihood
+    quick: Any
+    careful: Any
+    quick_settings: Settings
+    careful_settings: Settings
+    layout: Layout
+    passes: int  # A guess, for sharing out the work.
+
+
+def request_for(problem: Problem, options: Options) -> Request:
+    """What the options ask of the engine."""
+    reweighted = options.class_weight is not None
+    return Request(
+        problem.columns,
+        max(len(problem.classes), 2) if problem.family.several else problem.family.totals,  # type: ignore[arg-type]
+        problem.design.intercept,
+        problem.weights is not None,
+        problem.offset is not None,
+        problem.clusters,
+        options.missing == "mean",
+        reweighted and options.class_weight == "balanced",
+        (False, True, "fallback").index(options.firth),
+        COVARIANCES.index(options.cov) or (state.HC0 if reweighted or problem.clusters else state.CLASSICAL),
+        0 if problem.family.linear else ("wald", "lr", "firth").index(options.test),
+        options.max_iter or DEFAULT_MAX_ITER,
+        min(options.tol, 0.4 * newton.SAFE_REACH),  # A looser one would let separation pass for convergence.
+        problem.min_rows,
+        keep_root=problem.layout not in ("rolling", "scan"),
+        chained=problem.layout == "rolling",
+        first_tested=problem.columns - 1 if problem.layout == "scan" else 0,
+    )
+
+
+def settings_for(family: Likelihood, request: Request, longest: int, careful: bool) -> Settings:
+    """The engine's settings for models of at most `longest` rows."""
+    settings = Settings.blank()
+    for name, value in request._asdict().items():
+        setattr(settings, name, value)
+    derive(family, settings, longest, careful)
+    return settings
+
+
+def layout_of(settings: Settings) -> Layout:
+    """The layout of the records that these settings give."""
+    return Layout(*(int(getattr(settings, name)) for name in Layout._fields))
+
+
+def layout_for(family: Family, request: Request) -> Layout:
+    """The layout of the records of a family's models."""
+    return layout_of(settings_for(family.likelihood, request, TILE, careful=False))
+
+
+def rounded_length(rows: int) -> int:
+    """A length that needs the same settings, so that calls share their plans."""
+    return rows | 7 if rows < TILE else rows | TILE - 1
+
+
+@functools.lru_cache(maxsize=256)
+def plan_for(family: Family, request: Request, longest: int, solver: Any = None) -> Plan:
+    """The solvers and settings for a family's models of at most `longest` rows, or the given `solver`."""
+    likelihood = family.likelihood
+    if solver is not None:
+        settings = settings_for(likelihood, request, longest, careful=False)
+        return Plan(likelihood, solver, solver, settings, settings, layout_of(settings), 2 if family.linear else 8)
+    quick, careful = (least_squares, fallback_least_squares) if family.linear else (newton, fallback_newton)
+    settings = settings_for(likelihood, request, longest, careful=True)
+    if settings.size > MAX_COEFFICIENTS:
+        raise ValueError(
+            f"the model has {settings.size:,} coefficients, and the limit without a penalty is "
+            f"{MAX_COEFFICIENTS:,}: use fewer columns, or set alpha="
+        )
+    if not settings.size:
+        raise ValueError("the model has no terms: X has no columns, and intercept=False")
+    special = request.impute or request.balanced or request.robust or request.likelihood_ratios == state.RATIOS_ALWAYS
+    passes = (1 if family.linear else 8) * (3 if request.firth else 1) + 2 * bool(special)
+    passes *= 1 + bool(request.likelihood_ratios) * (int(settings.size) - request.first_tested)
+    quick_settings = settings_for(likelihood, request, longest, careful=False)
+    if family.linear and request.columns <= _MOST_IN_LOCKSTEP:
+        quick, quick_settings.lockstep_order = lane_least_squares, request.columns + 1
+    only_careful = special or request.firth == state.FIRTH_ALWAYS
+    settings.chained = request.chained and bool(only_careful)
+    return Plan(
+        likelihood, None if only_careful else quick, careful, quick_settings, settings, layout_of(settings), passes
+    )
+
+
+def fit_range(plan: Plan, source: Integers, first: int, records: Floats, start: Floats) -> list[Any]:
+    """Fit the models from `first` on, one for each record, and return (models, details) pairs for `assemble`."""
+    family, settings = plan.likelihood, plan.quick_settings.words
+    if plan.quick is lane_least_squares:
+        pending = fit_in_lockstep(family, settings, source, first, records)
+    elif plan.quick is None:
+        pending, records[:, STATUS] = len(records), status.NEEDS_CARE
+    else:
+        pending = fit_models(plan.quick, family, settings, source, first, start, records, NO_DETAILS)
+    # A model that the quick solver gave up on starts afresh, in case its start was to blame.
+    return take_care(plan, source, first, records, NO_START if plan.quick else start) if pending else []
+
+
+def take_care(plan: Plan, source: Integers, first: int, records: Floats, start: Floats) -> list[Any]:
+    """Like `fit_range`, for only those models whose records ask for the careful solver."""
+    pending, settings = np.flatnonzero(records[:, STATUS] == status.NEEDS_CARE), plan.careful_settings
+    if not len(pending):
+        return []
+    details = np.zeros((len(pending), 2 * settings.size + settings.columns**2))
+    fit_models(plan.careful, plan.likelihood, settings.words, source, first, start, records, details)
+    flagged, details = worth_keeping(records, pending, details)
+    return [(flagged + first, details)]
+
+
+def solve(problem: Problem, options: Options, request: Request | None = None, solver: Any = None) -> Solution:
+    """Fit every model of a problem, by default without a penalty."""
+    request, start = (request or request_for(problem, options), NO_START if problem.start is None else problem.start)
+    count, starts, stops = problem.count, problem.starts, problem.stops
+    sizes = None if starts is None or stops is None else stops - starts
+    longest = problem.length if sizes is None else int(sizes.max(initial=0))
+    plan = plan_for(problem.family, request, rounded_length(longest), solver)
+    source, records = problem.source(), np.empty((count, plan.layout.record_length))
+    work = row_work(plan.layout.size)
+    tall = (TALL_ALONE if count == 1 else _TALL_IN_BATCH) / work
+    overhead = 40 + plan.layout.size  # Factoring and the record cost as much as this many rows.
+    # Brief work on one thread needs no chunks, unless their borders decide where a model starts from.
+    brief = count * (longest + overhead) * work * plan.passes < LARGEST_CHUNK and not options.progress
+    if longest + plan.layout.size < tall and (count == 1 or (options.threads == 1 and brief and not request.chained)):
+        return assemble(plan.layout, records, fit_range(plan, source, 0, records, start))
+
+    if sizes is None or not count:
+        large = set(range(count) if longest + plan.layout.size >= tall else ())
+        borders = even_borders(count, (longest + overhead) * work * plan.passes)
+    else:
+        is_large = sizes + plan.layout.size >= tall
+        large = set(np.flatnonzero(is_large).tolist())
+        borders = borders_by_work(np.where(is_large, 0.0, sizes + overhead) * (work * plan.passes))
+    parts: list[Any] = []
+
+    def fit_chunk(first: int, last: int) -> None:
+        if first not in large:
+            parts.extend(fit_range(plan, source, first, records[first:last], start))
+
+    with Progress(options.progress, *((count, "models") if count > 1 else (None, "passes"))) as progress:
+        borders = sorted({*borders, *large, *(model + 1 for model in large)})
+        run_chunks(fit_chunk, borders, options.threads, progress if len(large) < count else None)
+        for done, model in enumerate(sorted(large), count - len(large) + 1):
+            bounds = (0, longest) if starts is None or stops is None else (int(starts[model]), int(stops[model]))
+            settings = settings_for(plan.likelihood, request, TILE, careful=solver is None)
+            rows = ChunkedRows(settings, source, model, *bounds, options.threads)
+            rows.progress = progress if count == 1 else None
+            detail = solve_tall(plan.careful, plan.likelihood, settings, rows, start, records[model])
+            parts.append(worth_keeping(records, np.array([model]), detail[None]))
+            if count > 1:
+                progress.reach(done)
+    return assemble(plan.layout, records, parts)

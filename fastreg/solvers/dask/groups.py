@@ -1,0 +1,84 @@
+"""``by=``: a shuffle brings each group's rows to one partition, which then fits its groups as in memory."""
+
+import functools
+from collections import UserDict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dask import dataframe
+
+from ...core.solution import Solution, concatenate
+from ...inputs.groups import Keys, group, key_columns
+from ...solvers.planner import solve_problem
+from .partitions import Arguments, Partitions, is_frame, join, length_of
+from .reader import Reader, names_in
+
+_PLACE = "place"
+
+
+class _Graph(UserDict[Any, Any]):
+    """Tasks that Dask names without hashing the data that they hold."""
+
+    def __dask_tokenize__(self) -> Any:
+        return next(reversed(self.data))  # The last key has a name that no other graph has.
+
+
+def _flatten(number: int, arguments: Arguments) -> pd.DataFrame:
+    """All arguments as one table, with each row's place in the input."""
+    columns = {}
+    for role, values in arguments.items():
+        for position, (_, column) in enumerate(pd.DataFrame(values).items()):
+            # Keys of 0 and -0 are one group, but have different hashes.
+            columns[f"{role} {position}"] = (column + 0.0 if column.dtype.kind == "f" else column).array
+    length = length_of(next(iter(arguments.values())))
+    return pd.DataFrame(columns | {_PLACE: (number << 40) + np.arange(length)}, copy=False)
+
+
+def _columns_of(table: Any, role: str) -> list[str]:
+    return [name for name in table.columns if name.startswith(f"{role} ")]
+
+
+def _unflatten(table: pd.DataFrame, like: Arguments) -> Arguments:
+    arguments = {}
+    for role, model in like.items():
+        values = table[_columns_of(table, role)]
+        if not is_frame(model):
+            arguments[role] = values.to_numpy().reshape(-1, *model.shape[1:])
+        elif model.ndim == 2:
+            arguments[role] = values.set_axis(model.columns, axis=1)
+        else:
+            arguments[role] = values.iloc[:, 0].rename(model.name)
+    return arguments
+
+
+def _fit_groups(
+    reader: Reader, like: Arguments, keys: list[str], number: int, arguments: Arguments
+) -> tuple[pd.DataFrame, Solution]:
+    """The keys and the solution of one shuffled partition's groups."""
+    table = arguments["table"].sort_values(_PLACE, ignore_index=True)
+    problem = reader.problem(_unflatten(table, like))
+    assert problem.starts is not None
+    firsts = problem.starts if problem.order is None else problem.order[problem.starts]
+    return table[keys].iloc[firsts], solve_problem(problem, reader.options)
+
+
+def solve_groups(
+    reader: Reader, partitions: Partitions, sample: Arguments, names: tuple[str, ...]
+) -> tuple[Keys, Solution]:
+    """Fit a model for each key. `names` are those of the key columns."""
+    like = {role: values.iloc[:0] if is_frame(values) else values[:0] for role, values in sample.items()}
+    meta = _flatten(0, like)
+    if "by" in like:
+        keys = _columns_of(meta, "by")
+    else:
+        keys = [f"data {like['data'].columns.get_loc(name)}" for name in names_in(reader.options.by)]
+    graph, flat = partitions.delayed(_flatten)
+    table = dataframe.from_graph(_Graph(graph), meta, (None,) * (len(flat) + 1), flat, "fastreg-rows")
+    shuffled = Partitions({"table": table.shuffle(keys, ignore_index=True)}, partitions.threads)
+    job: Any = functools.partial(_fit_groups, reader, like, keys)
+    parts = [part for part in shuffled.map(job) if part is not None] or [job(0, {"table": meta})]
+    labels = join(*(labels for labels, _ in parts)).set_axis(names, axis=1).reset_index(drop=True)
+    found = group(key_columns(labels)[0], names)
+    models = found.starts if found.order is None else found.order
+    return found.keys, concatenate([solution for _, solution in parts]).take(models)

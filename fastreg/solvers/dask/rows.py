@@ -1,0 +1,136 @@
+"""One tall model: the solver runs here, and each of its passes runs on every partition."""
+
+import functools
+import weakref
+from typing import Any
+
+import numpy as np
+
+from ...core.threads import Progress
+from ...engine.fitting.passes import find_shift, merge
+from ...engine.rows.source import LENGTH
+from ...engine.rows.state import Model, Rows, Settings, Sums
+from ...engine.runtime.jit import Likelihood, row_pass
+from ...engine.runtime.structs import Struct
+from ...engine.runtime.views import Floats, Integers
+from .partitions import Arguments, Partitions
+from .reader import Reader
+
+
+class Parcel:
+    """A struct that is pickled without its zeros, which are most of its square matrices."""
+
+    def __init__(self, struct: Any) -> None:
+        self.struct = struct
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        words = self.struct.words
+        used = words != 0
+        return _unpack, (type(self.struct), len(words), np.packbits(used), words[used])
+
+
+def _unpack(kind: type[Struct], size: int, used: np.ndarray, values: np.ndarray) -> Parcel:
+    words = np.zeros(size, np.int64)
+    words[np.unpackbits(used, count=size).view(bool)] = values
+    return Parcel(kind(words))
+
+
+def _owner(values: Any) -> Any:
+    """The object whose memory an array views."""
+    return _owner(values.base) if isinstance(getattr(values, "base", None), np.ndarray) else values
+
+
+class Sources:
+    """The engine's source table of each partition.
+
+    Arranging a data frame takes a good part of a pass, with the GIL held. So a table serves again if the
+    memory that it points to is still there, as that of persisted data is. No rows are kept alive for this.
+    """
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.known: dict[int, tuple[Integers, list[weakref.ref[Any]]]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sources, (self.reader,)  # Addresses mean nothing in another process.
+
+    def find(self, number: int, arguments: Arguments) -> tuple[Integers, list[Any]]:
+        """A partition's table, and the objects that must outlive its use."""
+        if number in self.known:
+            source, references = self.known[number]
+            owners = [reference() for reference in references]
+            if all(owner is not None for owner in owners):
+                return source, owners
+        problem = self.reader.problem(arguments)
+        blocks = [*problem.predictors, problem.response, problem.weights, problem.offset]
+        source, owners = problem.source(), [_owner(block.values) for block in blocks if block is not None]
+        self.known[number] = source, [weakref.ref(owner) for owner in owners]
+        return source, owners
+
+
+def _settings_of(struct: Struct) -> Settings:
+    return Settings(struct.words[: Settings.layout[-1, 0]])
+
+
+def _run_pass(
+    sources: Sources, kernel: row_pass, family: Likelihood, m: Model, stride: int, number: int, arguments: Arguments
+) -> tuple[int, Sums]:
+    """A partition's length and sums. Partitions may be short, so each is sampled from another tile on."""
+    (source, _owners), settings = sources.find(number, arguments), _settings_of(m)
+    rows, sums = Rows.new(settings), Sums.new(settings)
+    rows.source, rows.stop = source.ctypes.data, source[LENGTH]
+    rows.first_tile = number // stride % m.thinning
+    kernel.compiled(family, rows, m, sums)
+    return int(rows.stop), sums
+
+
+def _sum_partition(
+    sources: Sources, kernel: row_pass, family: Likelihood, model: Parcel, *where: Any
+) -> tuple[int, Parcel]:
+    length, sums = _run_pass(sources, kernel, family, model.struct, *where)
+    return length, Parcel(sums)
+
+
+def _add_up(parts: list[tuple[int, Parcel]]) -> tuple[int, Parcel]:
+    """Add into new sums: a scheduler may use a task's inputs again."""
+    total, length = Sums.new(_settings_of(parts[0][1].struct)), 0
+    for own_length, parcel in parts:
+        merge(total, parcel.struct)
+        total.fingerprint += length * parcel.struct.drift
+        length += own_length
+    return length, Parcel(total)
+
+
+def _copy(m: Model) -> Model:
+    copy = Model.new(_settings_of(m))
+    copy.words[:] = m.words
+    return copy
+
+
+def _shift_of(sources: Sources, family: Likelihood, model: Parcel, number: int, arguments: Arguments) -> Floats | None:
+    m = _copy(model.struct)
+    _run_pass(sources, find_shift, family, m, 1, number, arguments)
+    return m.shift.copy() if m.shifted else None
+
+
+class PartitionedRows:
+    """A model's rows in Dask partitions, in the role of the solvers' `rows`."""
+
+    def __init__(self, partitions: Partitions, sources: Sources, progress: Progress) -> None:
+        self.partitions, self.sources, self.progress, self.passes = partitions, sources, progress, 0
+
+    def run(self, kernel: row_pass, family: Likelihood, m: Model, sums: Sums) -> None:
+        """Make a pass. The tree of additions is fixed, so the scheduler changes no bit of the total."""
+        if not m.shifted and (m.filled or not m.impute):
+            shift = self.partitions.first(functools.partial(_shift_of, self.sources, family, Parcel(m)))
+            if shift is not None:
+                m.shift[:], m.shifted = shift, True
+        # A partition costs as much to load for one tile as for all, so a sample leaves out whole partitions.
+        count, sent = self.partitions.count, _copy(m)
+        stride = min(int(m.thinning), 1 << max(count.bit_length() - 3, 0))
+        sent.thinning //= stride
+        job = functools.partial(_sum_partition, self.sources, kernel, family, Parcel(sent), stride)
+        total = self.partitions.reduce(job, _add_up, range(stride // 2, count, stride))
+        sums.words[:] = (Sums.new(_settings_of(m)) if total is None else total[1].struct).words
+        self.passes += 1
+        self.progress.reach(self.passes)

@@ -1,0 +1,71 @@
+"""Several classes as one logistic model each, gathered into the records of a multinomial fit."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ..core.families import LOGIT
+from ..core.options import Options
+from ..core.solution import Layout, Solution
+from ..engine import status
+from ..engine.fitting.records import COEF, DEVIANCE, N_ITER, NULL_DEVIANCE, RANK, SATURATED, STATUS
+from ..inputs.blocks import Block
+from ..inputs.problem import Problem
+
+
+def against_rest(problem: Problem, label: int) -> Problem:
+    """The logistic problem of one class."""
+    codes = problem.response.values
+    is_class = np.isfinite(codes) & (codes >= 0)
+    response = Block(np.where(is_class, codes == label, codes), None, problem.response.missing)
+    return replace(problem, family=LOGIT, response=response)
+
+
+def labels_of(problem: Problem) -> range:
+    """The classes that get a model."""
+    assert problem.classes is not None
+    return range(max(len(problem.classes), 2))
+
+
+def solve_each_class(problem: Problem, options: Options, solve: Callable[[Problem, Options], Solution]) -> Solution:
+    """Fit each class against the rest."""
+    return gather_classes(
+        [solve(against_rest(problem, label), options._replace(method="softmax")) for label in labels_of(problem)]
+    )
+
+
+def gather_classes(fits: list[Solution]) -> Solution:
+    """The deviances are the sums of the classes'. There is no covariance, since the fits are not joint."""
+    q, count = fits[0].layout.size, len(fits)
+
+    def part(name: str, width: int) -> np.ndarray:
+        return np.hstack([fit.records[:, getattr(fit.layout, name) :][:, :width] for fit in fits])
+
+    own, size = fits[0].layout, count * q
+    flags = np.array([fit.records[:, STATUS] for fit in fits]).astype(np.int64)
+    present = flags & status.ONE_CLASS == 0
+    head = fits[0].records[:, :COEF].copy()
+    head[:, STATUS] = np.bitwise_or.reduce(flags & ~status.ONE_CLASS)
+    head[:, STATUS] += np.where(present.sum(0) < 2, status.ONE_CLASS, ~present.all(0) * status.ABSENT_CLASS)
+    head[:, N_ITER] = np.max([fit.records[:, N_ITER] for fit in fits], axis=0)
+    for field in (RANK, DEVIANCE, NULL_DEVIANCE, SATURATED):
+        head[:, field] = np.where(present, [fit.records[:, field] for fit in fits], 0).sum(0)
+        head[present.sum(0) < 2, field] = np.nan
+    coef = np.hstack([fit.records[:, COEF : COEF + q] for fit in fits])
+    means = np.fmax.reduce([fit.records[:, own.means_at : own.totals_at] for fit in fits])
+    parts = [coef, part("stderr_at", q), part("ratios_at", own.means_at - own.ratios_at), means]
+    parts.append(part("totals_at", 2)[:, 1::2])
+    _, root_at, means_at, totals_at, end = (COEF + np.cumsum([values.shape[1] for values in parts])).tolist()
+    layout = Layout(size, COEF + size, root_at, root_at, means_at, totals_at, end)
+
+    flagged = np.unique(np.concatenate([fit.flagged for fit in fits]))
+    details = np.zeros((len(flagged), 2 * size + q * q))
+    details[:, :size] = np.nan_to_num(coef[flagged])
+    for label, fit in enumerate(fits):
+        if len(fit.flagged):
+            rows = np.searchsorted(flagged, fit.flagged)
+            details[rows, label * q : (label + 1) * q] = fit.details[:, :q]
+            details[rows, size + label * q : size + (label + 1) * q] = fit.details[:, q : 2 * q]
+            details[rows, 2 * size :] = fit.details[:, 2 * q :]
+    return Solution(layout, np.hstack([head, *parts]), flagged, details)

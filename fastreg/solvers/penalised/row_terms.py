@@ -1,0 +1,85 @@
+"""A family's row terms at linear predictors that were computed elsewhere."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...engine.fitting.model import reset
+from ...engine.rows.source import select
+from ...engine.rows.state import TILE, Model, Rows, Sums
+from ...engine.rows.tiles import OFFSET, WEIGHT, pack, tile_numbers
+from ...engine.runtime.jit import Likelihood, kernel
+from ...engine.runtime.views import Floats, Integers
+from ...inputs.blocks import Block
+from ...inputs.design import Design
+from ...inputs.problem import Problem
+from ..batch import Request, settings_for
+
+
+class Terms(NamedTuple):
+    """The total loss, and each row's weight (n,), score (K, n) and curvature (K, n).
+
+    The curvature of softmax is the weight times each probability. A row that cannot be used has zeros.
+    """
+
+    loss: float
+    weights: Floats
+    score: Floats
+    curvature: Floats
+
+
+@kernel
+def _evaluate(family: Likelihood, rows: Rows, m: Model, sums: Sums, source: int, eta: Floats, out: Terms) -> float:
+    select(rows, source, 0)
+    loss, weights, score, curvature = 0.0, out.weights, out.score, out.curvature
+    for number in tile_numbers(rows, m):
+        tile, n = pack(rows, m, sums, number)
+        first = number * TILE
+        for k in range(m.predictors):
+            for i in range(n):
+                offset = 0.0 if m.linear else tile[OFFSET, i]
+                rows.eta[k, i] = eta[k, first + i] + offset if tile[WEIGHT, i] else 0.0
+        loss += family.terms(rows, m, tile, n)
+        for k in range(m.predictors):
+            for i in range(min(n, rows.stop - first)):
+                weight = weights[first + i] = tile[WEIGHT, i]
+                score[k, first + i] = rows.score[k, i]
+                curvature[k, first + i] = weight * rows.fitted[k, i] if m.predictors > 1 else rows.curvature[i]
+    return loss
+
+
+def responses_of(problem: Problem, model: int, rows: Integers, faults: Floats) -> Problem:
+    """Some rows of one model, without predictors. `faults` that are not 0 drop a row, or make it bad."""
+
+    def taken(block: Block | None) -> Block | None:
+        return block and Block(block.dense(model, rows)[None])
+
+    response = Block(problem.response.dense(model, rows)[None] + faults[:, None])
+    return Problem(
+        problem.family,
+        Design(0, False),
+        [],
+        response,
+        len(rows),
+        problem.classes,
+        weights=taken(problem.weights),
+        offset=taken(problem.offset),
+    )
+
+
+class RowTerms:
+    """Evaluates the result of `responses_of`, with the classes and class weights of the model `like`."""
+
+    def __init__(self, responses: Problem, request: Request, like: Model) -> None:
+        self.responses, self.source, self.family = responses, responses.source(), responses.family.likelihood
+        settings = settings_for(self.family, request._replace(columns=0, intercept=False), TILE, careful=False)
+        self.rows, self.m, self.sums = Rows.new(settings), Model.new(settings), Sums.new(settings)
+        reset(self.m)
+        self.m.totals[:], self.m.class_weights[:] = like.totals, like.class_weights
+        self.m.reweighted = like.reweighted
+
+    def at(self, eta: Floats) -> Terms:
+        """The terms at the linear predictors (K, n), to which the offset is added."""
+        out = Terms(0.0, np.empty(eta.shape[1]), np.empty(eta.shape), np.empty(eta.shape))
+        loss = _evaluate(self.family, self.rows, self.m, self.sums, self.source.ctypes.data, eta, out)
+        return out._replace(loss=loss)

@@ -1,0 +1,196 @@
+"""Products with a design that is too wide for the engine's tiles."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ....core.threads import SMALLEST_CHUNK, even_borders, run_chunks
+from ....engine.linalg.products import PANEL
+from ....engine.penalised.sweeps import add_row_products, copy_columns, has_repeats, sweep
+from ....engine.rows.source import NO_CODE, SPARSE
+from ....engine.rows.state import TILE
+from ....engine.runtime.structs import aligned_zeros
+from ....engine.runtime.views import Floats, Integers
+from ....inputs.blocks import Block, sparse_block
+from ....inputs.columns import CODES
+
+_NOTHING = np.empty((0, 0))
+
+_MOST_CHUNKS = 16
+
+
+def is_sparse(blocks: Sequence[Block]) -> bool:
+    """Whether the predictors are a sparse matrix."""
+    return len(blocks) == 1 and not isinstance(blocks[0].values, np.ndarray)
+
+
+def _aligned(rows: int, columns: int, first: int = 0) -> Floats:
+    """`aligned_zeros` as a matrix."""
+    return aligned_zeros(rows * columns, first).view(np.float64).reshape(rows, columns)
+
+
+def roomy(rows: int, columns: int) -> Floats:
+    """Zeros whose rows start on cache lines and end in spare room, as the engine's kernels need."""
+    return _aligned(rows, (columns + 23) & -8 | 8)
+
+
+def _chunk_count(work: float, sums: int) -> int:
+    """A power of two. Each chunk has `sums` numbers of its own to clear and to add to the others'."""
+    return 1 << max(1, min(_MOST_CHUNKS, int(work / (SMALLEST_CHUNK + 400 * sums)))).bit_length() - 1
+
+
+def _as_sparse(block: Block, model: int, rows: Integers) -> Any:
+    """`Block.dense` as a CSR array, without a dense copy of a categorical column's indicators."""
+    from scipy.sparse import csr_array, vstack
+
+    if block.levels is None:
+        return csr_array(block.dense(model, rows))
+    width, codes = block.width, block._replace(levels=None).dense(model, rows)[:, 0]
+    indicators = csr_array((np.ones(width), np.arange(width), np.append(0, np.arange(width + 1))), (width + 1, width))
+    choices = vstack([indicators, csr_array(np.full((1, width), np.nan))], "csr")
+    return choices[np.where(np.isnan(codes), width + 1, codes).astype(np.int64)]
+
+
+class Matrix:
+    """The rows `index` of a 2-D array or CSR matrix, less `shift`, after a column of ones.
+
+    Sums are taken in chunks that do not depend on the threads, so neither do the results. `work` is that of
+    one product, in the units of `fastreg.core.threads`.
+    """
+
+    def __init__(self, values: Any, index: Integers, threads: int | None) -> None:
+        self.values, self.index, self.threads = values, np.array(index), threads
+        self.dense, self.width = isinstance(values, np.ndarray), values.shape[1]
+        self.shift = _aligned(1, self.width)[0]
+        if self.dense:
+            self.table = CODES[values.dtype], values.ctypes.data, self.shift.ctypes.data, values.strides[0]
+            self.work = 5.0 * len(index) * self.width
+        else:
+            self.table = (SPARSE, values.data.ctypes.data, values.indices.ctypes.data, values.indptr.ctypes.data)
+            self.work = 16.0 * len(index) * (4 + values.nnz / max(values.shape[0], 1))
+
+    @classmethod
+    def of(cls, blocks: Sequence[Block], model: int, rows: Integers, threads: int | None) -> "Matrix":
+        """One model's predictors. An array is copied only if a row's numbers do not lie side by side."""
+        values, levels, missing = blocks[0]
+        if is_sparse(blocks):
+            whole = cls(values, rows, threads)
+            if 2 * len(rows) > values.shape[0] and not has_repeats(whole.table, whole.index, np.full(whole.width, -1)):
+                return whole
+            own = values[rows]
+            own.sum_duplicates()  # A square needs each element in one piece.
+            return cls(sparse_block(own).values, np.arange(len(rows)), threads)
+        if len(blocks) == 1 and (levels, missing, values.strides[2]) == (None, NO_CODE, values.itemsize):
+            return cls(values[model if len(values) > 1 else 0], rows, threads)
+        if sum(block.width for block in blocks) > 8 * sum(block.values.shape[2] for block in blocks):
+            from scipy.sparse import hstack
+
+            sparse = hstack([_as_sparse(block, model, rows) for block in blocks], "csr")
+            return cls(sparse_block(sparse).values, np.arange(len(rows)), threads)
+        joined = np.empty((len(rows), sum(block.width for block in blocks)))
+        step = max(TILE, (1 << 21) // (1 + joined.shape[1]))
+        for first in range(0, len(rows), step):
+            parts = [block.dense(model, rows[first : first + step]) for block in blocks]
+            np.concatenate(parts, axis=1, out=joined[first : first + step])
+        return cls(joined, np.arange(len(rows)), threads)
+
+    def keep(self, usable: np.ndarray) -> None:
+        """Put the first usable row in the place of the others, whose weights of 0 then cancel it."""
+        self.index[~usable] = self.index[np.argmax(usable)]
+
+    def _sweep(self, coef: Floats, curvature: Floats, factors: Floats, sums: int) -> tuple[Floats, Floats]:
+        n, count = len(self.index), max(len(coef), sums)
+        chunks = _chunk_count(self.work * (len(coef) + sums), sums * self.width)
+        # A block of rows stays in the cache. Several classes' long vectors would not, so they take turns.
+        block = (4 if len(coef) else 64) if self.dense else 32 if count == 1 else 2048
+        eta, parts = np.empty((len(coef), n)), [_NOTHING] * chunks
+
+        def task(chunk: int, following: int) -> None:
+            parts[chunk] = out = _aligned(sums, 1 + self.width, 1) if sums else _NOTHING
+            bounds = n * chunk // chunks, n * following // chunks, block
+            sweep(self.table, self.index, bounds, coef, eta, curvature, factors, out)
+
+        run_chunks(task, list(range(chunks + 1)), self.threads)
+        for part in parts[1:]:
+            parts[0] += part
+        return eta, parts[0]
+
+    def times(self, coef: Floats) -> Floats:
+        """coef X', from (K, 1 + p) to (K, n)."""
+        return self._sweep(coef, _NOTHING, _NOTHING, 0)[0]
+
+    def sums(self, weights: Floats) -> Floats:
+        """weights X, from (K, n) to (K, 1 + p)."""
+        return self._sweep(_NOTHING, _NOTHING, weights, len(weights))[1]
+
+    def moments(self, weights: Floats) -> list[Floats]:
+        """`sums` of the elements and of their squares."""
+        return np.split(self._sweep(_NOTHING, _NOTHING, weights, 2 * len(weights))[1], 2)
+
+    def curve(self, curvature: Floats, coef: Floats) -> tuple[Floats, Floats]:
+        """`times`, and the loss's Hessian times `coef`, from the rows' curvatures (K, n)."""
+        return self._sweep(coef, curvature, np.empty_like(curvature), len(coef))
+
+    def row_products(self, weights: Floats) -> Floats:
+        """X diag(weights) X', from (p,) to (n, n), without the ones. Columns of weight 0 cost nothing."""
+        n, chosen = len(self.index), np.flatnonzero(weights)
+        scales = weights[chosen]
+        if not self.dense:
+            rows = self.columns(chosen).values
+            scaled = rows.copy()
+            scaled.data *= scales[scaled.indices]
+            return np.asarray((scaled @ rows.T).toarray())
+        chunks = min(_chunk_count(n * n * len(chosen), n * n), 1 + (1 << 24) // (n * n))
+        parts = [roomy(n, n) for _ in range(chunks)]
+
+        def task(chunk: int, following: int) -> None:
+            own = slice(len(chosen) * chunk // chunks, len(chosen) * following // chunks)
+            scratch = roomy(n + 1, TILE - 15), roomy(PANEL, TILE)
+            add_row_products(self.table, self.index, chosen[own], scales[own], *scratch, parts[chunk])
+
+        run_chunks(task, list(range(chunks + 1)), self.threads)
+        upper = sum(parts[1:], parts[0])[:, :n]
+        return np.where(np.tri(n, dtype=bool), upper.T, upper)
+
+    def columns(self, chosen: Integers) -> Block:
+        """A copy of some rising columns, with a row for each position."""
+        if not self.dense:
+            return sparse_block(self.values[:, chosen][self.index])
+        copied = np.empty((1, len(self.index), len(chosen)))
+
+        def task(first: int, last: int) -> None:
+            copy_columns(self.table, self.index[first:last], chosen, copied[0, first:last])
+
+        # Each element may cost a cache line.
+        run_chunks(task, even_borders(len(self.index), 80.0 * len(chosen)), self.threads)
+        return Block(copied)
+
+    def _stored(self, positions: Any) -> tuple[Any, Floats, Integers]:
+        """A float64 copy of some rows, the numbers stored in it, and the column of each."""
+        rows = self.values[self.index[positions]].astype(np.float64, copy=False)
+        if self.dense:
+            return rows, rows, np.broadcast_to(np.arange(self.width), rows.shape)
+        rows = sparse_block(rows).values
+        return rows, rows.data, rows.indices
+
+    def faults(self) -> Floats:
+        """For each position: NaN if a value is missing, or else infinity if one is infinite, or else 0."""
+        faults = self.times(np.zeros((1, 1 + self.width)))[0]
+        if len(faulty := np.flatnonzero(faults)):
+            rows, stored, _ = self._stored(faulty)
+            stored[np.isinf(stored)] = 0.0
+            faults[faulty] = np.inf + rows @ np.zeros(self.width)
+        return faults
+
+    def imputed(self, counted: np.ndarray) -> tuple["Matrix", Floats]:
+        """A copy in which means over the positions `counted` stand in for missing values, and those means."""
+        rows, stored, columns = self._stored(slice(None))
+        filled, missing = Matrix(rows, np.flatnonzero(counted), self.threads), np.isnan(stored)
+        weights, known = np.ones((1, len(filled.index))), np.where(missing, 0.0, stored)
+        stored[...] = ~missing - 1.0
+        counts = filled.sums(weights)[0] + len(filled.index)
+        stored[...] = known
+        means = filled.sums(weights)[0] / counts
+        stored[missing] = means[1 + columns[missing]]
+        return Matrix(rows, np.arange(len(counted)), self.threads), means

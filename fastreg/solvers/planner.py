@@ -1,0 +1,73 @@
+"""The choice of a route from a problem to its solution.
+
+A route lists the options that it acts on. So a new option is refused until some route lists it, and is never ignored.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..core.options import Options
+from ..core.solution import Solution
+from ..inputs.problem import Problem
+from .batch import solve
+from .one_vs_rest import solve_each_class
+from .penalised import solve_penalised
+from .shared_design import shares_design, solve_columns
+from .windows import can_slide, solve_windows
+
+COMMON = frozenset("data by intercept weights offset positive classes max_iter tol threads progress".split())  # noqa: SIM905
+"""Options that are part of the `Problem`, or that every route obeys."""
+
+INFERENCE = frozenset(["cov", "cluster", "test", "firth"])
+PACKING = frozenset(["missing", "class_weight"])
+PENALTY = frozenset(["alpha", "l1_ratio", "standardize"])
+
+_IDLE_PENALTY = PENALTY - {"alpha"}  # These say how alpha applies, so without it they ask for nothing.
+
+
+class Route(NamedTuple):
+    """A solver for calls that have all that it `needs`, only what it `accepts`, and a problem that it `suits`."""
+
+    name: str
+    solve: Callable[[Problem, Options], Solution]
+    accepts: frozenset[str]
+    needs: frozenset[str] = frozenset()
+    suits: Callable[[Problem], bool] = lambda problem: True
+
+
+def _one_vs_rest(problem: Problem, options: Options) -> Solution:
+    return solve_each_class(problem, options, solve_problem)
+
+
+ROUTES = (
+    Route("one-vs-rest", _one_vs_rest, frozenset(Options._fields), needs=frozenset(["method"])),
+    Route(
+        "gradient descent", solve_penalised, PENALTY | PACKING | INFERENCE | {"learning_rate"}, frozenset(["solver"])
+    ),
+    Route("penalised", solve_penalised, PENALTY | PACKING, needs=frozenset(["alpha"])),
+    Route("windows", solve_windows, _IDLE_PENALTY | {"test"}, suits=can_slide),
+    Route("shared design", solve_columns, _IDLE_PENALTY | {"test"}, suits=shares_design),
+    Route("batch", solve, _IDLE_PENALTY | PACKING | INFERENCE),
+)
+"""In order of preference."""
+
+
+def refuse_others(options: Options, accepts: frozenset[str], where: str) -> None:
+    """Raise if a call uses an option that is neither common nor among those that a route `accepts`."""
+    if refused := sorted(options.in_use() - COMMON - accepts):
+        raise ValueError(f"{', '.join(name + '=' for name in refused)} cannot be used {where}")
+
+
+def choose(problem: Problem, options: Options) -> Route:
+    """The first route that can take a call. If none can, the error names the options that stand in the way."""
+    asked = options.in_use() - COMMON
+    candidates = [route for route in ROUTES if route.needs <= asked and route.suits(problem)]
+    route = min(candidates, key=lambda route: len(asked - route.needs - route.accepts))
+    others = ", ".join(name + "=" for name in sorted(asked & (route.needs | route.accepts)))
+    refuse_others(options, route.needs | route.accepts, f"together with {others}" if others else "here")
+    return route
+
+
+def solve_problem(problem: Problem, options: Options) -> Solution:
+    """Fit every model of a problem."""
+    return choose(problem, options).solve(problem, options)

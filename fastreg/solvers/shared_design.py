@@ -1,0 +1,142 @@
+"""Many responses, or the candidates of a linear scan: the shared columns are summed and factored once."""
+
+import functools
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ..core.options import Options
+from ..core.solution import NO_MODELS, SharedRoot, Solution, assemble
+from ..core.threads import LARGEST_CHUNK, Progress, even_borders, run_chunks, usable_threads
+from ..engine import status
+from ..engine.families import gaussian
+from ..engine.fitting.model import reset
+from ..engine.fitting.panels import Panel, fit_columns
+from ..engine.fitting.passes import add_gram
+from ..engine.fitting.records import COEF, NOBS, STATUS
+from ..engine.fitting.settings import slots_for
+from ..engine.linalg.cholesky import TRUSTED, factor
+from ..engine.rows.state import TILE, Model, Settings, Sums
+from ..engine.runtime.simd import LANES
+from ..engine.runtime.views import Floats, Integers
+from ..inputs.blocks import Block, source_table
+from ..inputs.problem import Problem
+from .batch import NO_START, Request, layout_of, plan_for, request_for, settings_for, solve, take_care
+from .tall import ChunkedRows
+
+_MOST_COLUMNS = 1_000
+_CHUNK_WORDS = 1 << 22
+
+
+def shares_design(problem: Problem) -> bool:
+    """Whether `solve_columns` suits a problem."""
+    per_row = [block for block in (problem.weights, problem.offset) if block is not None]
+    return (
+        problem.family.linear
+        and problem.layout in ("responses", "scan")
+        and all(len(block.values) == 1 for block in per_row)
+        and 0 < problem.columns <= min(_MOST_COLUMNS, problem.length - 1)
+        and problem.count >= max(4, problem.columns // 16)
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def _settings(request: Request, length: int) -> Settings:
+    settings = settings_for(gaussian, request, TILE, careful=False)
+    settings.lockstep_order, settings.slots = request.columns + 1, slots_for(length, request.columns + 5)
+    return settings
+
+
+def _borders(problem: Problem, record_length: int, threads: int) -> list[int]:
+    """Each chunk packs and factors the shared columns for itself, so it should have many models."""
+    q, count = problem.columns, problem.count
+    work = problem.length * (q + 8) + 8 * q * q
+    least = min(max(TILE, 4 * q, count // (6 * threads)), -(-count // threads))
+    least = max(1, min(least, int(4 * LARGEST_CHUNK / work), _CHUNK_WORDS // record_length))
+    return even_borders(count, work, -(-least // LANES) * LANES)
+
+
+def solve_columns(problem: Problem, options: Options) -> Solution:
+    """Fit the models of a scan, whose last predictor varies, or those of many responses."""
+    q, zeros = problem.columns, Block(np.broadcast_to(0.0, (1, problem.length, 1)))
+    if problem.layout == "scan":
+        own, varying = q - 1, problem.predictors[-1]
+        common = replace(problem, predictors=[*problem.predictors[:-1], zeros])
+    else:
+        own, varying, common = q, problem.response, replace(problem, response=zeros)
+    request, source = request_for(problem, options), common.source()
+    plan, whole = plan_for(problem.family, request, TILE), problem.source()
+    m, shared = Model.new(plan.quick_settings), Sums.new(plan.quick_settings)
+    reset(m)
+    add_gram(gaussian, ChunkedRows(plan.quick_settings, source, 0, 0, problem.length, options.threads), m, shared)
+    dependencies = _dependencies(common, options, m, shared, own)
+    if dependencies is None:
+        return solve(problem, options)
+
+    with_roots, bare = (_settings(each, problem.length) for each in (request, request._replace(keep_root=False)))
+    layout, transposed = layout_of(bare), varying._replace(values=varying.values.transpose(2, 0, 1))
+    records, parts = np.empty((problem.count, layout.record_length)), []
+    own_roots = {-1: (NO_MODELS, np.empty((0, q * q * request.keep_root)))}
+
+    def fit(settings: Settings, first: int, chunk: Floats) -> Integers:
+        """Fill in records, and return the models that need a root of their own."""
+        columns = source_table([(0, transposed)], 0)
+        fit_columns(m, shared, Panel.new(settings), settings.words, source, columns, own, first, chunk)
+        return np.flatnonzero(chunk[:, STATUS] + (shared.used - chunk[:, NOBS]))
+
+    def fit_chunk(first: int, last: int) -> None:
+        # Room for roots slows the writing of records, so it is made only once some model has needed it.
+        if len(own_roots) == 1 and not dependencies.any() and not len(fit(bare, first, records[first:last])):
+            return
+        chunk = np.empty((last - first, with_roots.record_length))
+        apart = fit(with_roots, first, chunk)
+        if dependencies.any():
+            parts.append(_mark_aliased(chunk, first, dependencies, layout.stderr_at))
+        parts.extend(take_care(plan, whole, first, chunk, NO_START))
+        records[first:last] = chunk[:, : layout.record_length]
+        own_roots[first] = first + apart, chunk[apart, layout.record_length :]
+
+    threads = options.threads or usable_threads()
+    with Progress(options.progress, problem.count, "models") as progress:
+        run_chunks(fit_chunk, _borders(problem, int(with_roots.record_length), threads), threads, progress)
+    solution = assemble(layout, records, parts)
+    if not request.keep_root:
+        return solution
+    models, roots = map(np.concatenate, zip(*(own_roots[first] for first in sorted(own_roots)), strict=True))
+    return solution._replace(shared=SharedRoot(_unit_root(m), models, roots.reshape(-1, q, q)))
+
+
+def _unit_root(m: Model) -> Floats:
+    """A root of the inverse of the factored Gram matrix, for the columns as given."""
+    q = m.columns
+    root: Floats = np.tril(m.inverse[:q, :q]) * np.sqrt(m.precision[:q, None])
+    root[:, 0] -= root @ m.shift[:q]
+    return root
+
+
+def _mark_aliased(chunk: Floats, first: int, dependencies: Floats, stderr_at: int) -> tuple[Integers, Floats]:
+    """Flag the solved models of a chunk for the shared columns that are aliased, and return their details."""
+    q = len(dependencies)
+    solved, aliased = np.flatnonzero(chunk[:, STATUS] == status.OK), np.flatnonzero(dependencies.any(axis=1))
+    details = np.zeros((len(solved), 2 * q + q * q))
+    details[:, :q], details[:, 2 * q :] = chunk[solved, COEF : COEF + q], dependencies.ravel()
+    chunk[solved[:, None], np.concatenate([COEF + aliased, stderr_at + aliased])] = np.nan
+    chunk[solved, STATUS] = status.ALIASED
+    return first + solved, details
+
+
+def _dependencies(common: Problem, options: Options, m: Model, shared: Sums, own: int) -> Floats | None:
+    """Freeze the shared columns that are aliased and return their dependencies; or None if the rest are doubtful."""
+    q = common.columns
+    dependencies = np.zeros((q, q))
+    if shared.bad or shared.used <= q:
+        return None
+    factor(m, shared.hessian, own, math.inf)
+    if m.amplification > TRUSTED:
+        solution = solve(replace(common, count=1), options)
+        if len(solution.flagged):
+            dependencies[:own] = solution.details[0, 2 * q :].reshape(q, q)[:own]
+        m.frozen[:q] = dependencies.any(axis=1)
+        factor(m, shared.hessian, own, math.inf)
+    return dependencies if m.amplification <= TRUSTED else None

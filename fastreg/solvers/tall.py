@@ -1,0 +1,77 @@
+"""One large model: the solver runs in Python, and each of its passes runs in chunks on threads."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from ..core.threads import Progress, even_borders, row_work, run_chunks
+from ..engine.fitting.passes import find_shift, merge
+from ..engine.fitting.sandwich import add_cluster_meat, add_meat
+from ..engine.rows.state import TILE, Model, Rows, Settings, Sums
+from ..engine.runtime.jit import Likelihood, row_pass
+from ..engine.runtime.views import Floats, Integers
+
+
+class ChunkedRows:
+    """Positions `start` to `stop` of one model of a source table, in the role of the solvers' `rows`."""
+
+    def __init__(
+        self, settings: Settings, source: Integers, model: int, start: int, stop: int, threads: int | None
+    ) -> None:
+        self.settings, self.source, self.model, self.start, self.threads = (settings, source, model, start, threads)
+        # A chunk has enough rows to outweigh the adding up of its sums.
+        least = TILE * (1 + int(settings.order) // 128)
+        self.borders = even_borders(stop - start, row_work(settings.size), least)
+        self.idle_rows: list[Rows] = []
+        self.idle_sums: list[Sums] = []
+        self.progress: Progress | None = None
+        self.passes = 0
+
+    def _apply(self, kernel: row_pass, family: Likelihood, m: Model, sums: Sums, first: int, last: int) -> None:
+        try:
+            rows = self.idle_rows.pop()
+        except IndexError:
+            rows = Rows.new(self.settings)
+            rows.source, rows.model, rows.slots = self.source.ctypes.data, self.model, 0
+        rows.start, rows.stop, rows.first_tile = self.start + first, self.start + last, first // TILE
+        rows.stamps[0] = 0  # A pass counts the rows only of tiles that it packs itself.
+        kernel.compiled(family, rows, m, sums)
+        self.idle_rows.append(rows)
+
+    def run(self, kernel: row_pass, family: Likelihood, m: Model, sums: Sums) -> None:
+        """Make a pass. The chunks' sums are added in order, so the threads do not change a bit of the total."""
+        if not m.shifted and (m.filled or not m.impute):
+            self._apply(find_shift, family, m, sums, 0, self.borders[-1])
+        finished: dict[int, tuple[int, Sums]] = {}
+        merged, lock = 0, threading.Lock()
+
+        def task(first: int, last: int) -> None:
+            nonlocal merged
+            try:
+                part = self.idle_sums.pop() if first else sums
+            except IndexError:
+                part = Sums.new(self.settings)
+            self._apply(kernel, family, m, part, first, last)
+            with lock:
+                finished[first] = last, part
+                while merged in finished:
+                    merged, part = finished.pop(merged)
+                    if part is not sums:
+                        merge(sums, part)
+                        self.idle_sums.append(part)
+
+        # Clusters span chunks, so their scores must meet in one `Rows`.
+        alone = m.clusters and kernel in (add_meat, add_cluster_meat)
+        run_chunks(task, self.borders, 1 if alone else self.threads)
+        self.passes += 1
+        if self.progress:
+            self.progress.reach(self.passes)
+
+
+def solve_tall(solver: Any, family: Likelihood, settings: Settings, rows: Any, start: Floats, record: Floats) -> Floats:
+    """Fit one model with a careful solver, through any `rows` that can ``run`` a pass, and return its details."""
+    detail = np.zeros(2 * settings.size + settings.columns**2)
+    with np.errstate(all="ignore"):
+        solver.solve(family, rows, Model.new(settings), Sums.new(settings), start, record, detail)
+    return detail
