@@ -1,7 +1,8 @@
 """What the layers above the engine know of a family. They ask this, and never compare names."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
@@ -21,6 +22,15 @@ class Link(NamedTuple):
     second_slope: Callable[[Floats], Floats]
 
 
+class Shape(NamedTuple):
+    """A parameter of the variance function, which the option `name` sets strictly between `low` and `high`."""
+
+    name: str
+    low: float
+    high: float
+    estimable: bool = False  # Whether a call that leaves it out gets its maximum-likelihood estimate.
+
+
 def _expit(eta: Floats) -> Floats:
     from scipy.special import expit
 
@@ -37,6 +47,10 @@ LOG = Link("log of the mean", "rate ratio", np.exp, np.exp, np.exp)
 LOGIT = Link("log-odds", "odds ratio", _expit, logistic_density, lambda eta: -logistic_density(eta) * np.tanh(eta / 2))
 
 
+def _known_dispersion(constant: Floats, deviance: Floats, nobs: Floats, totals: Floats) -> Floats:
+    return constant - deviance / 2
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Family:
     """A kind of model. The module that has its row terms declares it as ``FAMILY``."""
@@ -49,8 +63,26 @@ class Family:
     options: frozenset[str]  # Those that it takes, of the options that not every family does.
     totals: int = 0  # The sums that its survey keeps, unless there is one for each class.
     # For one linear predictor: the variance function at eta, and the deviance of y at eta and weight 1.
-    variance: Callable[[Floats], Floats] = np.ones_like
-    unit_deviance: Callable[[Floats, Floats], Floats] | None = None
+    # With a `shape` they also take its value, which `given` supplies.
+    variance: Callable[..., Floats] = np.ones_like
+    unit_deviance: Callable[..., Floats] | None = None
+    shape: Shape | None = None
+    dispersed: bool = False  # Whether the variance has a factor to estimate, which makes its tests t tests.
+    # The log-likelihood, from what the survey left in `saturated`, the deviance, the rows and the totals.
+    loglik: Callable[[Floats, Floats, Floats, Floats], Floats] = _known_dispersion
+
+    def given(self, shape: Floats | float) -> "Family":
+        """The family with `variance` and `unit_deviance` at a shape, or at one for each element of eta."""
+        if self.shape is None or self.unit_deviance is None:
+            return self
+        variance, unit_deviance = partial(self.variance, shape=shape), partial(self.unit_deviance, shape=shape)
+        return replace(self, variance=variance, unit_deviance=unit_deviance)
+
+    def information(self, eta: Floats) -> Floats:
+        """The expected information on eta of a row of weight 1: IRLS's working weight. A certain row has 0."""
+        slope, variance = self.link.slope(eta), self.variance(eta)
+        with np.errstate(all="ignore"):
+            return np.where(variance == 0, 0.0, slope * (slope / variance))
 
     @property
     def likelihood(self) -> Likelihood:
@@ -67,6 +99,13 @@ class Family:
         """The least and the greatest valid response."""
         largest = float(np.finfo(np.float64).max)
         return max(self.likelihood.Y_MIN, -largest), min(self.likelihood.Y_MAX, largest)
+
+    @property
+    def requirement(self) -> str:
+        """The `range` in words, to follow "y must"."""
+        if self.binary:
+            return "have two classes or lie within [0, 1]"
+        return "be positive" if self.range[0] > 0 else "not be negative"
 
     @property
     def has_classes(self) -> bool:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from .. import status
 from ..linalg.elementary import log
 from ..rows.state import Model, Rows, Sums
@@ -54,6 +56,10 @@ def constraint(m: Model, y: float, number: int) -> common.Constraint:
     return 0, 1.0, 0, 0.0, False
 
 
+def _loglik(constant: Floats, deviance: Floats, nobs: Floats, totals: Floats) -> Floats:
+    return np.asarray(constant - nobs * (np.log(2 * np.pi * deviance / nobs) + 1) / 2)
+
+
 FAMILY = Family(
     "ols",
     "Linear regression",
@@ -62,4 +68,6 @@ FAMILY = Family(
     "numbers",
     frozenset(["offset", "alpha", "solver"]),
     unit_deviance=lambda y, eta: (y - eta) ** 2,
+    dispersed=True,
+    loglik=_loglik,
 )
