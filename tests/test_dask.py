@@ -251,13 +251,14 @@ def test_rows_that_are_made_afresh_for_each_pass():
 
 
 def test_what_travels_is_small(monkeypatch):
-    sizes, parcel = [], rows.Parcel.__init__
+    sizes, run_pass = [], rows._run_pass
 
-    def measure(self, struct):
-        parcel(self, struct)
-        sizes.append(len(pickle.dumps(self)))
+    def measure(sources, kernel, family, m, *where):
+        length, sums = run_pass(sources, kernel, family, m, *where)
+        sizes.extend(len(pickle.dumps(struct)) for struct in (m, sums))
+        return length, sums
 
-    monkeypatch.setattr(rows.Parcel, "__init__", measure)
+    monkeypatch.setattr(rows, "_run_pass", measure)
     X, y = make_data("logit", 600, 20)
     fr.logit(chunked(X), y)
     assert 1000 < max(sizes) < 15_000

@@ -141,13 +141,13 @@ def test_no_writable_cache_folder(copy, tmp_path):
         (source.parent / "__pycache__").touch()
     blocked = copy / "__pycache__" / "below"
     assert run(SMALL_KERNEL, copy, NUMBA_CACHE_DIR=blocked, HOME=blocked, XDG_CACHE_HOME=blocked) == "0.0 compiled"
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert not list(tmp_path.rglob("*.nbc"))
 
 
 def test_a_change_to_a_callee_in_another_file_takes_effect(copy):
     assert run(SMALL_KERNEL, copy, NUMBA_CACHE_DIR=None) == "0.0 compiled"
-    assert list(copy.rglob("*.nbi"))
-    with (copy / "engine" / "products.py").open("a") as file:
+    assert list(copy.rglob("*.nbc"))
+    with (copy / "engine" / "linalg" / "products.py").open("a") as file:
         file.write("\n\n@inline\ndef fill(values, count, value):\n    values[0] = 7.0\n")
     assert run(SMALL_KERNEL, copy, NUMBA_CACHE_DIR=None) == "7.0 compiled"
 

@@ -139,7 +139,7 @@ def plan_for(family: Family, request: Request, longest: int, solver: Any = None)
     passes *= 1 + bool(request.likelihood_ratios) * (int(settings.size) - request.first_tested)
     quick_settings = settings_for(likelihood, request, longest, careful=False)
     if family.linear and request.columns <= _MOST_IN_LOCKSTEP:
-        quick, quick_settings.lockstep_order = lane_least_squares, request.columns + 1
+        quick = lane_least_squares
     only_careful = special or request.firth == state.FIRTH_ALWAYS
     settings.chained = request.chained and bool(only_careful)
     return Plan(

@@ -11,12 +11,12 @@ from ..core.solution import NO_MODELS, SharedRoot, Solution, assemble
 from ..core.threads import LARGEST_CHUNK, Progress, even_borders, run_chunks, usable_threads
 from ..engine import status
 from ..engine.families import gaussian
+from ..engine.fitting.cholesky import TRUSTED, factor
 from ..engine.fitting.model import reset
 from ..engine.fitting.panels import Panel, fit_columns
 from ..engine.fitting.passes import add_gram
 from ..engine.fitting.records import COEF, NOBS, STATUS
 from ..engine.fitting.settings import slots_for
-from ..engine.linalg.cholesky import TRUSTED, factor
 from ..engine.rows.state import TILE, Model, Settings, Sums
 from ..engine.runtime.simd import LANES
 from ..engine.runtime.views import Floats, Integers
@@ -44,7 +44,7 @@ def shares_design(problem: Problem) -> bool:
 @functools.lru_cache(maxsize=16)
 def _settings(request: Request, length: int) -> Settings:
     settings = settings_for(gaussian, request, TILE, careful=False)
-    settings.lockstep_order, settings.slots = request.columns + 1, slots_for(length, request.columns + 5)
+    settings.slots = slots_for(length, request.columns + 5)
     return settings
 
 

@@ -73,5 +73,5 @@ def solve_tall(solver: Any, family: Likelihood, settings: Settings, rows: Any, s
     """Fit one model with a careful solver, through any `rows` that can ``run`` a pass, and return its details."""
     detail = np.zeros(2 * settings.size + settings.columns**2)
     with np.errstate(all="ignore"):
-        solver.solve(family, rows, Model.new(settings), Sums.new(settings), start, record, detail)
+        solver.solve(family, rows, solver.State.new(settings), Sums.new(settings), start, record, detail)
     return detail

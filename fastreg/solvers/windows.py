@@ -15,12 +15,14 @@ from ..core.solution import Solution, assemble, worth_keeping
 from ..core.threads import LARGEST_CHUNK, Progress, even_borders, run_chunks
 from ..engine import status
 from ..engine.families import gaussian
-from ..engine.fitting import lane_least_squares
+from ..engine.fitting import fallback_least_squares, lane_least_squares, least_squares
+from ..engine.fitting.exact_cholesky import factor_exactly
 from ..engine.fitting.fallback_least_squares import conclude
+from ..engine.fitting.fallback_state import Fallback
 from ..engine.fitting.model import reset, take_counts
 from ..engine.fitting.rebase import adopt_basis, keep_origin, unshift
 from ..engine.fitting.records import STATUS
-from ..engine.linalg.double_double import add_product, factor_exactly, two_sum
+from ..engine.linalg.double_double import add_product, two_sum
 from ..engine.linalg.elementary import log
 from ..engine.linalg.products import clear, fill
 from ..engine.rows.state import TILE, Model, Rows, Sums, workspace
@@ -104,7 +106,7 @@ def _join(m: Model, sums: Sums, early: Floats, late: Floats, exact: Any) -> None
 
 
 @inner
-def _solve_exactly(family: Likelihood, rows: Rows, m: Model, sums: Sums, record: Floats, detail: Floats) -> None:
+def _solve_exactly(family: Likelihood, rows: Rows, m: Fallback, sums: Sums, record: Floats, detail: Floats) -> None:
     reset(m)
     for j in range(m.columns + 1):
         sums.extent[j] = math.sqrt(sums.hessian[j, j] / sums.weight)
@@ -119,6 +121,7 @@ def _solve_exactly(family: Likelihood, rows: Rows, m: Model, sums: Sums, record:
 
 @entry_point
 def slide(
+    solver: Any,
     family: Likelihood,
     settings: Integers,
     source: Integers,
@@ -126,14 +129,15 @@ def slide(
     stops: Integers,
     stack: Floats,
     records: Floats,
+    in_lanes: Any,
     details: Any,
 ) -> int:
     """Fit windows whose starts and stops never fall, and count those that need care.
 
     `stack` (depth, rows, columns) is scratch for sets of sums. Given `details`, the sums are double-double.
     """
-    memory, rows, m, sums = workspace(span(settings, 0, len(settings)))
-    reader_memory, _, reader, unused = workspace(span(settings, 0, len(settings)))
+    memory, rows, m, sums = workspace(solver, span(settings, 0, len(settings)))
+    reader_memory, _, reader, unused = workspace(least_squares, span(settings, 0, len(settings)))
     results, waiting = span(records, 0, len(records)), span(stack, 0, len(stack))
     count, late, height = len(starts), waiting[0], len(waiting[0])
     reset(reader)
@@ -173,11 +177,11 @@ def slide(
                 before = after
 
         _join(m, sums, waiting[depth], late, details)
-        if details is None:
+        if in_lanes is not None:  # Numba drops a branch only for an argument that is None.
             lane_least_squares.enter(m, sums, m.shift, results, window)
             if m.lanes_taken == LANES or window == count - 1:
                 pending += lane_least_squares.solve(m, results)
-        else:
+        if details is not None:
             _solve_exactly(family, rows, m, sums, results[window], span(details, window, 1)[0])
     keep_alive((memory, reader_memory, transposed))
     return pending
@@ -194,7 +198,6 @@ def solve_windows(problem: Problem, options: Options) -> Solution:
     starts, stops, size = problem.starts, problem.stops, problem.columns + 1
     request, source = request_for(problem, options), problem.source()
     settings = settings_for(gaussian, request, TILE, careful=True)
-    settings.lockstep_order = size
     records, parts = np.empty((problem.count, settings.record_length)), []
     statuses, longest = np.empty(problem.count, np.int64), int((stops - starts).max(initial=0))
 
@@ -202,7 +205,21 @@ def solve_windows(problem: Problem, options: Options) -> Solution:
         shape = size + 1 if details is None else 2 * size + 1, -(-size // 8) * 8
         depth = max(3, min(longest + 2, len(starts) + 2, _STACK_WORDS // (shape[0] * shape[1])))
         stack = aligned_zeros(depth * shape[0] * shape[1]).view(np.float64).reshape(depth, *shape)
-        return int(slide(gaussian, settings.words, source, starts, stops, stack, records, details))
+        solver = lane_least_squares if details is None else fallback_least_squares
+        return int(
+            slide(
+                solver,
+                gaussian,
+                settings.words,
+                source,
+                starts,
+                stops,
+                stack,
+                records,
+                details is None or None,
+                details,
+            )
+        )
 
     def fit_chunk(first: int, last: int) -> None:
         if run(starts[first:last], stops[first:last], records[first:last], None):

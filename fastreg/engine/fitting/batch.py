@@ -31,7 +31,7 @@ def fit_models(
     If `details` has rows, only the models that need care are fitted, and each gets the next of those rows.
     `start` holds starting coefficients, or nothing.
     """
-    memory, rows, m, sums = workspace(span(settings, 0, len(settings)))
+    memory, rows, m, sums = workspace(solver, span(settings, 0, len(settings)))
     results, extras = span(records, 0, len(records)), span(details, 0, len(details))
     fitted = pending = 0
     begin = span(start, 0, len(start))
@@ -53,7 +53,7 @@ def fit_models(
 @entry_point
 def fit_in_lockstep(family: Likelihood, settings: Integers, source: Integers, first: int, records: Floats) -> int:
     """Like `fit_models` with the quick least squares solver, for models of few columns."""
-    memory, rows, m, sums = workspace(span(settings, 0, len(settings)))
+    memory, rows, m, sums = workspace(lane_least_squares, span(settings, 0, len(settings)))
     results, pending = span(records, 0, len(records)), 0
     for number in range(len(records)):
         select(rows, address_of(source), first + number)

@@ -8,7 +8,7 @@ from ..runtime.views import Floats
 from .model import arrange, reset
 from .passes import add_derivatives
 
-_numba_type_ = module_type(__name__)
+_numba_type_, State = module_type(__name__), Model
 
 
 @kernel

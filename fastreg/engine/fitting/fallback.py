@@ -14,6 +14,7 @@ from ..rows.tiles import WEIGHT, tile_numbers
 from ..runtime.jit import Likelihood, kernel, portable, row_pass
 from ..runtime.simd import LANES, lane_numbers, splat, total, where
 from ..runtime.views import Floats, load, span
+from .fallback_state import Fallback
 from .model import reset
 from .passes import survey
 from .records import COEF, RANK, publish, take_root, to_original
@@ -83,7 +84,7 @@ def begin(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
 
 
 @kernel
-def _clean(m: Model, vector: Floats) -> None:
+def _clean(m: Fallback, vector: Floats) -> None:
     """Zero the terms of a null vector (in the record's layout) that are only rounding errors."""
     size = 0.0
     for cleaning in range(2):
@@ -104,7 +105,7 @@ def _clean(m: Model, vector: Floats) -> None:
 
 
 @kernel
-def _mark_limits(m: Model, record: Floats, detail: Floats) -> None:
+def _mark_limits(m: Fallback, record: Floats, detail: Floats) -> None:
     """Show the terms along the separating direction as infinite, and other undetermined ones as NaN."""
     size, null = m.size, m.scratch[1]
     direction = span(detail, size, size)
@@ -124,7 +125,7 @@ def _mark_limits(m: Model, record: Floats, detail: Floats) -> None:
 
 
 @kernel
-def _mark_aliased(m: Model, record: Floats, detail: Floats) -> None:
+def _mark_aliased(m: Fallback, record: Floats, detail: Floats) -> None:
     """Write each dependency so that its terms' largest magnitudes sum to 1."""
     q = m.columns
     for j in range(q):
@@ -154,7 +155,7 @@ def count_rank(m: Model) -> int:
 
 
 @kernel
-def _keep_null_vectors(m: Model) -> None:
+def _keep_null_vectors(m: Fallback) -> None:
     """Copy those of the limit model, which its covariance root is about to replace."""
     for predictor in range(m.predictors if m.limited else 0):
         for j in range(m.width[predictor]):
@@ -164,7 +165,7 @@ def _keep_null_vectors(m: Model) -> None:
 
 
 @kernel
-def _annotate(m: Model, record: Floats, detail: Floats) -> None:
+def _annotate(m: Fallback, record: Floats, detail: Floats) -> None:
     record[RANK] = count_rank(m)
     for j in range(m.size):
         detail[j] = record[COEF + j]
@@ -177,7 +178,7 @@ def _annotate(m: Model, record: Floats, detail: Floats) -> None:
 
 @portable
 def finish(
-    family: Likelihood, rows: Rows, m: Model, sums: Sums, variance: float, record: Floats, detail: Floats
+    family: Likelihood, rows: Rows, m: Fallback, sums: Sums, variance: float, record: Floats, detail: Floats
 ) -> None:
     """Write the record and details of a model whose Hessian at the estimate has been factored."""
     if m.status & status.NO_ESTIMATE:

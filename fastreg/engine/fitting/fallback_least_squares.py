@@ -8,13 +8,14 @@ from ..rows.state import Model, Rows, Sums
 from ..runtime.jit import Likelihood, kernel, module_type, portable
 from ..runtime.views import Floats
 from .fallback import begin, count_rank, finish
+from .fallback_state import Fallback
 from .least_squares import estimate
 from .model import take_counts
 from .passes import add_gram
 from .rebase import keep_origin, measure, orthogonalise
 from .records import COEF
 
-_numba_type_ = module_type(__name__)
+_numba_type_, State = module_type(__name__), Fallback
 
 
 @kernel
@@ -38,7 +39,9 @@ def _adjust(m: Model, record: Floats, detail: Floats, exact: bool) -> None:
 
 
 @portable
-def solve(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
+def solve(
+    family: Likelihood, rows: Rows, m: Fallback, sums: Sums, start: Floats, record: Floats, detail: Floats
+) -> None:
     """Fit one model and write its record and details."""
     begin(family, rows, m, sums)
     add_gram(family, rows, m, sums)
@@ -53,7 +56,9 @@ def solve(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats, r
 
 
 @portable
-def conclude(family: Likelihood, rows: Rows, m: Model, sums: Sums, exact: bool, record: Floats, detail: Floats) -> None:
+def conclude(
+    family: Likelihood, rows: Rows, m: Fallback, sums: Sums, exact: bool, record: Floats, detail: Floats
+) -> None:
     """Write the results of a model that has been factored in float64, or in double-double if `exact`."""
     if exact:
         _read_exact_factor(m, sums)

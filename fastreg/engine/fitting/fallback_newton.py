@@ -3,27 +3,28 @@
 import math
 
 from .. import status
-from ..linalg.cholesky import TRUSTED
 from ..linalg.products import fill
 from ..rows.state import FIRTH_ALWAYS, HC2, RATIOS_ALWAYS, Model, Rows, Sums
 from ..runtime.jit import Likelihood, kernel, module_type, portable
 from ..runtime.views import Floats
 from . import firth
+from .cholesky import TRUSTED
 from .fallback import begin, finish
+from .fallback_state import Fallback
 from .model import is_nearly_constant, null_start
 from .newton import CONVERGED, ILL_CONDITIONED, PATIENCE, descend, iterate, prepare, restart
 from .rebase import freeze_aliased, keep_origin, measure, orthogonalise, straighten
 from .records import COEF, to_original
 from .separation import separate
 
-_numba_type_ = module_type(__name__)
+_numba_type_, State = module_type(__name__), Fallback
 
 _TOLERABLE = 1e8
 """The amplification up to which standard errors keep 8 digits."""
 
 
 @portable
-def _rebase(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
+def _rebase(family: Likelihood, rows: Rows, m: Fallback, sums: Sums) -> None:
     """Start again from the null model, with orthogonal columns."""
     orthogonalise(family, rows, m, sums)
     measure(family, rows, m, sums)
@@ -33,7 +34,7 @@ def _rebase(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
 
 
 @portable
-def _maximise(family: Likelihood, rows: Rows, m: Model, sums: Sums, outcome: int) -> int:
+def _maximise(family: Likelihood, rows: Rows, m: Fallback, sums: Sums, outcome: int) -> int:
     """Carry on from `outcome`, in turn looking for separation, mending the conditioning and stepping."""
     searching = True  # For separation, which a straightened basis would blur.
     for _ in range(m.max_iter):
@@ -62,7 +63,7 @@ def _maximise(family: Likelihood, rows: Rows, m: Model, sums: Sums, outcome: int
 
 
 @portable
-def _fit_firth(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> int:
+def _fit_firth(family: Likelihood, rows: Rows, m: Fallback, sums: Sums) -> int:
     m.limited, m.used_firth = False, True
     freeze_aliased(m)
     null_start(family, m, m.columns)
@@ -95,7 +96,7 @@ def _constrain(family: Likelihood, m: Model, term: int) -> None:
 
 
 @portable
-def _test_terms(family: Likelihood, rows: Rows, m: Model, sums: Sums, record: Floats) -> None:
+def _test_terms(family: Likelihood, rows: Rows, m: Fallback, sums: Sums, record: Floats) -> None:
     """Refit without each term, for its likelihood-ratio statistic. Firth's penalty stays that of all terms."""
     best = m.objective if m.used_firth else m.loss
     for term in range(m.size):
@@ -111,12 +112,14 @@ def _test_terms(family: Likelihood, rows: Rows, m: Model, sums: Sums, record: Fl
 
 
 @portable
-def solve(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
+def solve(
+    family: Likelihood, rows: Rows, m: Fallback, sums: Sums, start: Floats, record: Floats, detail: Floats
+) -> None:
     """Fit one model and write its record and details."""
     begin(family, rows, m, sums)
     prepare(family, rows, m, sums)
     keep_origin(m)
-    outcome = ILL_CONDITIONED
+    outcome, m.released = ILL_CONDITIONED, 0.0
     if not m.status & status.NO_ESTIMATE:
         null_start(family, m, m.columns)
         restart(m)

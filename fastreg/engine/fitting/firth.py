@@ -6,14 +6,15 @@ Hessian of a limited-memory BFGS step.
 
 import math
 
-from ..linalg.cholesky import factor, solve
 from ..linalg.products import add_dots, add_multiple, add_multiplied, clear, copy, dot, fill
-from ..rows.state import HISTORY, Model, Rows, Sums
+from ..rows.state import Model, Rows, Sums
 from ..rows.tiles import begin_pass, pack, tile_numbers
 from ..runtime.jit import Likelihood, inline, kernel, portable, row_pass
 from ..runtime.simd import LANES, fma, splat
 from ..runtime.views import Floats, load, span, store
 from . import newton
+from .cholesky import factor, solve
+from .fallback_state import HISTORY, Fallback
 from .newton import CONVERGED, PATIENCE, UNFINISHED, has_converged, reach, restart, retreat, take_step
 from .passes import add_derivatives, row_terms
 
@@ -47,7 +48,7 @@ def add_penalty_gradient(family: Likelihood, rows: Rows, m: Model, sums: Sums) -
 
 
 @kernel
-def _accept(m: Model, sums: Sums) -> bool:
+def _accept(m: Fallback, sums: Sums) -> bool:
     """Factor the Hessian in `sums`, and keep this point if its objective is no worse than the last."""
     factor(m, sums.hessian, m.parameters, math.inf)
     objective = sums.loss
@@ -62,7 +63,7 @@ def _accept(m: Model, sums: Sums) -> bool:
 
 
 @kernel
-def _quasi_newton_step(m: Model, sums: Sums, steps: int) -> None:
+def _quasi_newton_step(m: Fallback, sums: Sums, steps: int) -> None:
     k, gradient, rest = m.parameters, m.scratch[2], m.scratch[1]
     moves, changes, reciprocals, shares = m.past_steps, m.past_changes, m.past_weights[0], m.past_weights[1]
     add_multiple(gradient, 1.0, sums.gradient, k)
@@ -89,7 +90,7 @@ def _quasi_newton_step(m: Model, sums: Sums, steps: int) -> None:
 
 
 @portable
-def _descend(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> int:
+def _descend(family: Likelihood, rows: Rows, m: Fallback, sums: Sums) -> int:
     restart(m)
     m.objective, m.iterations, steps = math.inf, 0, 0
     for _ in range(2 * m.max_iter + 60):
@@ -115,7 +116,7 @@ def _is_held_back(m: Model, sums: Sums) -> bool:
 
 
 @portable
-def iterate(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> int:
+def iterate(family: Likelihood, rows: Rows, m: Fallback, sums: Sums) -> int:
     """Minimise from `m.coef`, leaving the plain loss in `m.loss` and the penalised one in `m.objective`.
 
     The objective is not convex: a far outlier makes a false minimum, at which that row keeps its leverage.

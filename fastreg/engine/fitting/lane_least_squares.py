@@ -7,12 +7,13 @@ them. This finds the same T and D as `cholesky.factor`, which puts a wide model'
 import math
 
 from .. import status
-from ..linalg.cholesky import LARGEST, SMALLEST, TRUSTED
 from ..rows.state import Model, Sums
-from ..runtime.jit import inline, inner
+from ..runtime.jit import inline, inner, module_type
 from ..runtime.memory import prefetch
 from ..runtime.simd import LANES, fma, splat, sqrt, where
-from ..runtime.views import Floats, address_of, load, store
+from ..runtime.structs import floats, integers
+from ..runtime.views import Floats, Integers, address_of, load, store
+from .cholesky import LARGEST, SMALLEST, TRUSTED
 from .model import count_status
 from .records import (
     CLUSTERS,
@@ -29,11 +30,29 @@ from .records import (
     STATUS,
 )
 
-SHIFT, _PRECISION, _DOUBT, _MULTIPLIER, _VARIANCE, _SCALARS, _LEAD = range(7)  # Rows of `Model.lane_vectors`.
+_numba_type_ = module_type(__name__)
+
+
+class LaneModels(Model):
+    """Least squares models, one in each lane."""
+
+    lane_gram: Floats = floats("lane_order", "lane_order", LANES)
+    lane_upper: Floats = floats("lane_order", "lane_order", LANES)
+    lane_inverse: Floats = floats("lane_order", "lane_order", LANES)
+    lane_vectors: Floats = floats(7, "lane_order", LANES)
+    lane_records: Integers = integers(LANES)
+    lanes_taken: int
+    lane_is_shared: Integers = integers(LANES)  # Whether it holds the sums that a call's models share.
+    lane_rows_kept: int  # Leading rows of the factorisation that the next models reuse.
+
+
+State = LaneModels
+
+SHIFT, _PRECISION, _DOUBT, _MULTIPLIER, _VARIANCE, _SCALARS, _LEAD = range(7)  # Rows of `lane_vectors`.
 
 
 @inline
-def take_lane(m: Model, sums: Sums, records: Floats, number: int) -> int:
+def take_lane(m: LaneModels, sums: Sums, records: Floats, number: int) -> int:
     """Write the counts in `sums` to a record, and return a lane for the model; or -1 if it has no estimate."""
     record, flags = records[number], count_status(m, sums.used, sums.bad)
     for at in range(m.record_length if flags else 0):
@@ -51,7 +70,7 @@ def take_lane(m: Model, sums: Sums, records: Floats, number: int) -> int:
 
 
 @inner
-def enter(m: Model, sums: Sums, shift: Floats, records: Floats, number: int) -> None:
+def enter(m: LaneModels, sums: Sums, shift: Floats, records: Floats, number: int) -> None:
     """Put a model in the next lane, from the Gram matrix of [X y] - shift in `sums`."""
     lane, gram, shifts = take_lane(m, sums, records, number), m.lane_gram, m.lane_vectors[SHIFT]
     hessian, size = sums.hessian, m.columns + 1
@@ -62,7 +81,7 @@ def enter(m: Model, sums: Sums, shift: Floats, records: Floats, number: int) -> 
 
 
 @inline
-def _factor_row(m: Model, i: int) -> None:
+def _factor_row(m: LaneModels, i: int) -> None:
     """Extend the factorisation by row i. `lane_upper` holds L in its lower triangle, where L T = I."""
     gram, lower, inverse, vectors = m.lane_gram, m.lane_upper, m.lane_inverse, m.lane_vectors
     reduced, pivot = vectors[_MULTIPLIER], load(gram, (i, i, 0))
@@ -94,7 +113,7 @@ def _factor_row(m: Model, i: int) -> None:
 
 
 @inline
-def _unshift_row(m: Model, i: int) -> None:
+def _unshift_row(m: LaneModels, i: int) -> None:
     """Find the first entry of T's row i for the columns as given. The other entries do not change."""
     inverse, shifts = m.lane_inverse, m.lane_vectors[SHIFT]
     lead = load(inverse, (i, 0, 0))
@@ -104,7 +123,7 @@ def _unshift_row(m: Model, i: int) -> None:
 
 
 @inner
-def solve(m: Model, records: Floats) -> int:
+def solve(m: LaneModels, records: Floats) -> int:
     """Solve the models in the lanes, complete their records, and count those that need care."""
     q, taken, gram, inverse, vectors = m.columns, m.lanes_taken, m.lane_gram, m.lane_inverse, m.lane_vectors
     scales, variances, scalars = vectors[_MULTIPLIER], vectors[_VARIANCE], vectors[_SCALARS]

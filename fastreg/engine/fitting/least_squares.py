@@ -3,16 +3,16 @@
 import math
 
 from .. import status
-from ..linalg.cholesky import TRUSTED, factor
 from ..linalg.products import fill
 from ..rows.state import Model, Rows, Sums
 from ..runtime.jit import Likelihood, kernel, module_type, portable
 from ..runtime.views import Floats
+from .cholesky import TRUSTED, factor
 from .model import is_nearly_constant, reset, take_counts
 from .passes import add_gram
 from .records import COEF, STATUS, publish, take_root
 
-_numba_type_ = module_type(__name__)
+_numba_type_, State = module_type(__name__), Model
 
 
 @kernel

@@ -3,18 +3,18 @@
 import math
 
 from .. import status
-from ..linalg.cholesky import TRUSTED, factor
-from ..linalg.cholesky import solve as solve_factored
 from ..linalg.products import add_multiple, copy, dot
 from ..rows.state import TILE, Model, Rows, Sums
 from ..runtime.jit import Likelihood, inline, kernel, module_type, portable
 from ..runtime.simd import LANES
 from ..runtime.views import Floats, load, store
+from .cholesky import TRUSTED, factor
+from .cholesky import solve as solve_factored
 from .model import is_nearly_constant, null_start, reset, take_counts
 from .passes import add_derivatives, survey
 from .records import STATUS, publish, take_root
 
-_numba_type_ = module_type(__name__)
+_numba_type_, State = module_type(__name__), Model
 
 CONVERGED, UNFINISHED, ILL_CONDITIONED = range(3)
 

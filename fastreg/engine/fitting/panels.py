@@ -18,6 +18,7 @@ from ..runtime.simd import LANES, Lanes, any_lane, fma, lane_numbers, splat, tot
 from ..runtime.structs import floats, integers, padded
 from ..runtime.views import Floats, Integers, address_of, load, span, store
 from . import lane_least_squares
+from .lane_least_squares import LaneModels
 from .model import reset
 from .records import RANK
 
@@ -159,7 +160,7 @@ def _add_strip(panel: Panel, tile: Floats, top: int, c: int, lost: Floats, sets_
 
 
 @inline
-def _enter_shared_sums(m: Model, shared: Sums, lane: int, own: int, lost: Floats, lacks_rows: bool) -> None:
+def _enter_shared_sums(m: LaneModels, shared: Sums, lane: int, own: int, lost: Floats, lacks_rows: bool) -> None:
     gram, shifts = m.lane_gram, m.lane_vectors[lane_least_squares.SHIFT]
     for i in range(m.columns + 1):
         shifts[i, lane] = m.shift[i]
@@ -171,7 +172,9 @@ def _enter_shared_sums(m: Model, shared: Sums, lane: int, own: int, lost: Floats
 
 
 @inner
-def _solve_panel(m: Model, shared: Sums, sums: Sums, own: int, panel: Panel, lost: Floats, records: Floats) -> None:
+def _solve_panel(
+    m: LaneModels, shared: Sums, sums: Sums, own: int, panel: Panel, lost: Floats, records: Floats
+) -> None:
     """Solve a panel's models. While the lanes hold the shared sums, their factorisation is kept."""
     gram, shifts, tallies = m.lane_gram, m.lane_vectors[lane_least_squares.SHIFT], panel.tallies
     for model in range(len(records)):
@@ -211,7 +214,7 @@ def fit_columns(
 
     `source` has zeros in the place of that column, and `common` and `shared` are its model and Gram matrix.
     """
-    memory, rows, m, sums = workspace(span(settings, 0, len(settings)))
+    memory, rows, m, sums = workspace(lane_least_squares, span(settings, 0, len(settings)))
     q = m.columns
     most = min(TILE, padded(len(records)), padded(_LOST_WORDS // ((q + 1) * (q + 1)) + 1))
     lost_memory = np.empty((most, q + 1, q + 1))

@@ -3,14 +3,15 @@
 import math
 
 from .. import status
-from ..linalg.cholesky import LARGEST, SMALLEST
-from ..linalg.double_double import add_exact_gram, factor_exactly
 from ..linalg.products import add_multiple, clear, copy, fill
 from ..rows.state import Model, Rows, Sums
 from ..rows.tiles import WEIGHT, begin_pass, pack, tile_numbers
 from ..runtime.jit import Likelihood, kernel, portable, row_pass
 from ..runtime.simd import LANES
 from ..runtime.views import Floats, load, span, store
+from .cholesky import LARGEST, SMALLEST
+from .exact_cholesky import add_exact_gram, factor_exactly
+from .fallback_state import Fallback
 from .passes import survey
 
 
@@ -30,14 +31,14 @@ def add_exact_sums(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None
 
 
 @kernel
-def keep_origin(m: Model) -> None:
+def keep_origin(m: Fallback) -> None:
     """Note where the caller's columns lie and how far they spread."""
     copy(m.origin, m.shift, m.tile_rows)
     copy(m.spread, m.extent, m.tile_rows)
 
 
 @kernel
-def unshift(m: Model) -> None:
+def unshift(m: Fallback) -> None:
     """Pack the values as given, since the shift rounds them, and scale them by powers of two to about 1."""
     for j in range(m.columns):
         magnitude = m.spread[j] + abs(m.origin[j])
@@ -75,7 +76,7 @@ def adopt_basis(m: Model) -> None:
 
 
 @portable
-def orthogonalise(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
+def orthogonalise(family: Likelihood, rows: Rows, m: Fallback, sums: Sums) -> None:
     """Make the packed columns orthogonal, by a double-double factorisation of their Gram matrix."""
     unshift(m)
     if not m.status & status.NO_ESTIMATE:

@@ -2,13 +2,14 @@
 
 import math
 
-from ..linalg.cholesky import factor, solve
 from ..linalg.products import add_multiple, add_products, clear, copy, dot, fill
 from ..rows.state import HC1, HC2, HC3, Model, Rows, Sums
 from ..rows.tiles import CLUSTER, WEIGHT, begin_pass, pack, tile_numbers
 from ..runtime.jit import Likelihood, inline, inner, kernel, portable, row_pass
 from ..runtime.simd import LANES, any_lane, sqrt, where
 from ..runtime.views import Floats, load, span, store
+from .cholesky import factor, solve
+from .fallback_state import Fallback
 from .firth import find_leverage
 from .passes import row_terms
 from .records import take_root, to_original
@@ -67,7 +68,7 @@ def _add_to_clusters(rows: Rows, m: Model, tile: Floats, n: int) -> None:
 
 
 @row_pass
-def add_meat(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
+def add_meat(family: Likelihood, rows: Rows, m: Fallback, sums: Sums) -> None:
     """hessian = M. With clusters, their scores go to `rows` instead, so all chunks must share one `rows`."""
     k, no_weights = m.parameters, span(rows.curvature, 0, 0)
     begin_pass(sums)
@@ -102,13 +103,13 @@ def add_cluster_meat(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> No
 
 
 @kernel
-def _take_class_scores(m: Model, sums: Sums) -> None:
+def _take_class_scores(m: Fallback, sums: Sums) -> None:
     for label in range(m.classes):
         copy(m.class_scores[label], sums.class_scores[label], m.order)
 
 
 @kernel
-def _mark_unreliable(m: Model, sums: Sums) -> None:
+def _mark_unreliable(m: Fallback, sums: Sums) -> None:
     """Find the coefficients that rest on rows of leverage 1, whose residuals say nothing of their variance."""
     solve(m, sums.gradient, m.step)
     to_original(m, m.step, m.unreliable)
@@ -120,7 +121,7 @@ def _mark_unreliable(m: Model, sums: Sums) -> None:
 
 
 @kernel
-def _wrap(m: Model, sums: Sums, correction: float) -> None:
+def _wrap(m: Fallback, sums: Sums, correction: float) -> None:
     """With H^-1 = R'R and M = B'B, leave the root B R'R in `m.inverse`."""
     k, frozen, row = m.parameters, m.scratch[1], m.scratch[2]
     take_root(m, 1.0)
@@ -139,7 +140,7 @@ def _wrap(m: Model, sums: Sums, correction: float) -> None:
 
 
 @portable
-def take_robust_root(family: Likelihood, rows: Rows, m: Model, sums: Sums, rank: int) -> None:
+def take_robust_root(family: Likelihood, rows: Rows, m: Fallback, sums: Sums, rank: int) -> None:
     """Replace the factor of the Hessian in `m.inverse` by a root of the robust covariance."""
     if m.balanced:
         add_class_scores(family, rows, m, sums)

@@ -7,12 +7,13 @@ direction that passes is believed. The model becomes its limit along that direct
 
 import math
 
-from ..linalg.cholesky import factor
 from ..linalg.products import add_multiple, copy, fill
 from ..rows.state import Model, Rows, Sums
 from ..rows.tiles import WEIGHT, begin_pass, pack, tile_numbers
 from ..runtime.jit import Likelihood, kernel, portable, row_pass
 from ..runtime.views import Floats
+from .cholesky import factor
+from .fallback_state import Fallback
 from .model import null_start
 from .newton import copy_parameters, reach
 from .passes import add_derivatives, predict
@@ -45,7 +46,7 @@ def count_margins(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
 
 
 @kernel
-def _aim(m: Model, vector: Floats, multiple: float) -> None:
+def _aim(m: Fallback, vector: Floats, multiple: float) -> None:
     """Set the direction to the accepted one plus a multiple of `vector`, scaled to reach 1."""
     fill(m.direction, m.order, 0.0)
     if m.released:
@@ -58,7 +59,7 @@ def _aim(m: Model, vector: Floats, multiple: float) -> None:
 
 
 @kernel
-def _suggest(m: Model, vector: Floats, threshold: float) -> None:
+def _suggest(m: Fallback, vector: Floats, threshold: float) -> None:
     """Release the margins that `vector` raises by more than `threshold`, and those already accepted."""
     copy(m.direction, vector, m.order)
     if m.released:
@@ -88,7 +89,7 @@ def _freeze_undetermined(family: Likelihood, rows: Rows, m: Model, sums: Sums) -
 
 
 @portable
-def _prove(family: Likelihood, rows: Rows, m: Model, sums: Sums, vector: Floats, threshold: float) -> bool:
+def _prove(family: Likelihood, rows: Rows, m: Fallback, sums: Sums, vector: Floats, threshold: float) -> bool:
     """Try to release more margins along a direction near `vector`."""
     _suggest(m, vector, threshold)
     _freeze_undetermined(family, rows, m, sums)
@@ -107,7 +108,7 @@ def _prove(family: Likelihood, rows: Rows, m: Model, sums: Sums, vector: Floats,
 
 
 @portable
-def separate(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> bool:
+def separate(family: Likelihood, rows: Rows, m: Fallback, sums: Sums) -> bool:
     """Look for more separated margins, starting from the last step or else from the parameters themselves."""
     coef = m.scratch[3]
     copy_parameters(m, coef, m.coef)

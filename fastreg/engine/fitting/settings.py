@@ -35,7 +35,7 @@ def derive(family: Likelihood, s: Settings, longest: int, careful: bool) -> None
     s.slots = 1 if family.LINEAR else slots_for(longest, s.tile_rows)
     s.order = max(s.size, s.columns) + 4
     s.careful_order = s.order if careful else 0
-    s.penalised_order = s.order if s.alpha else 0
+    s.lane_order = s.columns + 1
     s.score_rows = s.size if careful and (s.robust or s.firth) else 0
 
     s.stderr_at = COEF + s.size

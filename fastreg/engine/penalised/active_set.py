@@ -6,12 +6,12 @@ cost of a product with the `root`, so a solution near the last one is cheap even
 
 import math
 
-from ..linalg.cholesky import TRUSTED
+from ..fitting.cholesky import TRUSTED
 from ..linalg.products import add_multiple, copy, dot, fill
-from ..rows.state import Model
 from ..runtime.jit import inline, inner
 from ..runtime.views import Floats
-from .inverse_factor import DAMPING, add_inverse, admit, members, refactor, retire
+from .inverse_factor import DAMPING, add_inverse, admit, refactor, retire
+from .state import ActiveSet, Penalised
 
 SLACK = 1e-10
 """A parameter stays at zero until its gradient exceeds its threshold by this share."""
@@ -21,13 +21,13 @@ ROUNDING = 1e-15
 
 
 @inline
-def is_pinned(m: Model, j: int) -> bool:
+def is_pinned(m: ActiveSet, j: int) -> bool:
     """Whether a parameter must stay at zero: its column is empty, or it is softmax's first intercept."""
     return not m.norms[j] or (j == 0 and m.intercept and m.predictors > 1)
 
 
 @inline
-def gradient_noise(m: Model) -> float:
+def gradient_noise(m: ActiveSet) -> float:
     """The rounding error of a gradient, for each unit of its column's norm."""
     size = math.sqrt(2.0 * m.null_loss + (0.0 if m.linear else m.weight))
     for j in range(m.parameters):
@@ -36,7 +36,7 @@ def gradient_noise(m: Model) -> float:
 
 
 @inner
-def _worst_frozen(m: Model, pull: Floats, noise: float) -> int:
+def _worst_frozen(m: ActiveSet, pull: Floats, noise: float) -> int:
     """The frozen parameter whose gradient most exceeds its threshold, or -1."""
     worst, most, frozen, lasso, norms = -1, noise, m.frozen, m.lasso, m.norms
     for j in range(m.parameters):
@@ -47,7 +47,7 @@ def _worst_frozen(m: Model, pull: Floats, noise: float) -> int:
 
 
 @inner
-def _add_product(m: Model, sign: float, vector: Floats, out: Floats) -> None:
+def _add_product(m: ActiveSet, sign: float, vector: Floats, out: Floats) -> None:
     """out += sign hessian vector."""
     hessian, size = m.hessian, m.parameters
     for j in range(size):
@@ -56,7 +56,7 @@ def _add_product(m: Model, sign: float, vector: Floats, out: Floats) -> None:
 
 
 @inner
-def _move(m: Model, pull: Floats, joining: int, hasty: bool) -> bool:
+def _move(m: ActiveSet, pull: Floats, joining: int, hasty: bool) -> bool:
     """Head for the minimum under the present signs, and return whether a parameter reached zero on the way.
 
     `joining`, unless it is -1, is first freed. The others are then at their minimum, so the way is the root's
@@ -79,7 +79,7 @@ def _move(m: Model, pull: Floats, joining: int, hasty: bool) -> bool:
         uncancelled += way[j] * way[j] * (m.norms[j] * m.norms[j] + m.ridge[j]) if way[j] else 0.0
     if not uncancelled:
         return False
-    hasty &= m.amplification < TRUSTED and 2 * members(m) > size
+    hasty &= m.amplification < TRUSTED and 2 * m.member_count > size
     if hasty and (joining < 0 or uncancelled < TRUSTED * way[joining] * dot(way, hessian[joining], size)):
         for j in range(size):
             change[j] = dot(way, hessian[j], size) if frozen[j] else net[j] * (joining < 0)
@@ -103,7 +103,7 @@ def _move(m: Model, pull: Floats, joining: int, hasty: bool) -> bool:
 
 
 @inline
-def _reset_pull(m: Model, pull: Floats) -> None:
+def _reset_pull(m: Penalised, pull: Floats) -> None:
     """Minus the smooth part's gradient at `m.step`, where the moves start."""
     fill(pull, m.parameters, 0.0)
     for j in range(m.parameters):
@@ -111,7 +111,7 @@ def _reset_pull(m: Model, pull: Floats) -> None:
 
 
 @inner
-def minimise(m: Model, scratch: Floats) -> None:
+def minimise(m: ActiveSet, scratch: Floats) -> None:
     """Move `m.coef` by `m.step` to the minimum of the penalty plus the loss's quadratic model.
 
     `m.loss` and `m.gradient` follow that model to the new point, and `m.decrement` gets step' hessian step.

@@ -12,21 +12,22 @@ from ..fitting.model import take_counts
 from ..fitting.passes import add_derivatives, add_gram
 from ..fitting.records import COEF, DEVIANCE, N_ITER, STATUS, to_original
 from ..linalg.products import copy, fill
-from ..rows.state import Model, Rows, Sums
+from ..rows.state import Rows, Sums
 from ..runtime.jit import Likelihood, inline, kernel, module_type, portable
 from ..runtime.views import Floats
 from .active_set import ROUNDING
 from .penalty import measure_columns, penalty, set_penalty
+from .state import Descent
 
-_numba_type_ = module_type(__name__)
+_numba_type_, State = module_type(__name__), Descent
 
 _STEPS_WITHOUT_OPTIMUM = 100
 _DIVERGED = 1e12
 
 
 @kernel
-def _standardise(m: Model, sums: Sums) -> None:
-    """From the Gram matrix: `m.norms` = each column's scale, and `m.contraction` = the learning rate.
+def _standardise(m: Descent, sums: Sums) -> None:
+    """From the Gram matrix: `m.scales` = each column's scale, and `m.rate` = the learning rate.
 
     The default rate is one over a bound on the largest curvature, so that every plain step lowers the loss.
     """
@@ -34,55 +35,55 @@ def _standardise(m: Model, sums: Sums) -> None:
     set_penalty(m, 1.0)
     for j in range(q):
         if j == 0 or not m.intercept:
-            m.centres[j], m.norms[j] = 0.0, math.sqrt(gram[j, j] / m.weight)
+            m.centres[j], m.scales[j] = 0.0, math.sqrt(gram[j, j] / m.weight)
         else:
-            m.norms[j] = m.deviations[j]
+            m.scales[j] = m.deviations[j]
     for i in range(q):
         across = 0.0
         for j in range(q):
-            if m.norms[i] and m.norms[j] and (i == j or min(i, j) >= m.intercept):
+            if m.scales[i] and m.scales[j] and (i == j or min(i, j) >= m.intercept):
                 covariance = gram[min(i, j), max(i, j)] / m.weight - m.centres[i] * m.centres[j]
-                correlation = abs(covariance) / (m.norms[i] * m.norms[j])
+                correlation = abs(covariance) / (m.scales[i] * m.scales[j])
                 across, squares = across + correlation, squares + correlation * correlation
         widest = max(widest, across)
     bound = min(widest, math.sqrt(max(squares, 1.0))) * (1.0 if m.linear else 0.25)
-    m.contraction = m.learning_rate if m.learning_rate else 1.0 / bound
+    m.rate = m.learning_rate if m.learning_rate else 1.0 / bound
     fill(m.coef, m.order, 0.0)
     m.coef[0] = -m.shift[q]
-    m.iterations, m.released, m.with_hessian = -1, 0.0, False
+    m.iterations, m.momentum_steps, m.with_hessian = -1, 0.0, False
 
 
 @inline
-def _step(m: Model, sums: Sums) -> bool:
+def _step(m: Descent, sums: Sums) -> bool:
     """Take a plain step to `m.step`, and go on from there by the momentum. Return whether anything moved.
 
-    With the default rate this is Nesterov's method. `m.released` counts its steps since it last turned back.
+    With the default rate this is Nesterov's method. `m.momentum_steps` counts its steps since it last turned back.
     """
-    q, rate, reached, before = m.columns, m.contraction, m.step, m.spare[0]
-    copy(before, reached if m.released else m.coef, q)
+    q, rate, reached, before = m.columns, m.rate, m.step, m.spare[0]
+    copy(before, reached if m.momentum_steps else m.coef, q)
     lead, turning, moved = 0.0, 0.0, False
     for j in range(q - 1, -1, -1):
-        scaled = rate / (m.norms[j] * m.norms[j]) if m.norms[j] else 0.0
+        scaled = rate / (m.scales[j] * m.scales[j]) if m.scales[j] else 0.0
         aim = m.coef[j] + scaled * (sums.gradient[j] - m.centres[j] * sums.gradient[0]) / m.weight
         shrunk = math.copysign(max(abs(aim) - scaled * m.lasso[j], 0.0), aim) / (1.0 + scaled * m.ridge[j])
-        turning -= (shrunk - m.coef[j]) * (shrunk - before[j]) * m.norms[j] * m.norms[j] * (j >= m.intercept)
+        turning -= (shrunk - m.coef[j]) * (shrunk - before[j]) * m.scales[j] * m.scales[j] * (j >= m.intercept)
         moved |= abs(shrunk - m.coef[j]) > ROUNDING * abs(m.coef[j])
         reached[j] = shrunk - (lead if j == 0 else 0.0)
         lead += m.centres[j] * (shrunk - m.coef[j])
-    momentum = 0.0 if m.learning_rate or turning > 0.0 else m.released / (m.released + 3.0)
-    m.released = 0.0 if m.learning_rate or turning > 0.0 else m.released + 1.0
+    momentum = 0.0 if m.learning_rate or turning > 0.0 else m.momentum_steps / (m.momentum_steps + 3.0)
+    m.momentum_steps = 0.0 if m.learning_rate or turning > 0.0 else m.momentum_steps + 1.0
     for j in range(q):
         m.coef[j] = reached[j] + momentum * (reached[j] - before[j])
     return moved
 
 
 @kernel
-def _advance(m: Model, sums: Sums, record: Floats, history: Floats) -> bool:
+def _advance(m: Descent, sums: Sums, record: Floats, history: Floats) -> bool:
     """Note the objective at `m.coef`, and take a step; or fill in the record and return False."""
     objective, original = sums.loss / m.weight + penalty(m), m.spare[1]
-    if m.released > 1.0 and objective > m.objective * (1.0 + 100.0 * ROUNDING):
+    if m.momentum_steps > 1.0 and objective > m.objective * (1.0 + 100.0 * ROUNDING):
         copy(m.coef, m.step, m.columns)  # The momentum overshot.
-        m.released = 0.0
+        m.momentum_steps = 0.0
         return True
     m.iterations += 1
     history[m.iterations] = m.objective = objective
@@ -91,7 +92,7 @@ def _advance(m: Model, sums: Sums, record: Floats, history: Floats) -> bool:
     near, exists = True, True
     for j in range(m.columns):
         optimum = record[COEF + j]
-        floor = m.tol * math.sqrt(history[0]) / (1e4 * m.norms[j]) if optimum and m.norms[j] else 0.0
+        floor = m.tol * math.sqrt(history[0]) / (1e4 * m.scales[j]) if optimum and m.scales[j] else 0.0
         near &= abs(original[j] - optimum) <= max(record[m.stderr_at + j], floor)
         exists &= math.isfinite(optimum)
     last = m.iterations >= (m.max_iter if exists else min(m.max_iter, _STEPS_WITHOUT_OPTIMUM))
@@ -107,7 +108,9 @@ def _advance(m: Model, sums: Sums, record: Floats, history: Floats) -> bool:
 
 
 @portable
-def solve(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
+def solve(
+    family: Likelihood, rows: Rows, m: Descent, sums: Sums, start: Floats, record: Floats, detail: Floats
+) -> None:
     """Descend, and update the record's status, steps, deviance and coefficients."""
     begin(family, rows, m, sums)
     add_gram(family, rows, m, sums)

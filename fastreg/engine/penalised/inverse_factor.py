@@ -1,66 +1,49 @@
 """A root R of the inverse Hessian of the free parameters, which follows as they join and leave.
 
 R lies in `m.inverse`, with a row and a column for each member, in the order of joining. It is lower
-triangular but for a leading square block. `m.precision`, which is idle once R is formed, lists the members,
-and after the last parameter's place holds their number and the order of that block.
+triangular but for a leading square block.
 """
 
 import math
 
-from ..linalg.cholesky import factor
+from ..fitting.cholesky import factor
 from ..linalg.products import add_multiple, clear, copy, dot, fill
-from ..rows.state import Model
-from ..runtime.jit import inline, inner
+from ..runtime.jit import inner
 from ..runtime.simd import LANES, fma
 from ..runtime.views import Floats, load, store
+from .state import ActiveSet
 
 DAMPING = 1e-13
 """This share of its diagonal is added to the Hessian, which may be singular. It shortens steps, and so
 leaves the point that they converge to as it is."""
 
 
-@inline
-def members(m: Model) -> int:
-    """How many parameters are free."""
-    return int(m.precision[m.parameters])
-
-
-@inline
-def _block(m: Model) -> int:
-    return int(m.precision[m.parameters + 1])
-
-
-@inline
-def _resize(m: Model, count: int, block: int) -> None:
-    m.precision[m.parameters], m.precision[m.parameters + 1] = count, block
-
-
 @inner
-def _gather(m: Model, vector: Floats, out: Floats) -> None:
+def _gather(m: ActiveSet, vector: Floats, out: Floats) -> None:
     """out = the members' elements of `vector`, then zeros."""
-    count, listed = members(m), m.precision
+    count, listed = m.member_count, m.members
     fill(out, count + 1, 0.0)
     for slot in range(count):
-        out[slot] = vector[int(listed[slot])]
+        out[slot] = vector[listed[slot]]
 
 
 @inner
-def refactor(m: Model, scratch: Floats) -> None:
+def refactor(m: ActiveSet, scratch: Floats) -> None:
     """Factor afresh, for the parameters that are not `m.frozen`. `scratch` is like `m.hessian`."""
-    size, listed, count, damping = m.parameters, m.spare[1], 0, DAMPING
+    size, listed, count, damping = m.parameters, m.members, 0, DAMPING
     for j in range(size):
         listed[count] = j
         count += not m.frozen[j]
         m.frozen[j] = False  # The factorisation would take these for the members'.
     for a in range(count):
-        row, target = m.hessian[int(listed[a])], scratch[a]
+        row, target = m.hessian[listed[a]], scratch[a]
         for b in range(a, count):
-            target[b] = row[int(listed[b])]
+            target[b] = row[listed[b]]
     while damping < 1.0:
         for j in range(size):
             m.hessian[j, j] = m.norms[j] * m.norms[j] * (1.0 + damping) + m.ridge[j] + (m.norms[j] == 0.0)
         for a in range(count):
-            scratch[a, a] = m.hessian[int(listed[a]), int(listed[a])]
+            scratch[a, a] = m.hessian[listed[a], listed[a]]
         clear(m.inverse, count)
         factor(m, scratch, count, math.inf)
         damping = 1.0 if m.amplification < math.inf else 100.0 * damping
@@ -70,40 +53,40 @@ def refactor(m: Model, scratch: Floats) -> None:
         multiple = math.sqrt(m.precision[a])
         for k in range(0, a + 1, LANES):
             store(m.inverse, (a, k), load(m.inverse, (a, k)) * multiple)
-        m.precision[a], m.frozen[int(listed[a])] = listed[a], False
-    _resize(m, count, 0)
+        m.frozen[listed[a]] = False
+    m.member_count, m.square_order = count, 0
     m.factored = True
 
 
 @inner
-def add_inverse(m: Model, sign: float, vector: Floats, out: Floats) -> None:
+def add_inverse(m: ActiveSet, sign: float, vector: Floats, out: Floats) -> None:
     """out += sign R'R vector, over the members."""
-    count, block, given, solved = members(m), _block(m), m.scratch[0], m.scratch[1]
+    count, block, given, solved = m.member_count, m.square_order, m.scratch[0], m.scratch[1]
     _gather(m, vector, given)
     fill(solved, count, 0.0)
     for i in range(count):
         row, length = m.inverse[i], max(i + 1, block)
         add_multiple(solved, sign * dot(row, given, length), row, length)
     for slot in range(count):
-        out[int(m.precision[slot])] += solved[slot]
+        out[m.members[slot]] += solved[slot]
 
 
 @inner
-def admit(m: Model, j: int, way: Floats, curvature: float) -> None:
+def admit(m: ActiveSet, j: int, way: Floats, curvature: float) -> None:
     """Free parameter j. `way` moves it and keeps the members at their minimum, and has this curvature."""
-    count = members(m)
-    m.precision[count], m.frozen[j] = j, False
-    _resize(m, count + 1, _block(m))
+    count = m.member_count
+    m.members[count], m.frozen[j] = j, False
+    m.member_count += 1
     _gather(m, way, m.scratch[0])
     fill(m.inverse[count], m.parameters + 1, 0.0)
     add_multiple(m.inverse[count], 1.0 / math.sqrt(curvature), m.scratch[0], count + 1)
 
 
 @inner
-def retire(m: Model, j: int) -> None:
+def retire(m: ActiveSet, j: int) -> None:
     """Freeze parameter j. Rotations gather its column into one row of R, and both are dropped."""
-    count, block, root, carried, slot = members(m), _block(m), m.inverse, m.scratch[0], 0
-    while m.precision[slot] != j:
+    count, block, root, carried, slot = m.member_count, m.square_order, m.inverse, m.scratch[0], 0
+    while m.members[slot] != j:
         slot += 1
     first = 0 if slot < block else slot
     copy(carried, root[first], count)
@@ -119,13 +102,13 @@ def retire(m: Model, j: int) -> None:
             store(target, k, load(target, k + 1))
         target[length - 1] = 0.0
     for k in range(slot, count - 1):
-        m.precision[k] = m.precision[k + 1]
+        m.members[k] = m.members[k + 1]
     m.frozen[j] = True
-    _resize(m, count - 1, block - (slot < block))
+    m.member_count, m.square_order = count - 1, block - (slot < block)
 
 
 @inner
-def learn(m: Model, gradient: Floats) -> None:
+def learn(m: ActiveSet, gradient: Floats) -> None:
     """Correct the Hessian and R by the BFGS formula: `m.step` has led to `gradient`, not to `m.gradient`.
 
     With s the step, h = hessian s and y its true value, hessian += y y' / y's - h h' / h's and R -= R q s'.
@@ -147,9 +130,9 @@ def learn(m: Model, gradient: Floats) -> None:
         grown = square + gained * true[i] + lost * believed[i]
         m.norms[i] = math.sqrt(max(grown, 0.25 * square)) if square else 0.0
         q[i] = gained - believed[i] / math.sqrt(old * new)
-    count, own_q, own_step = members(m), m.scratch[0], m.scratch[1]
+    count, own_q, own_step = m.member_count, m.scratch[0], m.scratch[1]
     _gather(m, q, own_q)
     _gather(m, step, own_step)
     for i in range(count):
         add_multiple(m.inverse[i], -dot(m.inverse[i], own_q, count), own_step, count)
-    _resize(m, count, count)
+    m.square_order = count

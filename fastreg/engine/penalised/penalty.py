@@ -9,6 +9,7 @@ from ..rows.tiles import WEIGHT, pack, tile_numbers
 from ..runtime.jit import Likelihood, inline, kernel, portable, row_pass
 from ..runtime.simd import LANES, fma, splat, total
 from ..runtime.views import Floats, load
+from .state import Penalised
 
 CONSTANT = 1e-14
 """A variance under this share of the mean square is a rounding error."""
@@ -32,7 +33,7 @@ def add_moments(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
 
 
 @kernel
-def _take_moments(m: Model, sums: Sums) -> None:
+def _take_moments(m: Penalised, sums: Sums) -> None:
     for j in range(m.columns):
         mean, square = sums.gradient[j] / m.weight, sums.counts[j] / m.weight
         variance = square - mean * mean
@@ -40,32 +41,34 @@ def _take_moments(m: Model, sums: Sums) -> None:
 
 
 @portable
-def measure_columns(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
+def measure_columns(family: Likelihood, rows: Rows, m: Penalised, sums: Sums) -> None:
     """Find `m.centres` and `m.deviations`."""
     add_moments(family, rows, m, sums)
     _take_moments(m, sums)
 
 
 @inline
-def penalty_scale(m: Model, j: int) -> float:
+def penalty_scale(m: Penalised, j: int) -> float:
     """What parameter j is multiplied by before it is penalised."""
     column = j % m.columns
     return 0.0 if column < m.intercept else m.deviations[column] if m.standardize else 1.0
 
 
 @kernel
-def set_penalty(m: Model, weight: float) -> None:
-    """Find `m.lasso` and `m.ridge` for rows of this total weight."""
+def set_penalty(m: Penalised, weight: float) -> bool:
+    """Find `m.lasso` and `m.ridge` for rows of this total weight, and return whether the ridge is as before."""
+    same = True
     for j in range(m.parameters):
         scale = penalty_scale(m, j)
         m.lasso[j] = weight * m.alpha * m.l1_ratio * scale
         ridge = weight * m.alpha * (1.0 - m.l1_ratio) * scale * scale
-        m.factored &= ridge == m.ridge[j]
+        same &= ridge == m.ridge[j]
         m.ridge[j] = ridge
+    return same
 
 
 @inline
-def penalty(m: Model) -> float:
+def penalty(m: Penalised) -> float:
     """The penalty at `m.coef`."""
     value = 0.0
     for j in range(m.parameters):

@@ -3,11 +3,11 @@
 import math
 
 from .. import status
+from ..fitting.cholesky import LARGEST, SMALLEST, TRUSTED
 from ..fitting.fallback import begin
 from ..fitting.model import null_start, take_counts
 from ..fitting.newton import SAFE_REACH, prepare, reach, retreat
 from ..fitting.passes import add_derivatives, add_gram
-from ..linalg.cholesky import LARGEST, SMALLEST, TRUSTED
 from ..linalg.products import add_multiple, copy, fill
 from ..rows.state import Model, Rows, Sums
 from ..runtime.jit import Likelihood, inline, kernel, module_type, portable
@@ -16,15 +16,16 @@ from ..runtime.views import Floats, store
 from .active_set import ROUNDING, gradient_noise, is_pinned, minimise
 from .inverse_factor import learn
 from .penalty import measure_columns, penalty, penalty_scale, set_penalty, write_record
+from .state import ActiveSet, Penalised
 
-_numba_type_ = module_type(__name__)
+_numba_type_, State = module_type(__name__), ActiveSet
 
 VIOLATION = 10.0
 """Optimality conditions must hold to within VIOLATION * tol * alpha."""
 
 
 @inline
-def _take_hessian(m: Model, sums: Sums) -> None:
+def _take_hessian(m: ActiveSet, sums: Sums) -> None:
     size, hessian, formed = m.parameters, m.hessian, sums.hessian
     for i in range(size):
         store(hessian, (i, size - 1 & -LANES), splat(0.0))
@@ -55,7 +56,7 @@ def take_response(m: Model, products: Floats) -> None:
 
 
 @kernel
-def _take_gram(m: Model, sums: Sums) -> None:
+def _take_gram(m: ActiveSet, sums: Sums) -> None:
     q, gram, products = m.columns, sums.hessian, m.spare[0]
     for j in range(q + 1):
         m.extent[j], products[j] = math.sqrt(gram[j, j] / m.weight), gram[j, q]
@@ -64,7 +65,7 @@ def _take_gram(m: Model, sums: Sums) -> None:
 
 
 @kernel
-def _take_sums(m: Model, sums: Sums) -> None:
+def _take_sums(m: ActiveSet, sums: Sums) -> None:
     m.loss = sums.loss
     copy(m.gradient, sums.gradient, m.order)
     if m.with_hessian:
@@ -91,7 +92,7 @@ def _has_no_counts(m: Model) -> bool:
 
 
 @portable
-def set_out(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats) -> None:
+def set_out(family: Likelihood, rows: Rows, m: ActiveSet, sums: Sums, start: Floats) -> None:
     """Count the rows, fit the null model, and form the quadratic model there or at `start`."""
     begin(family, rows, m, sums)
     if m.linear:
@@ -119,7 +120,7 @@ def set_out(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats)
 
 
 @inline
-def _violation(m: Model) -> float:
+def _violation(m: ActiveSet) -> float:
     """How far, beyond rounding errors, `m.gradient` is from optimality in terms of the caller's columns."""
     worst, noise = 0.0, gradient_noise(m)
     lost = ROUNDING * m.weight / math.sqrt(m.used) * (m.predictors > 1)  # In softmax's 1 - p, however small.
@@ -134,7 +135,7 @@ def _violation(m: Model) -> float:
 
 
 @inline
-def _step(m: Model, sums: Sums) -> None:
+def _step(m: ActiveSet, sums: Sums) -> None:
     m.objective = m.loss + penalty(m)
     minimise(m, sums.hessian)
     m.reach = reach(m, m.step)
@@ -148,13 +149,13 @@ def _worthwhile(m: Model) -> float:
 
 
 @kernel
-def first_step(m: Model, sums: Sums) -> bool:
+def first_step(m: ActiveSet, sums: Sums) -> bool:
     """Step to the minimum of the quadratic model at a new alpha, and return whether that is the answer.
 
     For least squares it is, unless the Gram matrix's rounding errors could show in the result.
     """
     m.iterations, m.violation = 0, math.inf
-    set_penalty(m, m.weight)
+    m.factored &= set_penalty(m, m.weight)
     _step(m, sums)
     m.with_hessian = not m.linear and m.contraction > _worthwhile(m)
     if not m.linear or m.amplification > TRUSTED or m.loss * TRUSTED < m.start_loss:
@@ -169,7 +170,7 @@ def first_step(m: Model, sums: Sums) -> bool:
 
 
 @inline
-def _retreat(m: Model, loss: float) -> None:
+def _retreat(m: Penalised, loss: float) -> None:
     """Take back most of a step that led to `loss`. Collinear columns make `m.reach` too cautious a guide."""
     if loss < 1e6 * m.objective:
         kept = 0.5 if loss < 4.0 * m.objective else 0.2
@@ -181,7 +182,7 @@ def _retreat(m: Model, loss: float) -> None:
 
 
 @kernel
-def _advance(m: Model, sums: Sums) -> bool:
+def _advance(m: ActiveSet, sums: Sums) -> bool:
     """Step from the sums at `m.coef`, choose whether the next pass needs a Hessian, and say if done."""
     fresh, decrement, violation = m.with_hessian, m.decrement, m.violation
     harmless = m.linear or m.reach < SAFE_REACH or decrement <= 1e-10 * m.objective
@@ -206,7 +207,7 @@ def _advance(m: Model, sums: Sums) -> bool:
 
 
 @portable
-def descend(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
+def descend(family: Likelihood, rows: Rows, m: ActiveSet, sums: Sums) -> None:
     """Go from wherever the model is to the optimum at `m.alpha`."""
     if m.status & (status.NO_ESTIMATE | status.SEPARATED):
         return
@@ -220,7 +221,9 @@ def descend(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
 
 
 @portable
-def solve(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
+def solve(
+    family: Likelihood, rows: Rows, m: ActiveSet, sums: Sums, start: Floats, record: Floats, detail: Floats
+) -> None:
     """Fit one model and write its record."""
     set_out(family, rows, m, sums, start)
     descend(family, rows, m, sums)

@@ -1,18 +1,16 @@
 """The engine's memory. A pass reads a `Model`, works in its own `Rows` and adds to its own `Sums`."""
 
+from typing import Any
+
 import numpy as np
 
 from ..linalg.products import PANEL
 from ..runtime.jit import allocating_inner
-from ..runtime.simd import LANES
-from ..runtime.structs import Struct, floats, integers, lay_out, viewer
+from ..runtime.structs import Struct, as_state, floats, integers, lay_out, state_layout, viewer
 from ..runtime.views import Floats, Integers, address_of, span
 
 TILE = 256
 """Rows packed at a time."""
-
-HISTORY = 6
-"""Steps that Firth's quasi-Newton method remembers."""
 
 FIRTH_NEVER, FIRTH_ALWAYS, FIRTH_FALLBACK = range(3)
 RATIOS_NEVER, RATIOS_ALWAYS, RATIOS_IF_FIRTH = range(3)
@@ -56,9 +54,8 @@ class Settings(Struct):
     tile_rows: int
     order: int  # Of the largest matrix that is factored.
     careful_order: int
-    penalised_order: int
     score_rows: int
-    lockstep_order: int
+    lane_order: int
 
     # Where the parts of a record start.
     stderr_at: int
@@ -102,8 +99,8 @@ class Rows(Settings):
     cluster_count: int
 
 
-class Model(Settings):
-    """One model's state. Parameters are in the working basis, that of the packed columns."""
+class Packing(Settings):
+    """How one model's rows become tiles."""
 
     version: int  # Changes whenever packed tiles go out of date.
     shifted: bool
@@ -112,16 +109,20 @@ class Model(Settings):
     reweighted: bool
     thinning: int  # Passes read one tile in this many.
     shift: Floats = floats("tile_rows")
-    extent: Floats = floats("tile_rows")  # Of each packed column: its largest magnitude.
-    origin: Floats = floats("tile_rows")  # The first shift and extents, kept when the basis changes.
-    spread: Floats = floats("tile_rows")
     scale: Floats = floats("tile_rows")
     basis: Floats = floats("careful_order", "careful_order")  # Packed columns = basis (scale * given ones).
-    basis_low: Floats = floats("careful_order", "careful_order")
     aliased: Integers = integers("tile_rows")
     means: Floats = floats("tile_rows")
     class_weights: Floats = floats("classes")
 
+
+class Model(Packing):
+    """What every solver keeps of one model, and what passes read. A solver's ``State`` extends it.
+
+    Parameters are in the working basis, that of the packed columns.
+    """
+
+    extent: Floats = floats("tile_rows")  # Of each packed column: its largest magnitude.
     status: int
     iterations: int
     used: float
@@ -133,7 +134,6 @@ class Model(Settings):
     loss: float
     start_loss: float  # The loss at the family's start, if there is an intercept and no offset.
     null_loss: float
-    objective: float  # The loss with Firth's penalty.
     totals: Floats = floats("classes")
     used_firth: bool
     clusters_met: float
@@ -163,45 +163,12 @@ class Model(Settings):
     amplification: float
     scratch: Floats = floats(4, "order")
 
-    # Least squares models in lockstep, one in each lane.
-    lane_gram: Floats = floats("lockstep_order", "lockstep_order", LANES)
-    lane_upper: Floats = floats("lockstep_order", "lockstep_order", LANES)
-    lane_inverse: Floats = floats("lockstep_order", "lockstep_order", LANES)
-    lane_vectors: Floats = floats(7, "lockstep_order", LANES)
-    lane_records: Integers = integers(LANES)
-    lanes_taken: int
-    lane_is_shared: Integers = integers(LANES)  # Whether it holds the sums that a call's models share.
-    lane_rows_kept: int  # Leading rows of the factorisation that the next models reuse.
-
     limited: bool  # Whether the model is the limit along `direction`.
     threshold: float
     direction: Floats = floats("careful_order")
-    accepted: Floats = floats("careful_order")
-    null_vectors: Floats = floats("careful_order", "careful_order")
-    released: float
 
     constrained: bool
     constraint: Floats = floats("careful_order")
-    past_steps: Floats = floats(HISTORY, "careful_order")
-    past_changes: Floats = floats(HISTORY, "careful_order")
-    past_weights: Floats = floats(2, HISTORY)
-
-    root: Floats = floats("careful_order", "careful_order")
-    class_scores: Floats = floats("classes", "careful_order")
-    unreliable: Floats = floats("careful_order")  # Not 0 for coefficients whose robust error is 0 / 0.
-
-    # The penalty is sum(lasso |coef| + ridge coef^2 / 2), on the scale of the total loss.
-    lasso: Floats = floats("penalised_order")
-    ridge: Floats = floats("penalised_order")
-    centres: Floats = floats("tile_rows")  # Of the packed columns: their weighted means,
-    deviations: Floats = floats("tile_rows")  # and standard deviations.
-    hessian: Floats = floats("penalised_order", "penalised_order")  # Both triangles, with the ridge.
-    norms: Floats = floats("penalised_order")  # The roots of its diagonal, without the ridge.
-    signs: Floats = floats("penalised_order")
-    spare: Floats = floats(4, "penalised_order")
-    factored: bool
-    violation: float  # Of the optimality conditions, as a share of alpha.
-    contraction: float  # The share of the error that a step on an old Hessian leaves.
 
 
 class Sums(Settings):
@@ -227,15 +194,15 @@ class Sums(Settings):
     class_scores: Floats = floats("classes", "careful_order")
 
 
-as_settings, as_rows, as_model, as_sums = viewer(Settings), viewer(Rows), viewer(Model), viewer(Sums)
-_ROWS, _MODEL, _SUMS = Rows.layout, Model.layout, Sums.layout
+as_settings, as_rows, as_sums = viewer(Settings), viewer(Rows), viewer(Sums)
+_ROWS, _SUMS = Rows.layout, Sums.layout
 
 
 @allocating_inner
-def workspace(settings: Integers) -> tuple[Integers, Rows, Model, Sums]:
-    """Allocate the three structs. They last as long as the array that is returned first."""
-    nothing = span(settings, 0, 0)
-    layouts = span(_ROWS, 0, len(_ROWS)), span(_MODEL, 0, len(_MODEL)), span(_SUMS, 0, len(_SUMS))
+def workspace(solver: Any, settings: Integers) -> tuple[Integers, Rows, Any, Sums]:
+    """Allocate rows, a solver's state and sums. They last as long as the array that is returned first."""
+    nothing, state = span(settings, 0, 0), state_layout(solver)
+    layouts = span(_ROWS, 0, len(_ROWS)), span(state, 0, len(state)), span(_SUMS, 0, len(_SUMS))
     sizes = (
         lay_out(layouts[0], settings, nothing),
         lay_out(layouts[1], settings, nothing),
@@ -250,4 +217,4 @@ def workspace(settings: Integers) -> tuple[Integers, Rows, Model, Sums]:
     lay_out(layouts[0], settings, rows)
     lay_out(layouts[1], settings, model)
     lay_out(layouts[2], settings, sums)
-    return memory, as_rows(rows), as_model(model), as_sums(sums)
+    return memory, as_rows(rows), as_state(solver, model), as_sums(sums)

@@ -6,14 +6,14 @@ A row of data that cannot be used is all zeros, its weight included.
 
 import math
 
-from ..linalg.double_double import change_basis
+from ..linalg.double_double import add_product
 from ..runtime.jit import inline, inner
 from ..runtime.memory import read_ahead
 from ..runtime.simd import LANES, any_lane, fma, lane_numbers, splat, total, where
 from ..runtime.structs import padded
 from ..runtime.views import Floats, Integers, load, store
 from .source import gather
-from .state import TILE, Model, Rows, Sums
+from .state import TILE, Packing, Rows, Sums
 
 RESPONSE, WEIGHT, OFFSET, CLUSTER, REASON = range(5)
 
@@ -22,7 +22,7 @@ DROPPED, BAD = 1.0, 2.0
 
 
 @inline
-def tile_numbers(rows: Rows, m: Model) -> range:
+def tile_numbers(rows: Rows, m: Packing) -> range:
     """The tiles that a pass visits."""
     first = -rows.first_tile & (m.thinning - 1)
     return range(first, (rows.stop - rows.start + TILE - 1) // TILE, m.thinning)
@@ -35,7 +35,7 @@ def begin_pass(sums: Sums) -> None:
 
 
 @inline
-def _take_shift(m: Model, tile: Floats, n: int) -> None:
+def _take_shift(m: Packing, tile: Floats, n: int) -> None:
     """Shift by the first usable row: it is near the data, and turns a constant column into exact zeros.
 
     Likelihoods can ignore a far outlier, whose shift would round away the other rows. So they take each column's
@@ -60,7 +60,7 @@ def _take_shift(m: Model, tile: Floats, n: int) -> None:
 
 
 @inline
-def _screen(m: Model, sums: Sums, tile: Floats, start: int, n: int, stream: Integers) -> None:
+def _screen(m: Packing, sums: Sums, tile: Floats, start: int, n: int, stream: Integers) -> None:
     """Shift the columns, zero the rows that cannot be used, and count the rows of each kind."""
     q, first, shift = m.columns, m.intercept, m.shift
     weighted, has_offset, linear, clustered = m.weighted, m.has_offset, m.linear, m.clusters > 0
@@ -114,7 +114,19 @@ def _screen(m: Model, sums: Sums, tile: Floats, start: int, n: int, stream: Inte
 
 
 @inner
-def pack(rows: Rows, m: Model, sums: Sums, number: int) -> tuple[Floats, int]:
+def _change_basis(m: Packing, tile: Floats, n: int) -> None:
+    """tile = basis (scale * tile), each element rounded once however much cancels. Aliased columns become 0."""
+    zero = splat(0.0)
+    for i in range(m.columns + m.linear - 1, -1, -1):
+        for r in range(0, n, LANES):
+            sums = zero, zero
+            for j in range(0 if m.aliased[i] else i + 1):
+                sums = add_product(sums, (load(tile, (j, r)) * m.scale[j], zero), splat(m.basis[i, j]))
+            store(tile, (i, r), sums[0] + sums[1])
+
+
+@inner
+def pack(rows: Rows, m: Packing, sums: Sums, number: int) -> tuple[Floats, int]:
     """Return a model's tile and its length in whole vectors, and add its row counts to `sums`.
 
     A tile that is still packed from an earlier pass adds nothing, so only a model's first pass has the counts.
@@ -138,5 +150,5 @@ def pack(rows: Rows, m: Model, sums: Sums, number: int) -> tuple[Floats, int]:
     for i in range(n if m.reweighted else 0):
         tile[q + WEIGHT, i] *= m.class_weights[int(tile[q, i])]
     if m.rebased:
-        change_basis(m, tile, n)
+        _change_basis(m, tile, n)
     return tile, padded(n)

@@ -1,25 +1,26 @@
-"""The decorators that turn functions into kernels.
+"""The decorators that turn functions into kernels."""
 
-Numba optimises each function and generates its machine code together with everything it calls, so a chain of
-six calls compiles its last link six times. Here a function that a kernel calls is only translated to LLVM's
-IR. It is optimised once, with the kernel that Python called, which is also the unit of the disk cache.
-"""
-
-import contextlib
 import functools
-import hashlib
+import os
 import sys
 from collections.abc import Callable
-from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numba
-from numba.core import cgutils, compiler, types
-from numba.core.caching import FunctionCache
-from numba.core.codegen import JITCodeLibrary
-from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
-from numba.extending import NativeValue, intrinsic, models, register_model, typeof_impl, unbox
+from numba import types
+from numba.extending import NativeValue, models, register_model, typeof_impl, unbox
+
+from . import plain
+from .sources import declared_structs
+
+_IS_TESTED = (0, 61) <= numba.version_info.short <= (0, 68)
+
+_compiler: Any = plain
+if _IS_TESTED and not os.environ.get("FASTREG_PLAIN_JIT"):
+    from . import fragments
+
+    _compiler = fragments
 
 Function = Callable[..., Any]
 
@@ -29,100 +30,28 @@ Kernel = Any
 Likelihood = Any
 """A module of `fastreg.engine.families`."""
 
-_ENGINE = Path(__file__).parent
-
 # Without fastmath every operation rounds as written, which NaN tests and double-double sums rely on.
 _OPTIONS = {"nopython": True, "fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-@functools.cache
-def _digest(folder: Path) -> str:
-    """Hash the sources that a kernel in `folder` may call."""
-    sources = set(_ENGINE.rglob("*.py"))
-    if folder != _ENGINE.parent:
-        sources.update(folder.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()[:12]
-
-
-class _Cache(FunctionCache):
-    """Numba's cache, less its loading of the whole compiler and of SciPy, which doubles a warm start."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
-
-
 def entry_point(function: Function, allocates: bool = True) -> Kernel:
-    """Compile a function into an ordinary, cached Numba function."""
-    # Numba's cache misses a change to a callee in another file, unless the change is in the name.
-    function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
-    compiled = numba.jit(function, nogil=True, _nrt=allocates, **_OPTIONS)
-    with contextlib.suppress(RuntimeError):  # No folder is writable: each process compiles for itself.
-        compiled._cache = _Cache(function)
-    return compiled
-
-
-class _Fragment(JITCodeLibrary):
-    """A library that stays unlinked IR."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def add_ir_module(self, module: Any) -> None:
-        for function in module.functions:
-            if not function.is_declaration:  # Kernels vectorise by hand, so LLVM's attempts only add code.
-                function.attributes.add("optsize")
-        super().add_ir_module(module)
-
-    def finalize(self) -> None:
-        self._finalized = True
-
-
-def _fragment(function: Function, **options: bool) -> Kernel:
-    """Make `function` callable from kernels, with positional arguments."""
-
-    @functools.cache
-    def translate(kinds: tuple[types.Type, ...]) -> Any:
-        flags = compiler.Flags()
-        cpu_target.options.parse_as_flags(flags, {**_OPTIONS, **options, "no_cpython_wrapper": True})
-        flags.no_compile = True
-        typing, target = cpu_target.typing_context, cpu_target.target_context
-        library = _Fragment(target.codegen(), function.__qualname__)
-        return compiler.compile_extra(typing, target, function, kinds, None, flags, {}, library=library)
-
-    def call(typing: Any, *kinds: Any) -> Any:
-        kinds = tuple(map(types.unliteral, kinds))  # Otherwise each constant would be a new signature.
-        result = translate(kinds)
-
-        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            # The linker takes only what is already referred to, so callees must follow all their callers.
-            needed = dict.fromkeys([result.library, *result.library._linking_libraries])
-            linked = context.active_code_library._linking_libraries
-            linked[:] = [library for library in linked if library not in needed]
-            context.add_linking_libs(needed)
-            arguments = cgutils.unpack_tuple(builder, values[0], len(kinds))
-            return context.call_internal(builder, result.fndesc, result.signature, arguments)
-
-        return result.signature.return_type(types.StarArgTuple.from_types(kinds)), lower
-
-    call.__name__ = function.__name__
-    return intrinsic(call)
+    """Compile a function for Python and kernels to call, and keep its code on disk."""
+    return _compiler.entry(function, nogil=True, _nrt=allocates, **_OPTIONS)
 
 
 def inner(function: Function) -> Kernel:
     """Compile a function for other kernels alone. It may not allocate, and so needs no reference counting."""
-    return _fragment(function, _nrt=False)
+    return _compiler.callee(function, _nrt=False, **_OPTIONS)
 
 
 def inline(function: Function) -> Kernel:
     """Like `inner`, for a function that is merged into its callers."""
-    return _fragment(function, _nrt=False, forceinline=True)
+    return _compiler.callee(function, _nrt=False, forceinline=True, **_OPTIONS)
 
 
 def allocating_inner(function: Function) -> Kernel:
     """Like `inner`, for a function that creates arrays."""
-    return _fragment(function, _nrt=True)
+    return _compiler.callee(function, _nrt=True, **_OPTIONS)
 
 
 class portable:
@@ -142,18 +71,25 @@ class portable:
         return self.name
 
 
-typeof_impl.register(portable)(lambda value, c: cpu_target.typing_context.resolve_value_type(value.fragment))
+typeof_impl.register(portable)(lambda value, c: _compiler.type_of(value.fragment))
 
 
 class kernel(portable):
     """Like `inner`, for a function that Python calls too."""
 
     @functools.cached_property
-    def compiled(self) -> Kernel:
-        return entry_point(self.function, allocates=False)
+    def _entry(self) -> tuple[Kernel, Any]:
+        return entry_point(self.function, allocates=False), declared_structs(self.function).items()
 
-    def __call__(self, *args: Any) -> Any:
-        return self.compiled(*args)
+    def compiled(self, *args: Any) -> Any:
+        """Run the compiled code."""
+        (entry, declared), values = self._entry, list(args)
+        for at, kind in declared:
+            if type(values[at]) is not kind:
+                values[at] = values[at].seen_as(kind)
+        return entry(*values)
+
+    __call__ = compiled
 
 
 class row_pass(kernel):
@@ -169,6 +105,10 @@ class row_pass(kernel):
 
 class _ModuleType(types.Module):
     """A module as a kernel's argument. Unlike a kernel or a closure, it does not defeat the cache."""
+
+    def __init__(self, module: ModuleType) -> None:
+        super().__init__(module)
+        self.name = module.__name__  # Not its path, which is no part of the compiled code.
 
 
 register_model(_ModuleType)(models.OpaqueModel)

@@ -1,7 +1,7 @@
 """Structs of scalars and arrays that live in one buffer, and read alike from Python and from kernels.
 
 A kernel receives a struct as a single pointer, where a tuple of arrays would be copied at every call. Arrays
-are held as offsets, so a struct can also be copied and pickled.
+are held as offsets, so a struct can also be copied.
 """
 
 from typing import Any, ClassVar, Self
@@ -96,8 +96,15 @@ def aligned_zeros(size: int, first: int = 0) -> Integers:
 
 
 class StructType(types.Type):
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, bases: tuple[str, ...]) -> None:
         super().__init__(name)
+        self.bases = bases
+
+    def seen_as(self, base: type["Struct"]) -> "StructType":
+        """The twin of `Struct.seen_as`."""
+        if base.__name__ not in self.bases:
+            raise TypeError(f"a {self.name} is not a {base.__name__}")
+        return base._numba_type_
 
 
 _FIELDS: dict[str, dict[str, _Field]] = {}
@@ -113,20 +120,29 @@ class Struct:
     def __init_subclass__(cls) -> None:
         cls.fields = _FIELDS[cls.__name__] = dict(cls.fields)
         length = sum(1 + len(field.dimensions) for field in cls.fields.values())
-        rows = []
         for name, kind in cls.__annotations__.items():
             field = cls.fields[name] = cls.__dict__.get(name) or _Field(_SCALARS[kind])
             field.at, length = length, length + 1 + len(field.dimensions)
             setattr(cls, name, field)
+        rows = []
+        for field in cls.fields.values():
             if field.dimensions:
                 sizes = [-cls.fields[size].at if isinstance(size, str) else size for size in field.dimensions]
                 rows.append([field.at, len(sizes), *sizes, 0, 0][:5])
         cls.layout = np.array([*rows, [length, 0, 0, 0, 0]], np.int64)
-        cls._numba_type_ = StructType(cls.__name__)
+        cls._numba_type_ = StructType(cls.__name__, tuple(base.__name__ for base in cls.__mro__))
 
     def __init__(self, words: Integers) -> None:
         self.words, self.address = words, array_address(words)
         self.views = {np.int64: words, np.float64: words.view(np.float64)}
+        self._bases: dict[type, Struct] = {}
+
+    def seen_as(self, base: type["Struct"]) -> "Struct":
+        """The same memory, as a struct that this one extends."""
+        if base not in self._bases:
+            assert isinstance(self, base), (self, base)
+            self._bases[base] = base(self.words)
+        return self._bases[base]
 
     @classmethod
     def blank(cls) -> Self:
@@ -140,12 +156,42 @@ class Struct:
         lay_out(cls.layout, settings.words, words)
         return cls(words)
 
+    def _arrays(self) -> list[Integers]:
+        """The words of each array, without the spare room, which depends on the processor."""
+        extents = {name: field.dimensions[-1] for name, field in self.fields.items() if field.dimensions}
+        return [
+            getattr(self, name).view(np.int64)[..., : getattr(self, extent) if isinstance(extent, str) else extent]
+            for name, extent in extents.items()
+        ]
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (type(self), self.words)
+        """Any processor can read the pickle. It leaves out the zeros, which are most of a square matrix."""
+        words = np.concatenate([self.words[:0], *(array.ravel() for array in self._arrays())])
+        used = words != 0
+        return _unpickle, (type(self), self.words[: self.layout[-1, 0]], np.packbits(used), words[used])
 
 
-def _unpickle(kind: type[Struct], words: Integers) -> Struct:
-    return kind(np.require(words, requirements=["W", "A"]))
+def _unpickle(kind: type[Struct], header: Integers, used: Any, values: Integers) -> Struct:
+    struct = kind.new(Struct(np.array(header)))
+    arrays, at = struct._arrays(), 0
+    words = np.zeros(sum(array.size for array in arrays), np.int64)
+    words[np.unpackbits(used, count=len(words)).view(bool)] = values
+    for array in arrays:
+        array[...], at = words[at : at + array.size].reshape(array.shape), at + array.size
+    return struct
+
+
+@intrinsic
+def state_layout(typing: Any, solver: Any) -> Any:
+    """The `layout` of a solver module's ``State``."""
+    kind = types.Array(types.int64, 2, "C", readonly=True)
+    return kind(solver), lambda c, builder, *_: c.make_constant_array(builder, kind, solver.pymod.State.layout)
+
+
+@intrinsic
+def as_state(typing: Any, solver: Any, words: Any) -> Any:
+    """Like a `viewer`, for a solver module's ``State``."""
+    return solver.pymod.State._numba_type_(solver, words), lambda c, b, _, values: b.extract_value(values[1], 0)
 
 
 def viewer(kind: type[Struct]) -> Any:

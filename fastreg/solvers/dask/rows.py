@@ -17,24 +17,6 @@ from .partitions import Arguments, Partitions
 from .reader import Reader
 
 
-class Parcel:
-    """A struct that is pickled without its zeros, which are most of its square matrices."""
-
-    def __init__(self, struct: Any) -> None:
-        self.struct = struct
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        words = self.struct.words
-        used = words != 0
-        return _unpack, (type(self.struct), len(words), np.packbits(used), words[used])
-
-
-def _unpack(kind: type[Struct], size: int, used: np.ndarray, values: np.ndarray) -> Parcel:
-    words = np.zeros(size, np.int64)
-    words[np.unpackbits(used, count=size).view(bool)] = values
-    return Parcel(kind(words))
-
-
 def _owner(values: Any) -> Any:
     """The object whose memory an array views."""
     return _owner(values.base) if isinstance(getattr(values, "base", None), np.ndarray) else values
@@ -84,31 +66,24 @@ def _run_pass(
     return int(rows.stop), sums
 
 
-def _sum_partition(
-    sources: Sources, kernel: row_pass, family: Likelihood, model: Parcel, *where: Any
-) -> tuple[int, Parcel]:
-    length, sums = _run_pass(sources, kernel, family, model.struct, *where)
-    return length, Parcel(sums)
-
-
-def _add_up(parts: list[tuple[int, Parcel]]) -> tuple[int, Parcel]:
+def _add_up(parts: list[tuple[int, Sums]]) -> tuple[int, Sums]:
     """Add into new sums: a scheduler may use a task's inputs again."""
-    total, length = Sums.new(_settings_of(parts[0][1].struct)), 0
-    for own_length, parcel in parts:
-        merge(total, parcel.struct)
-        total.fingerprint += length * parcel.struct.drift
+    total, length = Sums.new(_settings_of(parts[0][1])), 0
+    for own_length, part in parts:
+        merge(total, part)
+        total.fingerprint += length * part.drift
         length += own_length
-    return length, Parcel(total)
+    return length, total
 
 
 def _copy(m: Model) -> Model:
-    copy = Model.new(_settings_of(m))
+    copy = type(m).new(_settings_of(m))
     copy.words[:] = m.words
     return copy
 
 
-def _shift_of(sources: Sources, family: Likelihood, model: Parcel, number: int, arguments: Arguments) -> Floats | None:
-    m = _copy(model.struct)
+def _shift_of(sources: Sources, family: Likelihood, model: Model, number: int, arguments: Arguments) -> Floats | None:
+    m = _copy(model)
     _run_pass(sources, find_shift, family, m, 1, number, arguments)
     return m.shift.copy() if m.shifted else None
 
@@ -122,15 +97,15 @@ class PartitionedRows:
     def run(self, kernel: row_pass, family: Likelihood, m: Model, sums: Sums) -> None:
         """Make a pass. The tree of additions is fixed, so the scheduler changes no bit of the total."""
         if not m.shifted and (m.filled or not m.impute):
-            shift = self.partitions.first(functools.partial(_shift_of, self.sources, family, Parcel(m)))
+            shift = self.partitions.first(functools.partial(_shift_of, self.sources, family, m))
             if shift is not None:
                 m.shift[:], m.shifted = shift, True
         # A partition costs as much to load for one tile as for all, so a sample leaves out whole partitions.
         count, sent = self.partitions.count, _copy(m)
         stride = min(int(m.thinning), 1 << max(count.bit_length() - 3, 0))
         sent.thinning //= stride
-        job = functools.partial(_sum_partition, self.sources, kernel, family, Parcel(sent), stride)
+        job = functools.partial(_run_pass, self.sources, kernel, family, sent, stride)
         total = self.partitions.reduce(job, _add_up, range(stride // 2, count, stride))
-        sums.words[:] = (Sums.new(_settings_of(m)) if total is None else total[1].struct).words
+        sums.words[:] = (Sums.new(_settings_of(m)) if total is None else total[1]).words
         self.passes += 1
         self.progress.reach(self.passes)

@@ -9,7 +9,7 @@ from ...engine import status
 from ...engine.fitting.batch import fit_models
 from ...engine.fitting.records import COEF, DEVIANCE, N_ITER, STATUS
 from ...engine.penalised import gradient
-from ...engine.rows.state import TILE, Model, Sums
+from ...engine.rows.state import TILE, Sums
 from ...engine.runtime.views import Floats, Integers
 from ...inputs.problem import Problem
 from ..batch import NO_START, settings_for
@@ -63,7 +63,6 @@ def descend(problem: Problem, options: Options, exact: Solution) -> Solution:
     work = _step_work(longest, size) * steps
     is_long = work > _SPARE_WORK  # Then Python drives the passes, so that Ctrl-C can stop them.
     settings = settings_for(family, request, TILE if is_long else longest, careful=False)
-    settings.penalised_order = settings.order
     histories: list[tuple[Integers, Floats]] = []
 
     def fit_chunk(first: int, last: int) -> None:
@@ -74,7 +73,7 @@ def descend(problem: Problem, options: Options, exact: Solution) -> Solution:
         if is_long:
             rows = ChunkedRows(settings, source, first, int(starts[first]), int(stops[first]), options.threads)
             rows.progress = progress if problem.count == 1 else None
-            m, sums = Model.new(settings), Sums.new(settings)
+            m, sums = gradient.State.new(settings), Sums.new(settings)
             gradient.solve(family, rows, m, sums, NO_START, records[first], history[0])
         else:
             fit_models(gradient, family, settings.words, source, first, NO_START, records[first:last], history)

@@ -88,7 +88,7 @@ class Narrow:
     def __init__(self, problem: Problem, request: Request, threads: int | None, start: Floats = NO_START) -> None:
         self.problem, self.family = problem, problem.family.likelihood
         settings = settings_for(self.family, request, TILE, careful=False)
-        self.layout, self.m, self.sums = layout_of(settings), Model.new(settings), Sums.new(settings)
+        self.layout, self.m, self.sums = layout_of(settings), proximal.State.new(settings), Sums.new(settings)
         self.rows = _RepeatedRows(settings, problem.source(), len(problem.rows_of(0)), threads)
         proximal.set_out(self.family, self.rows, self.m, self.sums, start)
 

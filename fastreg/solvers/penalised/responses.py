@@ -8,10 +8,11 @@ from ...core.options import Options
 from ...core.solution import Solution
 from ...core.threads import Progress, run_chunks
 from ...engine import status
+from ...engine.fitting.cholesky import LARGEST
 from ...engine.fitting.records import STATUS
-from ...engine.linalg.cholesky import LARGEST
 from ...engine.penalised import proximal
 from ...engine.penalised.penalty import write_record
+from ...engine.penalised.state import ActiveSet
 from ...engine.rows.state import Model, Sums
 from ...engine.runtime.jit import kernel
 from ...engine.runtime.views import Floats, span
@@ -37,7 +38,7 @@ def shares_gram(problem: Problem, request: Request) -> bool:
 
 
 @kernel
-def _turn_to(m: Model, given: Floats) -> None:
+def _turn_to(m: ActiveSet, given: Floats) -> None:
     """`given` has a response's products with [X y], its shift and its fingerprint."""
     q = m.columns
     m.status, m.shift[q], m.fingerprint = status.OK, given[q + 1], given[q + 2]
@@ -46,7 +47,7 @@ def _turn_to(m: Model, given: Floats) -> None:
 
 
 @kernel
-def _fit_each(m: Model, sums: Sums, given: Floats, records: Floats) -> None:
+def _fit_each(m: ActiveSet, sums: Sums, given: Floats, records: Floats) -> None:
     """Fit the response of each row of `given`, unless it needs the rows to be read again."""
     for number in range(len(records)):
         record = span(records, number, 1)[0]
@@ -88,7 +89,7 @@ def solve_responses(problem: Problem, options: Options, request: Request) -> Sol
 
     @np.errstate(all="ignore")
     def fit_chunk(first: int, last: int) -> None:
-        m, responses = Model(shared.m.words.copy()), problem.response._replace(values=values[first:last].T)
+        m, responses = proximal.State(shared.m.words.copy()), problem.response._replace(values=values[first:last].T)
         given, sums = _products(problem, m, responses, threads), Sums.new(settings)
         _fit_each(m, sums, given, records[first:last])
         rough = (records[first:last, STATUS] == status.NEEDS_CARE) & (given[:, problem.columns] < LARGEST)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ....engine.linalg import cholesky
+from ....engine.fitting import cholesky
 from ....engine.penalised.penalty import CONSTANT
 from ....engine.rows.state import Model, Settings
 from ....engine.runtime.views import Floats

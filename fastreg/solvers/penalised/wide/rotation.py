@@ -12,8 +12,8 @@ import numpy as np
 
 from ....core.solution import Layout, Solution
 from ....engine import status
+from ....engine.fitting.cholesky import factor
 from ....engine.fitting.records import COEF, RANK, STATUS
-from ....engine.linalg.cholesky import factor
 from ....engine.runtime.views import Floats
 from ....inputs.blocks import Block
 from ....inputs.design import Design

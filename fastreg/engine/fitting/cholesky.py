@@ -2,11 +2,11 @@
 
 import math
 
+from ..linalg.products import add_multiple, add_multiplied, dot, fill
 from ..rows.state import Model
 from ..runtime.jit import inline, kernel
 from ..runtime.simd import LANES, fma, lane_numbers, splat, total, where
 from ..runtime.views import Floats, load, span, store
-from .products import add_multiple, add_multiplied, dot, fill
 
 TRUSTED = 1e5
 """The most that cancellation may amplify rounding errors in a result, which leaves 11 digits."""
