@@ -28,7 +28,7 @@ from .folds import held_out_loss, splits_of
 
 MAX_ALPHAS = 10_000
 
-_REFUSED = ("by", "alpha", "cov", "cluster", "test", "solver", "learning_rate", "firth")
+_REFUSED = ("by", "penalty_weights", "bounds", "cov", "cluster", "test", "solver", "learning_rate", "firth")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -190,7 +190,9 @@ def path(
         As a single fit does, and if a fold holds out a whole class.
     """
     families = ("ols", "logit", "poisson", "multinomial")
-    problem, chosen = prepare("path", family, X, y, {"l1_ratio": 1.0, **options}, _REFUSED, families)
+    if options.get("alpha"):
+        raise ValueError("path() does not take alpha=: pass alphas=")
+    problem, chosen = prepare("path", family, X, y, {"l1_ratio": 1.0, **options, "alpha": 1.0}, _REFUSED, families)
     if problem.layout != "single":
         raise ValueError("path() takes one X (n, p) and one y (n,), not a stack or several responses")
     given = None if isinstance(alphas, Integral) else _given_alphas(alphas)
@@ -199,7 +201,6 @@ def path(
     if count > MAX_ALPHAS:
         raise ValueError(f"a path has at most {MAX_ALPHAS:,} alphas, not {count:,}")
     splits = [] if cv is None else splits_of(problem, cv, seed)
-    chosen = chosen._replace(alpha=1.0)
     request, spec = penalised_request(problem, chosen)._replace(chained=True), spec_for(problem, chosen)
     kind = Wide if is_wide(problem, request, for_path=True) else Narrow
     model, done = kind(problem, request, chosen.threads), itertools.count(1)

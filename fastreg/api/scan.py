@@ -215,7 +215,7 @@ def scan(
     elif data is None and np.shape(covariates)[:1] != G.shape[:1]:
         raise ValueError(f"G has {G.shape[0]} rows, but covariates has the shape {np.shape(covariates)}")
     keywords = {**options, "firth": firth, "positive": positive}
-    problem, parsed = prepare("scan", family, covariates, y, keywords, ("by", "alpha", "l1_ratio", "solver"))
+    problem, parsed = prepare("scan", family, covariates, y, keywords, ("by", "alpha", "l1_ratio", "bounds", "solver"))
     if problem.layout == "stack" or problem.length != G.shape[0]:
         raise ValueError(f"G has {G.shape[0]} rows, so covariates must have the shape ({G.shape[0]}, p)")
     if not problem.count:

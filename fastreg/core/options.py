@@ -23,6 +23,8 @@ class Keywords(TypedDict, total=False):
     alpha: float
     l1_ratio: float
     standardize: bool
+    penalty_weights: Any
+    bounds: Any
     class_weight: Literal["balanced"] | Mapping[Any, float] | None
     solver: Literal["auto", "gd"]
     learning_rate: float | None
@@ -47,6 +49,8 @@ class Options(NamedTuple):
     alpha: float = 0.0
     l1_ratio: float = 0.0
     standardize: bool = False
+    penalty_weights: Any = None
+    bounds: Any = None
     class_weight: Any = None
     solver: str = "auto"
     learning_rate: float | None = None
@@ -59,6 +63,11 @@ class Options(NamedTuple):
     positive: Any = None
     classes: Any = None
     method: str = "softmax"
+
+    @property
+    def regularised(self) -> bool:
+        """Whether a penalty or bounds hold the estimate back, which leaves it without standard errors."""
+        return bool(self.alpha) or self.bounds is not None
 
     def in_use(self) -> frozenset[str]:
         """The options that a solver must act on: those that are not at their defaults."""
@@ -135,6 +144,8 @@ def parse(family: Family, keywords: Mapping[str, Any], caller: str = "", refused
             kind, low, high, wanted = _NUMBERS[name]
             if not (isinstance(value, kind) and low <= value <= high and value != math.inf):  # type: ignore[operator]
                 raise ValueError(f"{name} must be {wanted}, not {value!r}")
+        if name in ("l1_ratio", "penalty_weights") and "alpha" not in keywords:
+            raise ValueError(f"{name}= does nothing without alpha=, the strength of the penalty: pass that too")
     # NumPy's unsigned integers would wrap round in arithmetic.
     counts: dict[str, Any] = {name: int(keywords[name]) for name in ("max_iter", "threads") if keywords.get(name)}
     options = Options(**{**keywords, **counts})
@@ -146,9 +157,12 @@ def _check_combination(family: Family, options: Options) -> None:
     if not (options.class_weight is None or isinstance(options.class_weight, Mapping)):
         check_choice("class_weight", options.class_weight, ("balanced",))
     robust = options.cov != "classical" or options.cluster is not None
+    held_back = "a penalised fit (alpha > 0)" if options.alpha else "a fit with bounds="
     conflicts = (
-        (options.alpha and robust, "a penalised fit (alpha > 0) has no standard errors: drop cov= and cluster="),
-        (options.alpha and options.test == "lr", "a penalised fit (alpha > 0) has no tests: drop test='lr'"),
+        (options.bounds is not None and "alpha" not in family.options, f"bounds= does not apply to {family} models"),
+        (options.bounds is not None and options.firth, "firth= does not combine with bounds="),
+        (options.regularised and robust, f"{held_back} has no standard errors: drop cov= and cluster="),
+        (options.regularised and options.test == "lr", f"{held_back} has no tests: drop test='lr'"),
         (options.alpha and options.firth, "firth= and alpha= are two penalties: choose one"),
         (options.solver == "gd" and options.firth, "solver='gd' does not fit firth= models"),
         (options.learning_rate and options.solver != "gd", "learning_rate= needs solver='gd'"),

@@ -17,6 +17,7 @@ from .columns import Array, as_numbers, as_table, check_indexes, column, is_seri
 from .design import Design, describe, describe_columns
 from .groups import Keys, code_rows, group, key_columns
 from .levels import code, locate
+from .per_column import per_column_table
 from .response import Response, encode_response, response_among
 
 
@@ -53,6 +54,7 @@ class Problem:
     stops: Integers | None = None
     min_rows: int = 0
     start: Floats | None = None  # Starting coefficients for all the models.
+    per_column: Floats | None = None  # (3, columns): penalty weights, lower bounds and upper bounds.
     backend: str | None = None  # The frame library of the caller's predictors.
     names: Mapping[str, Any] | None = None  # The columns of `data` that "y", "by", "weights", ... named.
 
@@ -241,6 +243,8 @@ def build(family: Family, X: Any, y: Any, options: Options, coding: Coding | Non
             raise ValueError("class_weight needs a response of two classes, not proportions")
         if isinstance(options.class_weight, Mapping):
             problem.weights = _class_weights(problem, options.class_weight)
+    if options.penalty_weights is not None or options.bounds is not None:
+        problem.per_column = per_column_table(design, options.penalty_weights, options.bounds)
     if "cluster" in arguments:
         _add_clusters(problem, arguments["cluster"])
     if "by" in arguments:

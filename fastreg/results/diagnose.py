@@ -100,7 +100,7 @@ def _design_measures(s: _Sample) -> tuple[Floats, Floats, dict[str, Floats]]:
     """Leverage, and variance inflation by term and by variable, from a root of (X'WX)^-1."""
     e, design = s.e, s.e.spec.design
     leverage, vif = np.full_like(s.y, np.nan), np.full((e.count, design.columns), np.nan)
-    if e.spec.alpha:
+    if e.spec.regularised:
         return leverage, vif, {}
     # The fit's own root may be robust, or zero for an exact fit, so take it from a regression of noise.
     working = s.w * s.variance
@@ -169,10 +169,10 @@ def _tests(s: _Sample) -> dict[str, Any]:
         second = centred * centred
         skew, kurtosis = total(second * centred) / n, total(second * second) / n
         tests["jarque_bera"] = _chi_squared(n * (skew**2 / 6 + (kurtosis - 3) ** 2 / 24), 2)
-    if e.linear and not e.spec.alpha:
+    if e.linear and not e.spec.regularised:
         variance = s.regress(squares, None, intercept=True)
         tests["breusch_pagan"] = _chi_squared(n * np.maximum(variance.r2, 0), variance.rank - 1)
-    if not (e.several or e.spec.alpha):
+    if not (e.several or e.spec.regularised):
         tests["reset"] = _reset(s)
     masked = {name: Test(*(part + s.if_noisy for part in test)) for name, test in tests.items()}
     return masked | {"durbin_watson": nothing if e.several else total(steps) / total(squares) + s.if_noisy}
@@ -198,7 +198,7 @@ def diagnose(e: Estimates, rows: NewRows, y: Any, weights: Any) -> Diagnosis:
     by_row |= {"resid_pearson": s.pearson} | _influence(s, leverage)
 
     # The rules of thumb are for unpenalised fits.
-    predictors = np.nan if e.spec.alpha else e.spec.design.width or np.nan
+    predictors = np.nan if e.spec.regularised else e.spec.design.width or np.nan
     pearson_chi2 = s.observed.total(s.pearson**2)
     by_model = _tests(s) | {
         "vif": vif[:, e.spec.family.ordered :],

@@ -188,7 +188,7 @@ class Estimates:
     def _criterion(self, price: Floats | float) -> Floats:
         """Neither a penalised fit nor one of reweighted classes maximises the data's likelihood."""
         value = price * (self.rank + self.linear) - 2 * self.loglik
-        return value * np.nan if self.spec.reweighted or self.spec.alpha else value
+        return value * np.nan if self.spec.reweighted or self.spec.regularised else value
 
     @property
     def aic(self) -> Floats:
@@ -217,7 +217,7 @@ class Estimates:
     @property
     def model_df(self) -> Floats:
         df = self.rank - self.spec.design.intercept
-        return np.where((df > 0) & (not self.spec.alpha), df, np.nan)
+        return np.where((df > 0) & (not self.spec.regularised), df, np.nan)
 
     @property
     def fstat(self) -> Floats:

@@ -50,7 +50,12 @@ def _separation(e: Estimates) -> str:
     own = infinite[infinite < len(terms)] if family.ordered else np.unique(infinite % len(terms))
     remedy = "Merge or drop those terms" + ", or use alpha=" * ("alpha" in family.options)
     remedy = "Use firth=True or alpha=" if "firth" in family.options else remedy
-    if e.spec.alpha:
+    if e.spec.regularised and not len(infinite):
+        return (
+            "SEPARATED: terms that no penalty or bound holds back predict some rows perfectly, so their coefficients "
+            "grow without end, and are shown where the fit stopped. Penalise, bound or drop those terms."
+        )
+    if e.spec.regularised:
         return "SEPARATED: every count is zero, so the intercept, which has no penalty, is minus infinity."
     named = listed([terms[j] for j in own]) or "the thresholds"
     return (

@@ -147,7 +147,7 @@ def interval_cells(e: Estimates, rows: NewRows, level: float, weights: Array | N
     from scipy import special
 
     family, width = e.spec.family, tails.critical_value(level, e.test_df)
-    if e.root is None and not e.spec.alpha:
+    if e.root is None and not e.spec.regularised:
         kind = "one-vs-rest" if e.spec.method == "ovr" else e.spec.layout
         raise ValueError(f"intervals need the coefficients' covariance, which {kind} fits do not keep")
     centre = predict_cells(e, rows, link=not e.several)

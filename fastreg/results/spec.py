@@ -33,6 +33,12 @@ class Spec(NamedTuple):
     l1_ratio: float = 0.0
     reweighted: bool = False
     method: str = "softmax"
+    bounded: bool = False
+
+    @property
+    def regularised(self) -> bool:
+        """Whether a penalty or bounds held the estimate back, which leaves it without standard errors."""
+        return bool(self.alpha) or self.bounded
 
 
 def spec_for(problem: Problem, options: Options) -> Spec:
@@ -55,4 +61,5 @@ def spec_for(problem: Problem, options: Options) -> Spec:
         options.l1_ratio,
         reweighted,
         options.method,
+        bounded=options.bounds is not None,
     )

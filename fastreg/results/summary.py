@@ -49,7 +49,10 @@ def _setting(e: Estimates) -> list[str]:
     if e.means is not None:
         lines.append("Missing predictors are replaced by their means.")
     if spec.alpha:
-        lines.append(f"Penalised, with alpha {spec.alpha:.4g} and l1_ratio {spec.l1_ratio:g}: no standard errors.")
+        how = "Bounded and penalised" if spec.bounded else "Penalised"
+        lines.append(f"{how}, with alpha {spec.alpha:.4g} and l1_ratio {spec.l1_ratio:g}: no standard errors.")
+    elif spec.bounded:
+        lines.append("The coefficients are bounded: no standard errors.")
     elif spec.cov == "cluster":
         clusters = f", from {e.records[0, records.CLUSTERS]:,.0f} clusters" if e.single else ""
         lines.append(f"Standard errors are cluster-robust{clusters}.")
@@ -71,7 +74,7 @@ def _cautions(e: Estimates) -> list[str]:
             (e.deviance == 0) & (e.df_resid > 0),
             "The fit is exact{}: is the response built from the predictors?",
         )
-    elif not e.spec.family.has_classes and e.spec.cov == "classical" and not e.spec.alpha:
+    elif not e.spec.family.has_classes and e.spec.cov == "classical" and not e.spec.regularised:
         found = (e.deviance > 2 * e.df_resid) & (special.chdtrc(e.df_resid, e.deviance) < 0.001)
         note = "The counts look overdispersed{}, which makes these errors too small. Try cov='HC3'."
     else:
@@ -113,7 +116,7 @@ def _one_model(e: Estimates, level: float) -> Page:
     coef, flags = e.coef[0], term_status(e)[0]
     shown, notes = _shown(e, abs(coef))
     numbers = {"coef": coef}
-    if not e.spec.alpha:
+    if not e.spec.regularised:
         lower, upper = e.conf_int(level)[0].T
         numbers |= {"stderr": e.stderr[0], "t" if e.linear else "z": e.statistic[0], "p": e.pvalue[0]}
         numbers |= {f"{50 - 50 * level:g}%": lower, f"{50 + 50 * level:g}%": upper}
@@ -172,7 +175,7 @@ def _side_by_side(e: Estimates, shown: Integers) -> tuple[list[list[str]], str]:
         [key, *(number(b) + f" ({number(error)})" * bool(error >= 0) for b, error in zip(coef, stderr, strict=True))]
         for key, coef, stderr in zip(*_across(e, e.coef[:, shown]), e.stderr[:, shown], strict=True)
     ]
-    return columns, "each model's coefficients" + ", with standard errors in brackets" * (not e.spec.alpha)
+    return columns, "each model's coefficients" + ", with standard errors in brackets" * (not e.spec.regularised)
 
 
 def _distribution(e: Estimates, shown: Integers, level: float) -> tuple[list[list[str]], str]:
@@ -180,7 +183,7 @@ def _distribution(e: Estimates, shown: Integers, level: float) -> tuple[list[lis
     coef = e.coef[:, shown]
     columns = [["models", *(f"{count:,}" for count in np.isfinite(coef).sum(axis=0))]]
     columns += [[name, *map(number, row)] for name, row in zip(*_across(e, coef), strict=True)]
-    if not e.spec.alpha:
+    if not e.spec.regularised:
         p = e.pvalue[:, shown]
         shares = (p < 1 - level).sum(axis=0) / np.isfinite(p).sum(axis=0)
         columns.append([f"p < {1 - level:.3g}", *("NaN" if np.isnan(share) else f"{share:.0%}" for share in shares)])

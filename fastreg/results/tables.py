@@ -114,7 +114,7 @@ def term_tests(e: Estimates) -> Any:
 
     places, coef, stderr, root = coefficients_of_variables(e), e.coef, e.stderr, e.root
     statistic, df = np.full((e.count, len(places)), np.nan), np.zeros((e.count, len(places)), np.int64)
-    for number, (name, own) in enumerate(() if e.spec.alpha else places.items()):
+    for number, (name, own) in enumerate(() if e.spec.regularised else places.items()):
         if root is None and len(own) > 1:
             raise ValueError(f"a joint test of {name!r} needs the covariance, which this fit does not keep")
         part = None if root is None else root[:, :, own]

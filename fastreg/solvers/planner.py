@@ -21,6 +21,7 @@ COMMON = frozenset("data by intercept weights offset positive classes max_iter t
 INFERENCE = frozenset(["cov", "cluster", "test", "firth"])
 PACKING = frozenset(["missing", "class_weight"])
 PENALTY = frozenset(["alpha", "l1_ratio", "standardize"])
+PER_TERM = frozenset(["penalty_weights", "bounds"])
 
 _IDLE_PENALTY = PENALTY - {"alpha"}  # These say how alpha applies, so without it they ask for nothing.
 
