@@ -113,11 +113,10 @@ def _has(fit: Fit, flags: Status) -> bool:
 
 def _shortest(fit: Fit) -> Floats:
     """(targets or classes, terms): of coefficients that fit equally well, those of the shortest slopes."""
-    q, first, solution = fit._spec.design.columns, int(fit._spec.design.intercept), fit._solution
-    coef = fit._estimates.coef.copy()
-    for model, detail in zip(solution.flagged, solution.details, strict=True):
-        null = detail[2 * solution.layout.size :].reshape(q, q)
-        null, own = null[null.any(axis=1)], detail[: solution.layout.size].reshape(-1, q)
+    e, q, first = fit._estimates, fit._spec.design.columns, int(fit._spec.design.intercept)
+    coef, finite, (owners, vectors) = e.coef.copy(), e.finite, e.dependencies.vectors()
+    for number, model in enumerate(e.solution.flagged):
+        null, own = vectors[np.flatnonzero(owners == number)].dense(q), finite[model].reshape(-1, q)
         null = null / np.abs(null[:, first:]).max(axis=1, keepdims=True)
         moves = np.linalg.lstsq(null[:, first:].T, own[:, first:].T)[0]
         coef[model] = (own - moves.T @ null).ravel()

@@ -40,7 +40,7 @@ def round_trip(fit, path):
     loaded = fr.load(path)
     assert loaded._solution.layout == fit._solution.layout
     assert_equal(loaded._solution[1:3], fit._solution[1:3])
-    assert_array_equal(loaded._solution.details.ravel(), fit._solution.details.ravel())
+    assert_equal(vars(loaded._solution.details), vars(fit._solution.details))
     assert_equal(loaded.loss_history, fit.loss_history)
     assert_equal(loaded.classes, fit.classes)
     assert loaded.terms == fit.terms
@@ -243,8 +243,8 @@ def test_foreign_files(path):
 
 def test_a_newer_file(frame, path):
     fr.ols(["x"], "y", data=frame).save(path)
-    rewrite(path, lambda arrays: arrays.update(fastreg_format=np.array(2)))
-    with pytest.raises(ValueError, match=r"newer format version 2.*upgrade"):
+    rewrite(path, lambda arrays: arrays.update(fastreg_format=np.array(3)))
+    with pytest.raises(ValueError, match=r"newer format version 3.*upgrade"):
         fr.load(path)
 
 
@@ -269,7 +269,7 @@ def test_every_array_is_checked(frame, path):
     fits = fr.ols("y ~ x + I(2 * x) + C(k, Sum)", data=frame, by="a", missing="mean")
     fits.save(path)
     names = json.loads(np.load(path)["header"].item())["arrays"]
-    assert {"root", "dependencies", "means"} <= set(names)
+    assert {"root", "details.values", "means"} <= set(names)
     for name in names:
         for change in (dict.pop, lambda arrays, name: arrays.update({name: arrays[name][:-1]})):
             fits.save(path)

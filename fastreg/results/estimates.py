@@ -1,14 +1,17 @@
 """The numbers of a batch of models, as arrays with a leading axis of models."""
 
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 
-from ..core.solution import Solution
+from ..core import compact, details
+from ..core.solution import Layout, Solution
 from ..engine import status
 from ..engine.fitting import records
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.columns import Array
+from ..inputs.design import Design
 from ..inputs.groups import Keys
 from . import tails
 from .spec import Spec
@@ -23,7 +26,8 @@ class Estimates:
 
     def __init__(self, spec: Spec, solution: Solution) -> None:
         self.spec, self.solution = spec, solution
-        self.records, self.layout = solution.records, solution.layout
+        self.head = solution.records  # For the fields before the coefficients, which need no expanding.
+        self.layout: Layout = compact.expanded_layout(solution) if solution.compact else solution.layout
         self.linear = spec.family.linear
         self.several = spec.family.several  # Predictions then have an axis of classes.
         self.single, self.count = spec.layout == "single", len(solution.records)
@@ -39,14 +43,56 @@ class Estimates:
         assert labels is not None
         return labels if len(labels) > 1 else np.array([*labels, None, None][:2])
 
+    @functools.cached_property
+    def records(self) -> Floats:
+        """The records in `layout`, with room for every column of the design."""
+        return compact.expanded_records(self.solution, self.spec.family) if self.solution.compact else self.head
+
+    def parts(self) -> Iterator[tuple[Integers, Integers, "Estimates"]]:
+        """Models of equal shape, the places (models, any) of their own coefficients, and their estimates of those."""
+        if self.solution.compact is None:
+            yield np.arange(self.count), np.broadcast_to(np.arange(self.layout.size), self.coef.shape), self
+            return
+        crossing = self.solution.compact.crossing
+        for models, levels, solution in self.solution.compact.parts:
+            columns = crossing.own_columns(levels)
+            places = compact.coefficient_places(self.spec.family, columns, crossing.columns, self.layout.size)
+            yield models, places, self.of_own_columns(solution, columns.shape[1])
+
+    def of_own_columns(self, solution: Solution, columns: int) -> "Estimates":
+        """The estimates of a part of a compact solution."""
+        design = Design(columns - self.spec.design.intercept, self.spec.design.intercept)
+        return Estimates(self.spec._replace(design=design, keys=None), solution)
+
+    @functools.cached_property
+    def dependencies(self) -> details.Dependencies:
+        """Those of the aliased columns. Their owners count among ``solution.flagged``."""
+        return details.dependencies_of(self.solution.details, self.layout.size, self.spec.design.columns)
+
     @property
-    def dependencies(self) -> Floats:
-        """(flagged models, terms, terms): row j holds the dependency of term j, or zeros."""
-        q = self.spec.design.columns
-        return self.solution.details[:, 2 * self.layout.size :].reshape(len(self.solution.flagged), q, q)
+    def finite(self) -> Floats:
+        """(models, size): the coefficients without what diverges, and with 0 for aliased terms and absent levels."""
+        finite = self.records[:, records.COEF : records.COEF + self.layout.size]
+        if self.solution.compact:
+            finite = np.where(np.isnan(finite) & self.estimated[:, None], 0.0, finite)
+        if len(self.solution.flagged):
+            finite = finite.copy()
+            finite[self.solution.flagged] = details.finite_of(self.solution.details, self.layout.size)
+        return finite
+
+    @property
+    def direction(self) -> Floats:
+        """(models, size): the separating direction, or zeros."""
+        direction = np.zeros((self.count, self.layout.size))
+        direction[self.solution.flagged] = details.direction_of(self.solution.details, self.layout.size)
+        return direction
+
+    def undetermined(self, gradients: Floats) -> Array:
+        """(models, k): whether each of G'b, for G (models or 1, size, k), needs an aliased term or absent level."""
+        return compact.undetermined(self.solution, self.spec.family, self.spec.design.columns, gradients)
 
     def _count(self, field: int) -> Integers:
-        return self.records[:, field].astype(np.int64)
+        return self.head[:, field].astype(np.int64)
 
     @functools.cached_property
     def status(self) -> Integers:
@@ -70,28 +116,33 @@ class Estimates:
 
     @property
     def firth(self) -> np.ndarray:
-        return self.records[:, records.FIRTH] > 0
+        return self.head[:, records.FIRTH] > 0
 
     @property
     def rank(self) -> Floats:
-        return self.records[:, records.RANK]
+        return self.head[:, records.RANK]
 
     @property
     def df_resid(self) -> Floats:
-        return self.records[:, records.NOBS] - self.rank
+        return self.head[:, records.NOBS] - self.rank
 
     @property
     def test_df(self) -> Floats | None:
         """The degrees of freedom of t tests, or None for z tests."""
         if not self.linear:
             return None
-        df = self.records[:, records.CLUSTERS] - 1 if self.spec.cov == "cluster" else self.df_resid
+        df = self.head[:, records.CLUSTERS] - 1 if self.spec.cov == "cluster" else self.df_resid
         return np.where(df > 0, df, np.nan)
+
+    @property
+    def totals(self) -> Floats:
+        """(models, classes): the weight of each class."""
+        return self.head[:, self.solution.layout.totals_at :]
 
     @property
     def present(self) -> np.ndarray:
         """(models, classes): whether each class occurs in a model's rows."""
-        return self.records[:, self.layout.totals_at :] > 0
+        return self.totals > 0
 
     @functools.cached_property
     def absent(self) -> np.ndarray | None:
@@ -117,13 +168,34 @@ class Estimates:
         return self._per_coefficient(self.layout.stderr_at)
 
     @property
+    def keeps_root(self) -> bool:
+        """Whether there is a `root`, without the cost of forming it."""
+        solution = self.solution.compact.parts[0].solution if self.solution.compact else self.solution
+        return solution.take(np.arange(0)).roots() is not None
+
+    @property
     def root(self) -> Floats | None:
-        """(models, size, size): R with covariance R'R, in which terms without an estimate count as fixed."""
-        return self.solution.roots()
+        """(models, any, size): R with covariance R'R, in which terms without an estimate count as fixed.
+
+        It has room for every column of the design. `root_times` and `parts` need only each model's own.
+        """
+        if not (self.solution.compact and self.keeps_root):
+            return self.solution.roots()
+        parts = list(self.parts())
+        root = np.zeros((self.count, max(own.layout.size for *_, own in parts), self.layout.size))
+        for models, places, own in parts:
+            root[models[:, None, None], np.arange(own.layout.size)[:, None], places[:, None]] = own.root
+        return root
 
     def root_times(self, gradients: Floats) -> Floats | None:
         """R G (models, any, k) for G (models or 1, size, k): a root of the covariance of k combinations G'b."""
-        return None if (root := self.root) is None else root @ gradients
+        if not (self.solution.compact and self.keeps_root):
+            return None if (root := self.root) is None else root @ gradients
+        parts, gradients = list(self.parts()), np.broadcast_to(gradients, (self.count, *gradients.shape[-2:]))
+        product = np.zeros((self.count, max(own.layout.size for *_, own in parts), gradients.shape[2]))
+        for models, places, own in parts:
+            product[models, : own.layout.size] = own.root_times(gradients[models[:, None], places])
+        return product
 
     @property
     def means(self) -> Floats | None:
@@ -171,14 +243,14 @@ class Estimates:
 
     @property
     def deviance(self) -> Floats:
-        return self.records[:, records.DEVIANCE]
+        return self.head[:, records.DEVIANCE]
 
     @property
     def null_deviance(self) -> Floats:
-        return self.records[:, records.NULL_DEVIANCE]
+        return self.head[:, records.NULL_DEVIANCE]
 
     def _loglik(self, deviance: Floats) -> Floats:
-        n, constant = self.records[:, records.NOBS], self.records[:, records.SATURATED]
+        n, constant = self.head[:, records.NOBS], self.head[:, records.SATURATED]
         return constant - (n * (np.log(2 * np.pi * deviance / n) + 1) if self.linear else deviance) / 2
 
     @property
@@ -196,7 +268,7 @@ class Estimates:
 
     @property
     def bic(self) -> Floats:
-        return self._criterion(np.log(self.records[:, records.NOBS]))
+        return self._criterion(np.log(self.head[:, records.NOBS]))
 
     @property
     def pseudo_r2(self) -> Floats:

@@ -28,7 +28,8 @@ def count_flags(flags: np.ndarray) -> str:
 
 def _aliasing(e: Estimates) -> list[str]:
     terms, notes = e.spec.design.terms, []
-    found = [[terms[k] for k in np.flatnonzero(row)] for matrix in e.dependencies for row in matrix if row.any()]
+    vectors = e.dependencies.vectors()[1]
+    found = [[terms[k] for k in columns] for columns in np.split(vectors.places, vectors.borders[1:])[:-1]]
     if empty := [names[0] for names in found if len(names) == 1]:
         state = "is all zeros, so its coefficient is" if len(empty) == 1 else "are all zeros, so their coefficients are"
         notes.append(f"ALIASED: {listed(empty)} {state} NaN. Drop or merge what never occurs.")

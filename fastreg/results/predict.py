@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from ..core.details import direction_of
+from ..core.sparse_rows import borders_of
 from ..engine import status
 from ..engine.families import descriptor
-from ..engine.fitting.records import COEF
 from ..engine.runtime.views import Floats
 from ..inputs.columns import Array
 from . import tails
@@ -45,11 +46,7 @@ def _by_predictor(e: Estimates, flat: Floats, present: Array, beyond: float, cum
 
 def rule_of(e: Estimates, cumulative: bool = True) -> Rule:
     """The finite part of each model's coefficients, with what limits their use."""
-    flagged, details, size = e.solution.flagged, e.solution.details, e.layout.size
-    flat, present = e.records[:, COEF : COEF + size], e.present
-    if len(flagged):
-        flat = flat.copy()
-        flat[flagged] = details[:, :size]
+    flagged, flat, present = e.solution.flagged, e.finite, e.present
     rule = Rule(np.ascontiguousarray(_by_predictor(e, flat, present, np.inf, cumulative)))
     rule.coef[~e.estimated] = np.nan
     if e.means is not None:
@@ -58,13 +55,13 @@ def rule_of(e: Estimates, cumulative: bool = True) -> Rule:
         return rule
     slots = np.full(len(flat), -1)
     slots[flagged] = np.arange(len(flagged))
-    directions = _by_predictor(e, details[:, size : 2 * size], present[flagged], 0.0, cumulative)
-    aliased = e.dependencies.any(axis=2)
+    directions = _by_predictor(e, direction_of(e.solution.details, e.layout.size), present[flagged], 0.0, cumulative)
+    owners, dependencies = e.dependencies.vectors()
     return rule._replace(
         slots=slots,
         directions=np.ascontiguousarray(directions),
-        borders=np.append(0, np.cumsum(aliased.sum(axis=1))),
-        dependencies=np.ascontiguousarray(_with_constant(e, e.dependencies[aliased])),
+        borders=borders_of(np.bincount(owners, minlength=len(flagged))),
+        dependencies=np.ascontiguousarray(_with_constant(e, dependencies.dense(e.spec.design.columns))),
     )
 
 

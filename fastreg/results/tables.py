@@ -61,7 +61,8 @@ def term_status(e: Estimates) -> Integers:
     """(models, size): each model's status, with ALIASED left only on the terms of a dependency."""
     flags = np.repeat(e.status[:, None] & ~int(Status.ALIASED), e.layout.size, axis=1)
     if len(e.solution.flagged):
-        involved = np.asarray(e.dependencies.any(axis=1))
+        involved = np.zeros((len(e.solution.flagged), e.spec.design.columns), bool)
+        involved[e.dependencies.owners, e.dependencies.columns] = True
         if e.spec.family.ordered:  # The thresholds play the part of the intercept.
             involved = involved[:, [*range(1, involved.shape[1]), *[0] * (len(e.classes) - 1)]]
         flags[e.solution.flagged] |= np.tile(involved, e.layout.size // involved.shape[1]) * int(Status.ALIASED)

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.details import blank, most_at_once
 from ..core.families import Family
 from ..core.options import COVARIANCES, Options
-from ..core.solution import NO_DETAILS, Layout, Solution, assemble, worth_keeping
+from ..core.solution import Layout, Solution, assemble, worth_keeping
 from ..core.threads import LARGEST_CHUNK, SMALLEST_CHUNK, Progress, borders_by_work, even_borders, row_work, run_chunks
 from ..engine import status
 from ..engine.fitting import fallback_least_squares, fallback_newton, lane_least_squares, least_squares, newton
@@ -24,7 +25,7 @@ from .tall import ChunkedRows, solve_tall
 MAX_COEFFICIENTS = 10_000
 """A model with inference needs several square matrices of this order."""
 
-NO_START = np.empty(0)
+NO_START, _NO_DETAILS = np.empty(0), np.empty((0, 0))
 
 _MOST_IN_LOCKSTEP = 24
 
@@ -155,7 +156,7 @@ def fit_range(plan: Plan, source: Integers, first: int, records: Floats, start: 
     elif plan.quick is None:
         pending, records[:, STATUS] = len(records), status.NEEDS_CARE
     else:
-        pending = fit_models(plan.quick, family, settings, source, first, start, records, NO_DETAILS)
+        pending = fit_models(plan.quick, family, settings, source, first, start, records, _NO_DETAILS)
     # A model that the quick solver gave up on starts afresh, in case its start was to blame.
     return take_care(plan, source, first, records, NO_START if plan.quick else start) if pending else []
 
@@ -163,12 +164,14 @@ def fit_range(plan: Plan, source: Integers, first: int, records: Floats, start: 
 def take_care(plan: Plan, source: Integers, first: int, records: Floats, start: Floats) -> list[Any]:
     """Like `fit_range`, for only those models whose records ask for the careful solver."""
     pending, settings = np.flatnonzero(records[:, STATUS] == status.NEEDS_CARE), plan.careful_settings
-    if not len(pending):
-        return []
-    details = np.zeros((len(pending), 2 * settings.size + settings.columns**2))
-    fit_models(plan.careful, plan.likelihood, settings.words, source, first, start, records, details)
-    flagged, details = worth_keeping(records, pending, details)
-    return [(flagged + first, details)]
+    parts, step = [], most_at_once(settings.size, settings.columns)
+    for at in range(0, len(pending), step):
+        models = pending[at : at + step]
+        details, piece = blank(len(models), settings.size, settings.columns), records[models[0] : models[-1] + 1]
+        fit_models(plan.careful, plan.likelihood, settings.words, source, first + models[0], start, piece, details)
+        flagged, kept = worth_keeping(records, models, details)
+        parts.append((flagged + first, kept))
+    return parts
 
 
 def solve(problem: Problem, options: Options, request: Request | None = None, solver: Any = None) -> Solution:

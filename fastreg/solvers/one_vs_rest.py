@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..core.details import compose, dependencies_of, direction_of, finite_of
 from ..core.families import LOGIT
 from ..core.options import Options
-from ..core.solution import Layout, Solution
+from ..core.solution import Layout, Solution, assemble
 from ..engine import status
 from ..engine.fitting.records import COEF, DEVIANCE, N_ITER, NULL_DEVIANCE, RANK, SATURATED, STATUS
 from ..inputs.blocks import Block
@@ -60,12 +61,12 @@ def gather_classes(fits: list[Solution]) -> Solution:
     layout = Layout(size, COEF + size, root_at, root_at, means_at, totals_at, end)
 
     flagged = np.unique(np.concatenate([fit.flagged for fit in fits]))
-    details = np.zeros((len(flagged), 2 * size + q * q))
-    details[:, :size] = np.nan_to_num(coef[flagged])
+    finite, direction = np.nan_to_num(coef[flagged]).reshape(-1, count, q), np.zeros((len(flagged), count, q))
     for label, fit in enumerate(fits):
-        if len(fit.flagged):
-            rows = np.searchsorted(flagged, fit.flagged)
-            details[rows, label * q : (label + 1) * q] = fit.details[:, :q]
-            details[rows, size + label * q : size + (label + 1) * q] = fit.details[:, q : 2 * q]
-            details[rows, 2 * size :] = fit.details[:, 2 * q :]
+        rows = np.searchsorted(flagged, fit.flagged)
+        finite[rows, label], direction[rows, label] = finite_of(fit.details, q), direction_of(fit.details, q)
+    # The classes share the design, so a model takes its dependencies from the first class that flags it.
+    every = assemble(own, head, [(fit.flagged, fit.details) for fit in fits])
+    dependencies = dependencies_of(every.details[np.searchsorted(every.flagged, flagged)], q, q)
+    details = compose(finite.reshape(-1, size), direction.reshape(-1, size), dependencies, q)
     return Solution(layout, np.hstack([head, *parts]), flagged, details)

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..core.details import Dependencies, compose, dependencies_of
 from ..core.options import Options
 from ..core.solution import NO_MODELS, SharedRoot, Solution, assemble
+from ..core.sparse_rows import SparseRows
 from ..core.threads import LARGEST_CHUNK, Progress, even_borders, run_chunks, usable_threads
 from ..engine import status
 from ..engine.families import gaussian
@@ -115,12 +117,15 @@ def _unit_root(m: Model) -> Floats:
     return root
 
 
-def _mark_aliased(chunk: Floats, first: int, dependencies: Floats, stderr_at: int) -> tuple[Integers, Floats]:
+def _mark_aliased(chunk: Floats, first: int, dependencies: Floats, stderr_at: int) -> tuple[Integers, SparseRows]:
     """Flag the solved models of a chunk for the shared columns that are aliased, and return their details."""
     q = len(dependencies)
     solved, aliased = np.flatnonzero(chunk[:, STATUS] == status.OK), np.flatnonzero(dependencies.any(axis=1))
-    details = np.zeros((len(solved), 2 * q + q * q))
-    details[:, :q], details[:, 2 * q :] = chunk[solved, COEF : COEF + q], dependencies.ravel()
+    finite, entries = chunk[solved, COEF : COEF + q], (*np.nonzero(dependencies), dependencies[dependencies != 0])
+    shared = Dependencies(
+        np.arange(len(solved)).repeat(len(entries[0])), *(np.tile(each, len(solved)) for each in entries)
+    )
+    details = compose(finite, np.zeros_like(finite), shared, q)
     chunk[solved[:, None], np.concatenate([COEF + aliased, stderr_at + aliased])] = np.nan
     chunk[solved, STATUS] = status.ALIASED
     return first + solved, details
@@ -135,8 +140,8 @@ def _dependencies(common: Problem, options: Options, m: Model, shared: Sums, own
     factor(m, shared.hessian, own, math.inf)
     if m.amplification > TRUSTED:
         solution = solve(replace(common, count=1), options)
-        if len(solution.flagged):
-            dependencies[:own] = solution.details[0, 2 * q :].reshape(q, q)[:own]
+        _, aliased, columns, weights = dependencies_of(solution.details, q, q)
+        dependencies[aliased, columns], dependencies[own:] = weights, 0.0
         m.frozen[:q] = dependencies.any(axis=1)
         factor(m, shared.hessian, own, math.inf)
     return dependencies if m.amplification <= TRUSTED else None

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.details import blank
 from ..core.threads import Progress, even_borders, row_work, run_chunks
 from ..engine.fitting.passes import find_shift, merge
 from ..engine.fitting.sandwich import add_cluster_meat, add_meat
@@ -71,7 +72,7 @@ class ChunkedRows:
 
 def solve_tall(solver: Any, family: Likelihood, settings: Settings, rows: Any, start: Floats, record: Floats) -> Floats:
     """Fit one model with a careful solver, through any `rows` that can ``run`` a pass, and return its details."""
-    detail = np.zeros(2 * settings.size + settings.columns**2)
+    detail = blank(1, settings.size, settings.columns)[0]
     with np.errstate(all="ignore"):
         solver.solve(family, rows, solver.State.new(settings), Sums.new(settings), start, record, detail)
     return detail

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.details import blank, most_at_once
 from ..core.options import Options
 from ..core.solution import Solution, assemble, worth_keeping
 from ..core.threads import LARGEST_CHUNK, Progress, even_borders, run_chunks
@@ -224,10 +225,12 @@ def solve_windows(problem: Problem, options: Options) -> Solution:
     def fit_chunk(first: int, last: int) -> None:
         if run(starts[first:last], stops[first:last], records[first:last], None):
             doubted = first + np.flatnonzero(records[first:last, STATUS] == status.NEEDS_CARE)
-            redone, details = records[doubted], np.zeros((len(doubted), 2 * (size - 1) + (size - 1) ** 2))
-            run(starts[doubted], stops[doubted], redone, details)
-            records[doubted] = redone
-            parts.append(worth_keeping(records, doubted, details))
+            step = max(most_at_once(size - 1, size - 1), longest // 64)  # Each piece adds up a whole window.
+            for piece in np.split(doubted, range(step, len(doubted), step)):
+                redone, details = records[piece], blank(len(piece), size - 1, size - 1)
+                run(starts[piece], stops[piece], redone, details)
+                records[piece] = redone
+                parts.append(worth_keeping(records, piece, details))
         statuses[first:last] = records[first:last, STATUS]
 
     # A chunk begins by adding up a whole window, which its other windows must outweigh.

@@ -1,8 +1,4 @@
-"""What the two careful solvers share: imputation, class weights, and reporting what has no estimate.
-
-A careful solver also fills a row of details: the finite part of the coefficients (size), a separating direction
-(size), and a matrix (columns, columns) whose row j is the dependency of column j, or zeros if it has none.
-"""
+"""What the two careful solvers share: imputation, class weights, and reporting what has no estimate."""
 
 import math
 
@@ -14,6 +10,7 @@ from ..rows.tiles import WEIGHT, tile_numbers
 from ..runtime.jit import Likelihood, kernel, portable, row_pass
 from ..runtime.simd import LANES, lane_numbers, splat, total, where
 from ..runtime.views import Floats, load, span
+from .details import dependency_at, direction_at
 from .fallback_state import Fallback
 from .model import reset
 from .passes import survey
@@ -108,7 +105,7 @@ def _clean(m: Fallback, vector: Floats) -> None:
 def _mark_limits(m: Fallback, record: Floats, detail: Floats) -> None:
     """Show the terms along the separating direction as infinite, and other undetermined ones as NaN."""
     size, null = m.size, m.scratch[1]
-    direction = span(detail, size, size)
+    direction = span(detail, direction_at(size), size)
     for i in range(m.parameters):
         if m.frozen[i]:
             fill(null, size, 0.0)
@@ -130,7 +127,7 @@ def _mark_aliased(m: Fallback, record: Floats, detail: Floats) -> None:
     q = m.columns
     for j in range(q):
         if m.aliased[j]:
-            dependency, size = span(detail, 2 * m.size + j * q, q), 0.0
+            dependency, size = span(detail, dependency_at(m.size, q, j), q), 0.0
             for k in range(j + 1):
                 size += abs(m.basis[j, k]) * m.scale[k] * (m.spread[k] + abs(m.origin[k]))
             for k in range(j + 1):

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import secrets
+import shutil
 import zipfile
 import zlib
 from pathlib import Path
@@ -19,7 +20,7 @@ from .description import describe_spec, rebuild_spec
 from .numbers import join_solution, split_solution
 from .values import expect, pack, unpack
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _MARKER = "fastreg_format"
 _ZIP_START = b"PK\x03\x04"
@@ -31,9 +32,9 @@ _INCONSISTENCY = (LookupError, TypeError, ValueError, AttributeError, Arithmetic
 
 def save(spec: Spec, solution: Solution, path: str | os.PathLike[str]) -> None:
     """Write a fit to exactly `path`. A reader sees the old file or the whole new one, never a part."""
-    arrays = split_solution(solution, spec.design.columns)
+    arrays, parts = split_solution(solution)
     fields = {name: pack(value, arrays) for name, value in describe_spec(spec).items()}
-    header = {"written_by": VERSION, "arrays": list(arrays), "fit": fields}
+    header = {"written_by": VERSION, "arrays": list(arrays), "fit": fields, "parts": parts}
     arrays |= {_MARKER: np.array(FORMAT_VERSION), "header": np.array(json.dumps(header).encode())}
     target = Path(path).resolve()
     if not target.parent.is_dir():
@@ -43,7 +44,10 @@ def save(spec: Spec, solution: Solution, path: str | os.PathLike[str]) -> None:
     # Not tempfile: its files are readable only by their owner, whatever the umask.
     draft = target.with_name(f".fastreg-{secrets.token_hex(8)}.tmp")
     try:
-        with draft.open("xb") as file:
+        draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)
+        with draft.open("wb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
             np.savez(file, **arrays)  # type: ignore[arg-type]
             file.flush()
             os.fsync(file.fileno())
@@ -70,7 +74,7 @@ def _rebuild(arrays: dict[str, Array]) -> tuple[Spec, Solution]:
     if absent := set(header["arrays"]) - set(arrays):
         raise KeyError(min(absent))
     spec = rebuild_spec({name: unpack(value, arrays) for name, value in header["fit"].items()})
-    solution = join_solution(arrays, spec)
+    solution = join_solution(arrays, header.get("parts", []), spec)
     if spec.layout == "scan":
         shape = [len(levels) for levels in spec.keys.levels] if spec.keys else []
         expect(math.prod(shape) == len(solution.records), "the candidates and the models differ in number")

@@ -1,5 +1,6 @@
 """A batch's keys as plain values, with the dtypes that they had in the caller's frame."""
 
+import contextlib
 from dataclasses import replace
 from typing import Any
 
@@ -20,19 +21,16 @@ _DTYPES: dict[str, tuple[str, ...]] = {
 }
 
 
-def _describe_dtype(series: Any) -> dict[str, Any] | None:
+def _describe_dtype(series: Any) -> dict[str, Any]:
     library = series.implementation.value
     if library != "pandas":
         name = type(series.dtype).__name__
-        if name not in _DTYPES:
-            return None
-        return {"library": library, "name": name} | {key: getattr(series.dtype, key) for key in _DTYPES[name]}
+        return {"library": library, "name": name} | {key: getattr(series.dtype, key) for key in _DTYPES.get(name, ())}
     dtype = series.to_native().dtype
     described = {"library": library, "name": str(dtype), "time_zone": getattr(series.dtype, "time_zone", None)}
     if dtype == "category":
         return described | {"categories": np.asarray(dtype.categories), "ordered": bool(dtype.ordered)}
-    # pandas cannot read back the names of Arrow's decimals and dictionaries.
-    return None if str(dtype).startswith(("decimal", "dictionary")) else described
+    return described
 
 
 def _pandas_series(keys: Keys, number: int, dtype: dict[str, Any]) -> Any:
@@ -65,9 +63,25 @@ def _series(keys: Keys, number: int, dtype: dict[str, Any]) -> Any:
     return series.cast(getattr(nw, name)(*arguments))
 
 
+def _restorable_dtype(keys: Keys, number: int, series: Any) -> dict[str, Any] | None:
+    """A description from which the column comes back, if there is one.
+
+    Libraries cannot read all the names that they write. Without a dtype, a table shows the labels as they are.
+    """
+    choices = [series]
+    if getattr(series.dtype, "time_zone", None):  # A zone without a name gives way to UTC.
+        choices.append(series.dt.convert_time_zone("UTC"))
+    for choice in choices:
+        with contextlib.suppress(Exception):  # Each library has its own.
+            dtype = _describe_dtype(choice)
+            if _series(keys, number, dtype).null_count() == choice.null_count():
+                return dtype
+    return None
+
+
 def describe_keys(keys: Keys) -> dict[str, Any]:
     """Keys as values that `pack` takes."""
-    dtypes = [_describe_dtype(series) for series in keys.series or ()]
+    dtypes = [_restorable_dtype(keys, number, series) for number, series in enumerate(keys.series or ())]
     return {
         "names": keys.names,
         "levels": keys.levels,

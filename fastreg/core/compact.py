@@ -1,0 +1,95 @@
+"""From the parts of a compact solution to the design's columns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..engine import status
+from ..engine.fitting.records import COEF, STATUS
+from ..engine.runtime.views import Floats, Integers
+from .crossing import Crossing
+from .details import dependencies_of, relocate
+from .families import Family
+from .solution import Compact, Layout, Part, Solution, concatenate, merge_parts
+
+
+def coefficient_places(family: Family, columns: Integers, width: int, size: int) -> Integers:
+    """The places, among `size` coefficients, of those that belong to some `columns` (models, any) of `width`."""
+    if family.ordered:  # The thresholds stand for the intercept, and follow the slopes.
+        return np.hstack([columns[:, 1:] - 1, np.tile(np.arange(width - 1, size), (len(columns), 1))])
+    return np.hstack([columns + first for first in range(0, size, width)])
+
+
+def gather(family: Family, crossing: Crossing, parts: Sequence[Part]) -> Solution:
+    """The compact solution of parts that have each model once."""
+    parts, heads = merge_parts(parts), []
+    for _, levels, solution in parts:
+        columns, size = crossing.own_columns(tuple(met[solution.flagged] for met in levels)), solution.layout.size
+        size += (crossing.columns - columns.shape[1]) * (size // columns.shape[1] if family.nominal else 1)
+        places = coefficient_places(family, columns, crossing.columns, size)
+        details = relocate(solution.details, places, size, columns, crossing.columns)
+        heads.append(solution.head(size)._replace(details=details))
+    order = np.argsort(np.concatenate([part.models for part in parts]))
+    return concatenate(heads).take(order)._replace(compact=Compact(crossing, parts))
+
+
+def expanded_layout(solution: Solution) -> Layout:
+    """The layout of a compact solution's records with every column of the design, and no root."""
+    assert solution.compact is not None
+    own, size = solution.compact.parts[0].solution.layout, solution.layout.size
+    ratios, means = (
+        size * (own.means_at > own.ratios_at),
+        solution.compact.crossing.columns * (own.totals_at > own.means_at),
+    )
+    return Layout(size, *(COEF + np.cumsum([size, size, 0, ratios, means, own.record_length - own.totals_at])).tolist())
+
+
+def expanded_records(solution: Solution, family: Family) -> Floats:
+    """Records in `expanded_layout`. A model's own baseline has the coefficient 0, and a level that it lacks NaN."""
+    assert solution.compact is not None
+    crossing, layout = solution.compact.crossing, expanded_layout(solution)
+    records = np.full((len(solution.records), layout.record_length), np.nan)
+    records[:, :COEF], records[:, layout.totals_at :] = solution.records[:, :COEF], solution.records[:, COEF:]
+    records[:, layout.means_at : layout.totals_at] = 0.0
+    for models, levels, own in solution.compact.parts:
+        met, columns, given = crossing.met_columns(levels), crossing.own_columns(levels), own.layout
+        estimated = own.records[:, STATUS, None].astype(np.int64) & status.NO_ESTIMATE == 0
+        zeros = coefficient_places(family, np.where(met < 0, -layout.size, met), crossing.columns, layout.size)
+        rows, at = np.nonzero((zeros >= 0) & estimated)
+        records[models[rows], COEF + zeros[rows, at]] = 0.0
+        places = coefficient_places(family, columns, crossing.columns, layout.size)
+        for start, at, values in (
+            (COEF, places, own.records[:, COEF : given.stderr_at]),
+            (layout.stderr_at, places, own.records[:, given.stderr_at : given.root_at]),
+            (layout.ratios_at, places, own.records[:, given.ratios_at : given.means_at]),
+            (layout.means_at, columns, own.records[:, given.means_at : given.totals_at]),
+        ):
+            if values.size:
+                records[models[:, None], start + at] = values
+    return records
+
+
+def undetermined(solution: Solution, family: Family, width: int, gradients: Floats) -> Any:
+    """(models, k): whether each of G'b, for G (models or 1, size, k), breaks a dependency or needs an absent level."""
+    count, size, k = len(solution.records), solution.layout.size, gradients.shape[-1]
+    gradients = gradients.reshape(-1, size, k)
+    if family.ordered:  # Raising the intercept would lower every threshold.
+        gradients = np.concatenate(
+            [-gradients[:, width - 1 :].sum(axis=1, keepdims=True), gradients[:, : width - 1]], 1
+        )
+    by_column = gradients.reshape(len(gradients), -1, width, k)
+    found, each = np.zeros((count, k), bool), np.broadcast_to(by_column, (count, *by_column.shape[1:]))
+    entries = dependencies_of(solution.details, size, width)
+    if len(entries.owners):
+        owners, vectors = entries.vectors()
+        terms = entries.weights[:, None, None] * each[solution.flagged[entries.owners], :, entries.columns]
+        value, scale = (np.add.reduceat(part, vectors.borders[:-1]) for part in (terms, abs(terms)))
+        np.logical_or.at(found, solution.flagged[owners], (abs(value) > 1e-9 * scale).any(axis=1))
+    if solution.compact:
+        used = (by_column != 0).any(axis=1)
+        needed, used = np.broadcast_to(used.sum(axis=1), (count, k)), np.broadcast_to(used, (count, width, k))
+        for models, levels, _ in solution.compact.parts:
+            met = solution.compact.crossing.met_columns(levels)
+            found[models] |= (used[models[:, None], met.clip(0)] & (met >= 0)[..., None]).sum(axis=1) < needed[models]
+    return found
