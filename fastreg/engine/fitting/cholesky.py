@@ -3,8 +3,8 @@
 import math
 
 from ..linalg.products import add_multiple, add_multiplied, dot, fill
-from ..rows.state import Model
-from ..runtime.jit import inline, kernel
+from ..rows.state import Model, Rows, Sums
+from ..runtime.jit import inline, kernel, replaceable
 from ..runtime.simd import LANES, fma, lane_numbers, splat, total, where
 from ..runtime.views import Floats, load, span, store
 
@@ -27,11 +27,23 @@ def factor(m: Model, matrix: Floats, size: int, freeze_above: float) -> None:
     rounding errors in D_i by sum_k T_ik^2 A_kk / D_i; `m.amplification` gets the worst case. Rows that are in
     `m.frozen`, or join it because they exceed `freeze_above`, get precision 0 and so drop out of the system.
     """
+    fill(m.scratch[0], size, 0.0)
+    for i in range(size):
+        m.scratch[0, i] = matrix[i, i]
+    factor_remainder(m, matrix, size, freeze_above)
+
+
+@replaceable
+def factor_hessian(rows: Rows, m: Model, sums: Sums, size: int, freeze_above: float) -> None:
+    """`factor` what a pass over `rows` left in `sums`."""
+    factor(m, sums.hessian, size, freeze_above)
+
+
+@kernel
+def factor_remainder(m: Model, matrix: Floats, size: int, freeze_above: float) -> None:
+    """`factor` what is left of a matrix after other rows were eliminated. ``m.scratch[0]`` has its first diagonal."""
     inverse, upper, precision, multipliers = m.inverse, m.upper, m.precision, m.multipliers
     diagonal, block, worst = m.scratch[0], len(m.multipliers), 0.0
-    fill(diagonal, size, 0.0)
-    for i in range(size):
-        diagonal[i] = matrix[i, i]
     for top in range(0, size, block):
         bottom = min(top + block, size)
         for i in range(top, bottom):
@@ -72,10 +84,21 @@ def factor(m: Model, matrix: Floats, size: int, freeze_above: float) -> None:
 
 
 @inline
+def support(m: Model, i: int) -> tuple[int, int]:
+    """The start, at a whole vector, and the stop of the part of row i of `m.inverse` that is not 0."""
+    return (m.spans[0, i] & -LANES, m.spans[1, i]) if m.pivoted else (0, i + 1)
+
+
+@inline
 def _apply_inverse(m: Model, vector: Floats, out: Floats) -> None:
     fill(out, m.parameters, 0.0)
     for i in range(m.parameters):
-        add_multiple(out, dot(m.inverse[i], vector, i + 1) * m.precision[i], m.inverse[i], i + 1)
+        (first, stop), row, sums = support(m, i), m.inverse[i], splat(0.0)
+        for k in range(first, stop, LANES):
+            sums = fma(load(row, k), load(vector, k), sums)
+        multiple = total(sums) * m.precision[i]
+        for k in range(first, stop, LANES):
+            store(out, k, fma(multiple, load(row, k), load(out, k)))
 
 
 @kernel

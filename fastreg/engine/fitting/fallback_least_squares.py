@@ -46,7 +46,7 @@ def solve(
     begin(family, rows, m, sums)
     add_gram(family, rows, m, sums)
     take_counts(family, m, sums)
-    exact = not m.status and not estimate(m, sums)
+    exact = not m.status and not estimate(rows, m, sums)
     if exact:
         measure(family, rows, m, sums)
     keep_origin(m)
@@ -60,7 +60,7 @@ def conclude(
     family: Likelihood, rows: Rows, m: Fallback, sums: Sums, exact: bool, record: Floats, detail: Floats
 ) -> None:
     """Write the results of a model that has been factored in float64, or in double-double if `exact`."""
-    if exact:
+    if exact and not m.pivoted:  # A pivoted basis comes with its own factor and estimate.
         _read_exact_factor(m, sums)
     spare = m.used - count_rank(m)
     finish(family, rows, m, sums, 2.0 * m.loss / spare if spare > 0 else math.nan, record, detail)

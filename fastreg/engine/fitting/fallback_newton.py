@@ -42,7 +42,7 @@ def _maximise(family: Likelihood, rows: Rows, m: Fallback, sums: Sums, outcome: 
         if (converged and sound) or m.iterations >= m.max_iter or m.status & status.NO_ESTIMATE:
             break
         settled = converged and m.amplification <= _TOLERABLE
-        if m.rebased and not sound and m.predictors == 1 and (settled or not searching):
+        if m.rebased and not sound and m.predictors == 1 and not m.pivoted and (settled or not searching):
             searching = False
             straighten(family, rows, m, sums)
         elif m.rebased and converged and (settled or not searching):
@@ -71,7 +71,7 @@ def _fit_firth(family: Likelihood, rows: Rows, m: Fallback, sums: Sums) -> int:
     if m.amplification > TRUSTED and not m.rebased:
         _rebase(family, rows, m, sums)
         outcome = firth.iterate(family, rows, m, sums)
-    if m.amplification > TRUSTED:
+    if m.amplification > TRUSTED and not m.pivoted:
         straighten(family, rows, m, sums)
         outcome = firth.iterate(family, rows, m, sums)
     return outcome

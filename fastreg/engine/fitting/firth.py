@@ -13,7 +13,7 @@ from ..runtime.jit import Likelihood, inline, kernel, portable, row_pass
 from ..runtime.simd import LANES, fma, splat
 from ..runtime.views import Floats, load, span, store
 from . import newton
-from .cholesky import factor, solve
+from .cholesky import factor_hessian, solve
 from .fallback_state import HISTORY, Fallback
 from .newton import CONVERGED, PATIENCE, UNFINISHED, has_converged, reach, restart, retreat, take_step
 from .passes import add_derivatives, row_terms
@@ -49,8 +49,7 @@ def add_penalty_gradient(family: Likelihood, rows: Rows, m: Model, sums: Sums) -
 
 @kernel
 def _accept(m: Fallback, sums: Sums) -> bool:
-    """Factor the Hessian in `sums`, and keep this point if its objective is no worse than the last."""
-    factor(m, sums.hessian, m.parameters, math.inf)
+    """Keep the point whose Hessian has been factored, if its objective is no worse than the last."""
     objective = sums.loss
     for j in range(m.parameters):
         objective += 0.0 if m.frozen[j] else 0.5 * math.log(m.precision[j])
@@ -95,6 +94,7 @@ def _descend(family: Likelihood, rows: Rows, m: Fallback, sums: Sums) -> int:
     m.objective, m.iterations, steps = math.inf, 0, 0
     for _ in range(2 * m.max_iter + 60):
         add_derivatives(family, rows, m, sums)
+        factor_hessian(rows, m, sums, m.parameters, math.inf)
         if not _accept(m, sums):
             continue
         add_penalty_gradient(family, rows, m, sums)

@@ -7,7 +7,7 @@ from ..linalg.products import fill
 from ..rows.state import Model, Rows, Sums
 from ..runtime.jit import Likelihood, kernel, module_type, portable
 from ..runtime.views import Floats
-from .cholesky import TRUSTED, factor
+from .cholesky import TRUSTED, factor_hessian
 from .model import is_nearly_constant, reset, take_counts
 from .passes import add_gram
 from .records import COEF, STATUS, publish, take_root
@@ -16,15 +16,11 @@ _numba_type_, State = module_type(__name__), Model
 
 
 @kernel
-def estimate(m: Model, sums: Sums) -> bool:
-    """Solve from the Gram matrix of [X y], and return whether float64 was enough.
-
-    The factor's last row is the response less its regression on X, so it holds minus the coefficients.
-    """
+def _read_factor(m: Model, sums: Sums) -> bool:
+    """The factor's last row is the response less its regression on X, so it holds minus the coefficients."""
     q, gram = m.columns, sums.hessian
     for j in range(q):
         m.extent[j] = math.sqrt(gram[j, j] / m.weight)
-    factor(m, gram, q + 1, math.inf)
     fill(m.coef, m.order, 0.0)
     for j in range(q):
         m.coef[j] = -m.inverse[q, j]
@@ -34,13 +30,20 @@ def estimate(m: Model, sums: Sums) -> bool:
 
 
 @portable
+def estimate(rows: Rows, m: Model, sums: Sums) -> bool:
+    """Solve from the Gram matrix of [X y], and return whether float64 was enough."""
+    factor_hessian(rows, m, sums, m.columns + 1, math.inf)
+    return _read_factor(m, sums)
+
+
+@portable
 def solve(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
     """Fit one model and write its record, or leave it to the careful solver."""
     reset(m)
     add_gram(family, rows, m, sums)
     take_counts(family, m, sums)
     if not m.status:
-        if not estimate(m, sums):
+        if not estimate(rows, m, sums):
             record[STATUS] = status.NEEDS_CARE
             return
         take_root(m, 2.0 * m.loss / (m.used - m.columns))

@@ -8,7 +8,7 @@ from ..rows.state import TILE, Model, Rows, Sums
 from ..runtime.jit import Likelihood, inline, kernel, module_type, portable
 from ..runtime.simd import LANES
 from ..runtime.views import Floats, load, store
-from .cholesky import TRUSTED, factor
+from .cholesky import TRUSTED, factor_hessian
 from .cholesky import solve as solve_factored
 from .model import is_nearly_constant, null_start, reset, take_counts
 from .passes import add_derivatives, survey
@@ -59,9 +59,14 @@ def reach(m: Model, vector: Floats) -> float:
     """A bound on how far a change of the parameters moves any linear predictor."""
     bound = 0.0
     for predictor in range(m.predictors):
-        moved = 0.0
+        moved, most, group = 0.0, 0.0, 0
         for j in range(m.width[predictor]):
-            moved += abs(vector[m.first_parameter[predictor] + j]) * m.extent[m.first_column[predictor] + j]
+            column = m.first_column[predictor] + j
+            move = abs(vector[m.first_parameter[predictor] + j]) * m.extent[column]
+            if not group or m.coded[column] != group:
+                most, group = 0.0, m.coded[column]
+            if not move <= most:  # A row has only one of a group's indicators, so the largest alone counts.
+                moved, most = moved + (move - most), move
         if not moved <= bound:
             bound = moved
     return bound
@@ -88,44 +93,33 @@ def has_converged(m: Model) -> bool:
     return m.reach <= 2.0 * m.tol or is_noise
 
 
-@inline
+@kernel
 def _damp(m: Model, sums: Sums) -> None:
-    """Factor the Hessian with a slight ridge, since rows that have saturated can leave it singular."""
-    amplification, floor = m.amplification, 1e-15 * abs(sums.loss) + 1e-100 * m.weight
+    """Give the Hessian a slight ridge, since rows that have saturated can leave it singular."""
+    floor = 1e-15 * abs(sums.loss) + 1e-100 * m.weight
     for predictor in range(m.predictors):
         for j in range(m.width[predictor]):
             i, extent = m.first_parameter[predictor] + j, m.extent[m.first_column[predictor] + j]
             sums.hessian[i, i] += sums.hessian[i, i] / _STEERABLE + floor * extent * extent
-    factor(m, sums.hessian, m.parameters, math.inf)
-    m.amplification = amplification
 
 
 @inline
 def _keeps_hessian(m: Model, rate: float, fresh: bool) -> bool:
     """Whether steps on the last Hessian, which shrink by `rate`, finish sooner than those on a new one."""
-    if not fresh and m.parameters >= 24 and m.reach > 1.0 and rate < 0.5:
+    cost = m.hessian_cost if m.hessian_cost else min(1.0 + m.parameters / 12, 5.0)
+    if not fresh and cost >= 3.0 and m.reach > 1.0 and rate < 0.5:
         return True  # This far from the optimum, a new one would be stale before it had paid for itself.
     if not (0.0 < rate < 0.2 and 2.0 * m.tol < m.reach * rate):
         return False  # The last pass needs a Hessian for the standard errors.
     passes = math.log(2.0 * m.tol / (m.reach * rate)) / math.log(rate)
     # A new Hessian costs up to a few passes, and squares the rate.
-    return math.ceil(passes) <= min(1.0 + m.parameters / 12, 5.0) + math.ceil(0.5 * passes - 1.0)
+    return math.ceil(passes) <= cost + math.ceil(0.5 * passes - 1.0)
 
 
 @kernel
-def advance(m: Model, sums: Sums, limit: float) -> int:
-    """Take one step from the sums at `m.coef`, and choose whether the next pass needs a Hessian."""
-    fresh, previous = m.with_hessian, m.reach
-    m.with_hessian = True
-    if not sums.loss <= m.loss and m.loss < math.inf and not (previous < SAFE_REACH and sums.loss < math.inf):
-        retreat(m)
-        return UNFINISHED
-    if fresh:
-        factor(m, sums.hessian, m.parameters, math.inf)
-        if not m.amplification <= limit:
-            return ILL_CONDITIONED
-        if m.amplification > _STEERABLE:
-            _damp(m, sums)
+def _step(m: Model, sums: Sums, fresh: bool) -> int:
+    """Step by the last factor, and choose whether the next pass needs a Hessian."""
+    previous = m.reach
     m.loss = sums.loss
     m.iterations += 1
     copy(m.gradient, sums.gradient, m.order)
@@ -138,6 +132,25 @@ def advance(m: Model, sums: Sums, limit: float) -> int:
     rate = 1.5 * math.sqrt(m.decrement * m.thinning / m.weight) if fresh else m.reach / previous
     m.with_hessian = not _keeps_hessian(m, rate, fresh)
     return UNFINISHED
+
+
+@portable
+def advance(rows: Rows, m: Model, sums: Sums, limit: float) -> int:
+    """Take one step from the sums at `m.coef`, or take back part of the last."""
+    fresh, m.with_hessian = m.with_hessian, True
+    if not sums.loss <= m.loss and m.loss < math.inf and not (m.reach < SAFE_REACH and sums.loss < math.inf):
+        retreat(m)
+        return UNFINISHED
+    if fresh:
+        factor_hessian(rows, m, sums, m.parameters, math.inf)
+        amplification = m.amplification
+        if not amplification <= limit:
+            return ILL_CONDITIONED
+        if amplification > _STEERABLE:
+            _damp(m, sums)
+            factor_hessian(rows, m, sums, m.parameters, math.inf)
+            m.amplification = amplification
+    return _step(m, sums, fresh)
 
 
 @kernel
@@ -154,7 +167,7 @@ def iterate(family: Likelihood, rows: Rows, m: Model, sums: Sums, steps: int, li
         if outcome != UNFINISHED or m.iterations >= stop:
             break
         add_derivatives(family, rows, m, sums)
-        outcome = advance(m, sums, limit)
+        outcome = advance(rows, m, sums, limit)
     return outcome
 
 

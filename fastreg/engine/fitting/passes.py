@@ -20,8 +20,7 @@ def predict(m: Model, tile: Floats, n: int, coef: Floats, out: Floats) -> None:
 
 @inner
 def _release(family: Likelihood, rows: Rows, m: Model, tile: Floats, n: int) -> None:
-    """Go to the limit along `m.direction`: make every margin that it raises certain."""
-    predict(m, tile, n, m.direction, rows.push)
+    """Go to the limit along `m.direction`: make every margin that `rows.push` raises certain."""
     for i in range(n):
         for number in range(m.predictors):
             a, sign_a, b, sign_b, strict = family.constraint(m, tile[m.columns, i], number)
@@ -30,14 +29,22 @@ def _release(family: Likelihood, rows: Rows, m: Model, tile: Floats, n: int) -> 
 
 
 @inline
-def row_terms(family: Likelihood, rows: Rows, m: Model, tile: Floats, n: int) -> float:
-    """Evaluate the family on a tile at `m.coef`, and return the loss."""
-    predict(m, tile, n, m.coef, rows.eta)
+def evaluate(family: Likelihood, rows: Rows, m: Model, tile: Floats, n: int) -> float:
+    """Evaluate the family at `rows.eta`, which lacks the offset, and return the loss. A limit needs `rows.push`."""
     if m.has_offset and not m.linear:
         add_multiple(rows.eta[0], 1.0, tile[m.columns + OFFSET], n)
     if m.limited:
         _release(family, rows, m, tile, n)
     return family.terms(rows, m, tile, n)
+
+
+@inline
+def row_terms(family: Likelihood, rows: Rows, m: Model, tile: Floats, n: int) -> float:
+    """Evaluate the family on a tile at `m.coef`, and return the loss."""
+    predict(m, tile, n, m.coef, rows.eta)
+    if m.limited:
+        predict(m, tile, n, m.direction, rows.push)
+    return evaluate(family, rows, m, tile, n)
 
 
 @row_pass
@@ -48,6 +55,17 @@ def find_shift(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
             pack(rows, m, sums, number)
 
 
+@inline
+def survey_tile(family: Likelihood, rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
+    """One tile's part of `survey`."""
+    family.survey(rows, m, sums, tile, n)
+    for j in range(m.columns + 1):
+        extent = splat(sums.extent[j])
+        for i in range(0, n, LANES):
+            extent = larger(abs(load(tile, (j, i))), extent)
+        sums.extent[j] = largest(extent)
+
+
 @row_pass
 def survey(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
     """Count the rows, total the response and find each column's extent."""
@@ -56,12 +74,7 @@ def survey(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
     fill(sums.extent, m.tile_rows, 0.0)
     for number in tile_numbers(rows, m):
         tile, n = pack(rows, m, sums, number)
-        family.survey(rows, m, sums, tile, n)
-        for j in range(m.columns + 1):
-            extent = splat(sums.extent[j])
-            for i in range(0, n, LANES):
-                extent = larger(abs(load(tile, (j, i))), extent)
-            sums.extent[j] = largest(extent)
+        survey_tile(family, rows, m, sums, tile, n)
 
 
 @row_pass

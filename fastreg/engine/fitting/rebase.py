@@ -6,7 +6,7 @@ from .. import status
 from ..linalg.products import add_multiple, clear, copy, fill
 from ..rows.state import Model, Rows, Sums
 from ..rows.tiles import WEIGHT, begin_pass, pack, tile_numbers
-from ..runtime.jit import Likelihood, kernel, portable, row_pass
+from ..runtime.jit import Likelihood, kernel, portable, replaceable, row_pass
 from ..runtime.simd import LANES
 from ..runtime.views import Floats, load, span, store
 from .cholesky import LARGEST, SMALLEST
@@ -75,7 +75,7 @@ def adopt_basis(m: Model) -> None:
     m.version += 1
 
 
-@portable
+@replaceable
 def orthogonalise(family: Likelihood, rows: Rows, m: Fallback, sums: Sums) -> None:
     """Make the packed columns orthogonal, by a double-double factorisation of their Gram matrix."""
     unshift(m)

@@ -12,6 +12,7 @@ from ..rows.state import Model
 from ..runtime.jit import inline, kernel
 from ..runtime.simd import LANES
 from ..runtime.views import Floats, load, span, store
+from .cholesky import support
 
 STATUS, N_ITER, NOBS, N_DROPPED, RANK, DEVIANCE, NULL_DEVIANCE, SATURATED = range(8)
 FINGERPRINT, FIRTH, CLUSTERS, COEF = range(8, 12)
@@ -27,8 +28,10 @@ def _to_original(m: Model, vector: Floats, out: Floats) -> None:
             original = m.scratch[0]
             fill(original, m.columns, 0.0)
             for j in range(first, stop):
-                if vector[source + j] != 0.0:
-                    add_multiple(original, vector[source + j], m.basis[j], j + 1)
+                if m.coded[j]:
+                    original[j] += vector[source + j]
+                elif vector[source + j] != 0.0:
+                    add_multiple(original, vector[source + j], m.basis[j], m.columns if m.pivoted else j + 1)
             for j in range(first, stop):
                 out[target + j] = original[j] * m.scale[j]
             lead = original[0] if first else 0.0
@@ -54,7 +57,8 @@ def take_root(m: Model, variance: float) -> None:
     """Scale `m.inverse` into a root of `variance` times the inverse Hessian."""
     for i in range(m.parameters):
         multiple = math.sqrt(variance * m.precision[i])
-        for k in range(0, i + 1, LANES):
+        first, stop = support(m, i)
+        for k in range(first, stop, LANES):
             store(m.inverse, (i, k), load(m.inverse, (i, k)) * multiple)
 
 

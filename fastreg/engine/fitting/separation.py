@@ -10,9 +10,9 @@ import math
 from ..linalg.products import add_multiple, copy, fill
 from ..rows.state import Model, Rows, Sums
 from ..rows.tiles import WEIGHT, begin_pass, pack, tile_numbers
-from ..runtime.jit import Likelihood, kernel, portable, row_pass
+from ..runtime.jit import Likelihood, inline, kernel, portable, row_pass
 from ..runtime.views import Floats
-from .cholesky import factor
+from .cholesky import factor_hessian, support
 from .fallback_state import Fallback
 from .model import null_start
 from .newton import copy_parameters, reach
@@ -28,6 +28,20 @@ _CLEAR = 100 * MARGIN
 _SINGULAR = 1e12
 
 
+@inline
+def add_margins(family: Likelihood, rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
+    """Count a tile's margins that `rows.push` raises, and those that forbid it."""
+    for i in range(n):
+        if tile[m.columns + WEIGHT, i]:
+            for which in range(m.predictors):
+                a, sign_a, b, sign_b, strict = family.constraint(m, tile[m.columns, i], which)
+                margin = sign_a * rows.push[a, i] + sign_b * rows.push[b, i]
+                if strict and margin > _CLEAR:
+                    sums.released += 1.0
+                elif not abs(margin) <= MARGIN:
+                    sums.violated += 1.0
+
+
 @row_pass
 def count_margins(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
     """Count the margins that `m.direction` raises, and those that forbid it."""
@@ -35,14 +49,7 @@ def count_margins(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
     for number in tile_numbers(rows, m):
         tile, n = pack(rows, m, sums, number)
         predict(m, tile, n, m.direction, rows.push)
-        for i in range(n):
-            for which in range(m.predictors if tile[m.columns + WEIGHT, i] else 0):
-                a, sign_a, b, sign_b, strict = family.constraint(m, tile[m.columns, i], which)
-                margin = sign_a * rows.push[a, i] + sign_b * rows.push[b, i]
-                if strict and margin > _CLEAR:
-                    sums.released += 1.0
-                elif not abs(margin) <= MARGIN:
-                    sums.violated += 1.0
+        add_margins(family, rows, m, sums, tile, n)
 
 
 @kernel
@@ -73,7 +80,7 @@ def _project(m: Model, vector: Floats, out: Floats) -> bool:
     fill(out, m.order, 0.0)
     for j in range(m.parameters):
         if m.frozen[j]:
-            add_multiple(out, vector[j], m.inverse[j], j + 1)
+            add_multiple(out, vector[j], m.inverse[j], support(m, j)[1])
     return 0.0 < reach(m, out) < math.inf
 
 
@@ -85,7 +92,7 @@ def _freeze_undetermined(family: Likelihood, rows: Rows, m: Model, sums: Sums) -
     m.limited = m.with_hessian = True
     add_derivatives(family, rows, m, sums)
     freeze_aliased(m)
-    factor(m, sums.hessian, m.parameters, _SINGULAR)
+    factor_hessian(rows, m, sums, m.parameters, _SINGULAR)
 
 
 @portable

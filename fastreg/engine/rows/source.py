@@ -6,7 +6,9 @@ there are no such arrays. Position t is row ``order[t]``, or row t when there is
 Each later row is a block of `count` columns whose element (model, row, column) lies at
 ``address + model * model_stride + row * row_stride + column * column_stride``. They go to the tile's rows from
 `target` on. A block with `levels` is one column of codes, and becomes an indicator for each level but the first.
-A block of dtype `SPARSE` is a CSR matrix, whose first three fields are the addresses of its three arrays.
+A block of dtype `SPARSE` is a CSR matrix, whose first three fields are the addresses of its three arrays. A fourth
+address, if not 0, is that of each column's place among the `count` rows; columns whose place is -1 add their
+magnitudes to the last row.
 """
 
 import math
@@ -58,12 +60,15 @@ def select(rows: Rows, source: int, model: int) -> None:
 @inner
 def _scatter(block: int, first: int, index: Integers, tile: Floats, n: int) -> None:
     values, columns, pointers = read_index(block, 0), read_index(block, 1), read_index(block, 2)
+    places, last = read_index(block, 3), len(tile) - 1
     for j in range(len(tile)):
         fill(tile[j], n, 0.0)
     for i in range(n):
         row = first + index[i]
         for at in range(read_index(pointers, row), read_index(pointers, row + 1)):
-            tile[read_int32(columns, at), i] += read_float(values, at)
+            column, value = read_int32(columns, at), read_float(values, at)
+            place = read_index(places, column) if places else column
+            tile[last if place < 0 else place, i] += abs(value) if place < 0 else value
 
 
 @inline

@@ -112,6 +112,10 @@ class Packing(Settings):
     scale: Floats = floats("tile_rows")
     basis: Floats = floats("careful_order", "careful_order")  # Packed columns = basis (scale * given ones).
     aliased: Integers = integers("tile_rows")
+    # Not 0 for a column that passes read as codes, which is never shifted or rebased. Neighbours with the same
+    # number are indicators that exclude each other.
+    coded: Integers = integers("tile_rows")
+    pivoted: bool  # Whether coded columns were eliminated first, so that `basis` and `inverse` are not triangular.
     means: Floats = floats("tile_rows")
     class_weights: Floats = floats("classes")
 
@@ -151,12 +155,14 @@ class Model(Packing):
     step: Floats = floats("order")
     gradient: Floats = floats("order")
     with_hessian: bool
+    hessian_cost: float  # That of a step with a new Hessian, in steps without; 0 if it follows from the size.
     decrement: float
     reach: float  # A bound on how far the step moves any linear predictor.
     stalled: bool  # Whether the step was no shorter than the one before.
 
     # The Hessian's inverse is inverse' diag(precision) inverse.
     inverse: Floats = floats("order", "order")
+    spans: Integers = integers(2, "order")  # If `pivoted`, the start and stop of what is not 0 in each of its rows.
     precision: Floats = floats("order")
     upper: Floats = floats("order", "order")
     multipliers: Floats = floats(48, "order")

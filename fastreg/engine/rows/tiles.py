@@ -118,9 +118,12 @@ def _change_basis(m: Packing, tile: Floats, n: int) -> None:
     """tile = basis (scale * tile), each element rounded once however much cancels. Aliased columns become 0."""
     zero = splat(0.0)
     for i in range(m.columns + m.linear - 1, -1, -1):
+        if m.coded[i]:
+            continue
+        stop = 0 if m.aliased[i] else max(i + 1, m.columns) if m.pivoted else i + 1
         for r in range(0, n, LANES):
             sums = zero, zero
-            for j in range(0 if m.aliased[i] else i + 1):
+            for j in range(stop):
                 sums = add_product(sums, (load(tile, (j, r)) * m.scale[j], zero), splat(m.basis[i, j]))
             store(tile, (i, r), sums[0] + sums[1])
 

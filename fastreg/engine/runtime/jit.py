@@ -103,6 +103,15 @@ class row_pass(kernel):
         rows.run(self, family, m, sums)
 
 
+class replaceable(portable):
+    """A step that, called from Python, its argument `rows` takes over if that has a method of the same name."""
+
+    def __call__(self, *args: Any) -> Any:
+        at = self.function.__code__.co_varnames.index("rows")
+        method = getattr(args[at], self.name, None)
+        return self.function(*args) if method is None else method(*args[:at], *args[at + 1 :])
+
+
 class _ModuleType(types.Module):
     """A module as a kernel's argument. Unlike a kernel or a closure, it does not defeat the cache."""
 
