@@ -3,6 +3,7 @@
 from itertools import combinations_with_replacement
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from support import SCALAR_FAMILIES, assert_identical, make_data, peak_memory, row_options
@@ -101,3 +102,27 @@ def test_rows_without_a_cluster_are_in_neither_the_fit_nor_the_draws():
 def test_one_cluster_is_refused():
     with pytest.raises(ValueError, match="two clusters"):
         fr.bootstrap(*make_data("ols", 60), cluster=np.zeros(60))
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.FitWarning")
+def test_each_term_uses_the_draws_that_estimate_it(rng):
+    """A draw without the baseline's one row gives the other levels, and the intercept, another meaning."""
+    site = np.array(["a", "b", *"cd" * 99])
+    table = pd.DataFrame({"x": rng.normal(size=200), "site": site, "y": rng.normal(size=200) + 50 * (site == "a")})
+    result = fr.bootstrap("y ~ x + site", data=table, draws=600, seed=0)
+    shares = dict(zip(result.terms, result.estimated.mean(axis=0), strict=True))
+    assert shares.pop("x") == 1
+    assert shares.pop("site[T.b]") == pytest.approx((1 - np.exp(-1)) ** 2, abs=0.06)
+    assert_allclose(list(shares.values()), 1 - np.exp(-1), atol=0.06)
+    assert result.stderr[result.terms.index("x")] == pytest.approx(
+        result.draws.coef[:, result.terms.index("x")].std(ddof=1)
+    )
+    assert (result.stderr < 1).all() and (np.ptp(result.conf_int(), axis=1) < 4).all()
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.FitWarning")
+def test_a_dependency_of_all_the_rows_costs_no_draws():
+    X, y = make_data("ols", 60, 2)
+    aliased, plain = (fr.bootstrap(Z, y, draws=50, seed=0) for Z in (np.c_[X, X.sum(axis=1)], X))
+    assert_allclose(aliased.stderr, [*plain.stderr, np.nan])
+    assert aliased.n_failed == 0

@@ -100,10 +100,19 @@ class Bootstrap:
     draws: Fit
 
     @functools.cached_property
+    def estimated(self) -> Any:
+        """(draws, terms): which draws estimate each coefficient of `fit`. These enter `stderr` and `conf_int`."""
+        own, e = self.fit._estimates, self.draws._estimates
+        known = np.isfinite(e.coef) & np.isfinite(own.coef) & (e.status & Status.NOT_CONVERGED == 0)[:, None]
+        # A term that takes part in a draw's own dependency has a number there, but one with another meaning.
+        is_new = ~own.dependencies.any(axis=(0, 2))
+        known[e.solution.flagged] &= ~e.dependencies[:, is_new].any(axis=1)
+        return known
+
+    @property
     def usable(self) -> Any:
-        """Which draws estimate every coefficient that `fit` does. Only these enter `stderr` and `conf_int`."""
-        same_terms = (np.isfinite(self.draws.coef) == np.isfinite(self.fit.coef)).all(axis=1)
-        return same_terms & (self.draws.status & ~(self.fit.status & Status.ALIASED).value == 0)
+        """Which draws estimate every coefficient that `fit` does."""
+        return (self.estimated == np.isfinite(self.fit.coef)).all(axis=1) & self.estimated.any(axis=1)
 
     @property
     def n_failed(self) -> int:
@@ -120,19 +129,20 @@ class Bootstrap:
         """The coefficients of the original rows."""
         return self.fit.coef
 
-    def _samples(self) -> Floats:
-        enough = np.count_nonzero(self.usable) > 1
-        return np.asarray(self.draws.coef[self.usable]) if enough else np.full((2, len(self.terms)), np.nan)
+    def _samples(self) -> list[Floats]:
+        """Each term's estimates, or NaN if they are too few to have a spread."""
+        samples = (values[known] for values, known in zip(self.draws.coef.T, self.estimated.T, strict=True))
+        return [values if len(values) > 1 else np.full(2, np.nan) for values in samples]
 
     @property
     def stderr(self) -> Floats:
-        """The standard deviation of each coefficient over the draws."""
-        return np.asarray(self._samples().std(axis=0, ddof=1))
+        """The standard deviation of each coefficient over the draws that estimate it."""
+        return np.array([values.std(ddof=1) for values in self._samples()])
 
     def conf_int(self, level: float = 0.95) -> Floats:
         """Percentile intervals (terms, 2) with the coverage `level`."""
         check_level(level)
-        return np.asarray(np.quantile(self._samples(), [(1 - level) / 2, (1 + level) / 2], axis=0).T)
+        return np.array([np.quantile(values, [(1 - level) / 2, (1 + level) / 2]) for values in self._samples()])
 
     def __repr__(self) -> str:
         return f"<Bootstrap {self.fit.family}: {len(self.draws):,} draws, {self.n_failed:,} failed>"
@@ -177,10 +187,7 @@ def bootstrap(
     problem, parsed = prepare("bootstrap", family, X, y, keywords, ("by",), cluster=cluster)
     if problem.layout != "single":
         raise ValueError("bootstrap() takes one X (n, p) and one y (n,)")
-    parsed, draws = (
-        parsed._replace(cluster=None),
-        int(draws),
-    )  # Clusters are drawn, and are no part of a fit.
+    draws, parsed = int(draws), parsed._replace(cluster=None)  # Clusters are drawn, and are no part of a fit.
     whole = replace(problem, cluster=None, clusters=0)
     if problem.cluster is not None:
         if problem.clusters < 2:
