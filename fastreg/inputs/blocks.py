@@ -35,7 +35,7 @@ class Block(NamedTuple):
         """A float64 copy (rows, width) of one model's columns."""
         if not isinstance(self.values, np.ndarray):
             return np.asarray(self.values[rows].toarray())
-        stored = self.values[model if len(self.values) > 1 else 0, rows]
+        stored = self.values[model % len(self.values), rows]
         values = stored.astype(np.float64)
         if self.missing != NO_CODE:
             values[stored == self.missing] = np.nan

@@ -41,6 +41,23 @@ class Keys:
         series = self.series and tuple(values[models] for values in self.series)
         return Keys(self.names, self.levels, self.codes[:, models], series)
 
+    def beside(self, other: "Keys") -> "Keys":
+        """These columns, and then one more for the same models."""
+        series = self.series and other.series and self.series + other.series
+        if self.series and not series and (labels := other.column(0)).dtype.kind in "iO":
+            import narwhals as nw
+
+            values = labels.tolist() if labels.dtype == object else labels
+            series = (*self.series, nw.new_series(other.names[0], values, backend=self.series[0].implementation))
+        return Keys(self.names + other.names, self.levels + other.levels, np.vstack([self.codes, other.codes]), series)
+
+    def leading(self) -> tuple["Keys", Integers]:
+        """The distinct keys that remain without the last column, and which of them each model has."""
+        _, groups, count = code_rows(list(self.codes[:-1]), self.names[:-1])
+        members = np.empty(count, np.int64)
+        members[groups] = np.arange(len(groups))
+        return Keys(self.names[:-1], self.levels[:-1], self.codes[:-1, members]), groups.astype(np.int64)
+
     def column(self, number: int) -> Array:
         """One column of labels. A null is NaN, NaT or None."""
         levels, codes = self.levels[number], self.codes[number]

@@ -34,6 +34,7 @@ class Problem:
 
     `layout` is "single", "stack", "responses" or "groups", or what a function built on those makes it. Model b
     reads ``order[starts[b]:stops[b]]`` of the `length` rows; without those arrays, it reads them all in order.
+    With "grouped responses" there is a model for each group and response, and model b has response b % k of the k.
     """
 
     family: Family
@@ -53,6 +54,8 @@ class Problem:
     starts: Integers | None = None
     stops: Integers | None = None
     min_rows: int = 0
+    clock: Block | None = None  # Each row's time, in whole ticks, if weights fall with age:
+    halflife: float = 0.0  # by half over so many.
     start: Floats | None = None  # Starting coefficients for all the models.
     per_column: Floats | None = None  # (3, columns): penalty weights, lower bounds and upper bounds.
     backend: str | None = None  # The frame library of the caller's predictors.
@@ -167,14 +170,19 @@ def _add_clusters(problem: Problem, cluster: Any) -> None:
 
 
 def _add_groups(problem: Problem, by: Any, threads: int | None) -> None:
-    if problem.layout != "single":
-        raise ValueError("by= takes one X (n, p) and one y (n,), not a stack or several responses")
+    if problem.layout == "stack":
+        raise ValueError("by= takes one X (n, p), not a stack")
     columns, names = key_columns(by)
     for values in columns:
         if len(values) != problem.length:
             raise ValueError(f"X has {problem.length} rows, but by has {len(values)}")
-    problem.keys, problem.order, problem.starts, problem.stops = group(columns, names, threads)
-    problem.layout, problem.count = "groups", len(problem.starts)
+    keys, problem.order, starts, stops = group(columns, names, threads)
+    if problem.layout == "responses":
+        groups, responses = np.indices((len(starts), problem.count)).reshape(2, -1)
+        labels = problem.keys or Keys.of("response", np.arange(problem.count))
+        keys, starts, stops = keys.take(groups).beside(labels.take(responses)), starts[groups], stops[groups]
+    problem.layout = "groups" if problem.layout == "single" else "grouped responses"
+    problem.keys, problem.starts, problem.stops, problem.count = keys, starts, stops, len(starts)
 
 
 def _describe_predictors(

@@ -25,6 +25,25 @@ def responses(X: Array, Y: Array, family: str = "ols", **options: Any) -> Batch:
     return _stack(_fit_rows(X, y, np.arange(len(y)), family, options) for y in Y.T)
 
 
+def window_rows(i: int, time: Array, window: Any, lag: Any = 0, by: Array | None = None) -> Array:
+    """The rows that the model of row i sees, from the earliest to the latest."""
+    rows = np.argsort(time, kind="stable")
+    rows = rows if by is None else rows[by[rows] == by[i]]
+    times, spans_time = time[rows], isinstance(window, np.timedelta64)
+    if isinstance(lag, np.timedelta64) or (spans_time and not lag):
+        rows = rows[times <= time[i] - lag]
+        if spans_time:
+            return rows[time[rows] > time[i] - lag - window]
+    elif lag:
+        first_unseen = np.unique(times[times <= time[i]])[-lag:][0]
+        rows = rows[times < first_unseen]
+        if spans_time:
+            return rows[time[rows] >= first_unseen - window]
+    else:
+        rows = rows[: np.flatnonzero(rows == i)[0] + 1]
+    return rows if window is None else rows[-window:]
+
+
 def rolling(
     X: Array,
     y: Array,
@@ -33,24 +52,17 @@ def rolling(
     min_rows: int | None = None,
     on: Array | None = None,
     by: Array | None = None,
-    lag: int = 0,
+    lag: int | np.timedelta64 = 0,
     family: str = "ols",
     **options: Any,
 ) -> Batch:
-    """Fit the window that ends at each row, or with `lag=1` just before it, within the row's `by` group.
+    """Fit the window that ends at each row, or `lag` distinct times before it, within the row's `by` group.
 
     `window` is a row count, a time span (t - window, t] over `on`, or None for all earlier rows.
     """
-    time = np.arange(len(y)) if on is None else on
-    order = np.argsort(time, kind="stable")
 
     def window_of(i: int) -> Array:
-        rows = order if by is None else order[by[order] == by[i]]
-        if isinstance(window, np.timedelta64):
-            past = time[rows] < time[i] if lag else time[rows] <= time[i]
-            return rows[past & (time[rows] > time[i] - window)]
-        stop = max(np.flatnonzero(rows == i)[0] + 1 - lag, 0)
-        return rows[:stop] if window is None else rows[:stop][-window:]
+        return window_rows(i, np.arange(len(y)) if on is None else on, window, lag, by)
 
     if min_rows is None:
         q = usable_rows(X, y, intercept=options.get("intercept", True)).X.shape[1]

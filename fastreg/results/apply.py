@@ -164,8 +164,8 @@ def _apply(
         if way != _ROW_MAJOR:
             gather(rows, rows.tiles[0], rows.start, n)
         while i < n:  # Take a run of rows that share a model.
-            model, stop = (models[rows.start + i], i + 1) if len(models) else (rows.model, n)
-            while stop < n and models[rows.start + stop] == model:
+            model, stop = (models[first + done + i], i + 1) if len(models) else (rows.model, n)
+            while stop < n and models[first + done + stop] == model:
                 stop += 1
             if model < 0:
                 for k in range(len(eta)):

@@ -19,6 +19,7 @@ from .new_rows import NewRows, read_rows
 from .page import Page
 from .predict import classify_cells, interval_cells, predict_cells
 from .summary import summarise
+from .windows import index_of, select_windows
 
 
 class _Predicting(TypedDict, total=False):
@@ -214,7 +215,12 @@ class Fit(Fields):
         return None if self._single else self._keys.labels()
 
     def get(self, key: Any) -> "Fit":
-        """The model with this key, which is a tuple if the groups have several columns."""
+        """The model with this key, which is a tuple if the groups have several columns.
+
+        Of a rolling fit, a group's key gives its latest model, and a key that ends in a time its latest by then.
+        """
+        if self._spec.layout == "rolling":
+            return self[index_of(self._keys).index(key)]
         return self[self._keys.index(key)]
 
     def __len__(self) -> int:
@@ -231,14 +237,15 @@ class Fit(Fields):
         if isinstance(which, int | np.integer):
             if not -count <= which < count:
                 raise IndexError(f"there is no model {which} among {count:,}: {hint}")
-            spec = self._spec._replace(layout="single", keys=None)
-            if self._spec.layout == "responses" and self._keys.names == ("response",):
-                spec = spec._replace(names={**spec.names, "y": self.keys[which]})
+            spec = self._spec._replace(layout="single", keys=None, row_models=None)
+            if self._spec.layout in ("responses", "grouped responses") and self._keys.names[-1] == "response":
+                spec = spec._replace(names={**spec.names, "y": self._keys.levels[-1][self._keys.codes[-1, which]]})
             return Fit(spec, self._solution.take(np.array([which % count])))
         if not isinstance(which, slice) and (np.ndim(which) != 1 or isinstance(which, tuple)):
             raise TypeError(hint)
         models = np.arange(count)[which if isinstance(which, slice) or len(which) else slice(0)]
-        return Fit(self._spec._replace(keys=self._keys.take(models)), self._solution.take(models))
+        spec = select_windows(self._spec, count, models) if self._spec.layout == "rolling" else self._spec
+        return Fit(spec._replace(keys=self._keys.take(models)), self._solution.take(models))
 
     def __iter__(self) -> Iterator["Fit"]:
         return (self[model] for model in range(len(self)))

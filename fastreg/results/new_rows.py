@@ -9,19 +9,20 @@ from ..engine.runtime.views import Floats, Integers
 from ..inputs.blocks import Block
 from ..inputs.columns import Array, as_numbers, check_indexes, is_dask, is_table, wrap
 from ..inputs.design import Design
-from ..inputs.groups import key_columns
+from ..inputs.groups import Keys, key_columns
 from ..inputs.levels import code, recode
 from ..inputs.problem import look_up
 from .estimates import Estimates
 from .spec import Spec
+from .windows import route_windows
 
 
 @dataclass
 class NewRows:
     """A cell is one row under one model, and arrays of cells have the shape (copies, length, ...).
 
-    With `models`, there is one copy and row i goes to ``models[i]``, which is -1 if it has none. Otherwise
-    copy b goes to model b.
+    With `models` (copies * length,), each cell in turn goes to its own model, which is -1 if it has none. There is
+    then one copy, or one for each response. Otherwise copy b goes to model b.
     """
 
     spec: Spec
@@ -60,7 +61,7 @@ class NewRows:
         shape = self.present(self.ones).shape
         if values.shape not in ((), (self.length,), shape):
             raise ValueError(f"X has {self.length} rows, so {name} must have the shape {shape}, not {values.shape}")
-        return np.broadcast_to(values.T if self.spec.layout == "responses" else values, (self.copies, self.length))
+        return np.broadcast_to(values.T if self.response_names is not None else values, (self.copies, self.length))
 
     def numbers(self, role: str, value: Any, required: bool) -> Array | None:
         """The offset or weights, as cells."""
@@ -77,6 +78,16 @@ class NewRows:
         return weights
 
     @property
+    def response_names(self) -> Array | None:
+        """The label of each copy, if the copies are those of several responses."""
+        keys, layout = self.spec.keys, self.spec.layout
+        if layout == "grouped responses" and keys:
+            return np.asarray(keys.levels[-1][np.unique(keys.codes[-1])])
+        if layout == "responses":
+            return keys.column(0) if keys else np.arange(self.copies)
+        return None
+
+    @property
     def ones(self) -> Floats:
         """Cells of weight 1."""
         return np.broadcast_to(1.0, (self.copies, self.length))
@@ -85,18 +96,17 @@ class NewRows:
         """From a value a model to what broadcasts against cells, with NaN for rows that have no model."""
         if self.models is None:
             return values[:, None]
-        return np.concatenate([values, np.full((1, *values.shape[1:]), np.nan)])[self.models][None]
+        models = self.models.reshape(self.copies, self.length)
+        return np.concatenate([values, np.full((1, *values.shape[1:]), np.nan)])[models]
 
     def present(self, cells: Array) -> Array:
         """From cells to the shape that the caller expects."""
-        if self.spec.layout == "responses":
+        if self.response_names is not None:
             return cells.swapaxes(0, 1)
         return cells if self.spec.layout in ("stack", "draws") else cells[0]
 
 
-def _route_groups(rows: NewRows, by: Any) -> Integers:
-    keys = rows.spec.keys
-    assert keys is not None
+def _route_groups(rows: NewRows, keys: Keys, by: Any) -> Integers:
     if by is None and is_table(rows.X) and set(keys.names) <= set(rows.X.columns):
         by = list(keys.names)
     columns, names = key_columns(rows.argument("by", by, required=True))
@@ -108,14 +118,13 @@ def _route_groups(rows: NewRows, by: Any) -> Integers:
     return keys.find(columns)
 
 
-def _route_windows(rows: NewRows, count: int) -> Integers:
-    """Model i takes row i. A selection of windows also finds its own rows among all of the original ones."""
-    if rows.length == count:
-        return np.arange(count)
-    keys = rows.spec.keys
-    if keys is None or keys.column(0).max(initial=-1) >= rows.length:
-        raise ValueError(f"a rolling fit applies model i to row i, so X needs {count} rows, not {rows.length}")
-    return keys.find([np.arange(rows.length)])
+def _route_responses(rows: NewRows, keys: Keys, by: Any) -> None:
+    """Give the rows a copy for each response, and each cell the model of its group and response."""
+    groups, group_of = keys.leading()
+    responses, copy_of = np.unique(keys.codes[-1], return_inverse=True)
+    models = np.full((len(responses), groups.codes.shape[1] + 1), -1)
+    models[copy_of, group_of] = np.arange(len(group_of))
+    rows.copies, rows.models = len(responses), models.take(_route_groups(rows, groups, by), axis=1).ravel()
 
 
 def _has_new_level(design: Design, table: Any) -> Array:
@@ -137,7 +146,7 @@ def read_rows(e: Estimates, X: Any, offset: Any = None, by: Any = None) -> NewRo
         raise TypeError("a scan keeps only each candidate's coefficient, so it cannot be applied to rows")
     if is_dask(X):
         raise TypeError("of a fit's methods only predict takes a Dask collection: compute() it first")
-    if by is not None and spec.layout != "groups":
+    if by is not None and spec.layout not in ("groups", "grouped responses"):
         raise ValueError("by= routes rows to groups, and this fit has none")
     if offset is not None and spec.family.nominal:
         raise ValueError("offset= does not apply to multinomial models")
@@ -148,9 +157,11 @@ def read_rows(e: Estimates, X: Any, offset: Any = None, by: Any = None) -> NewRo
         wanted = f"(n, p) or ({count}, n, p)" if spec.layout == "stack" else "(n, p)"
         raise ValueError(f"X must have the shape {wanted}, not {np.shape(X)}")
     if spec.layout == "groups":
-        rows.models = _route_groups(rows, by)
+        rows.models = _route_groups(rows, e.keys, by)
+    elif spec.layout == "grouped responses":
+        _route_responses(rows, e.keys, by)
     elif spec.layout == "rolling":
-        rows.models = _route_windows(rows, count)
+        rows.models = route_windows(e, X, rows.length)
     else:
         rows.copies = count
     rows.offset = rows.numbers("offset", offset, spec.has_offset)

@@ -42,7 +42,7 @@ def read_response(rows: NewRows, y: Any) -> Floats:
     else:
         y = rows.argument("y", y, required=True)
     if is_table(y):
-        names = spec.keys.column(0).tolist() if spec.keys and spec.layout == "responses" else y.columns
+        names = rows.response_names.tolist() if spec.keys and rows.response_names is not None else y.columns
         names = names if set(names) <= set(y.columns) else y.columns
         return rows.cells(np.array([_encode(rows, y.get_column(name)) for name in names]).T, "y")
     if not is_series(y) and not (y := as_array(y, "y")).ndim:
@@ -80,9 +80,9 @@ class Observed:
             )
             self.cells = None if sizes.sum() == used.size else np.flatnonzero(used)
         else:
-            order, starts, stops = sort_codes(np.where(used[0], models, count), count + 1)
+            order, starts, stops = sort_codes(np.where(used.ravel(), models, count), count + 1)
             self.cells, sizes = order[: starts[count]], (stops - starts)[:count]
-            self.n_dropped = np.bincount(models[dropped[0]] + 1, minlength=count + 1)[1:]
+            self.n_dropped = np.bincount(models[dropped.ravel()] + 1, minlength=count + 1)[1:]
         self.nobs = sizes
 
     def take(self, cells: Array) -> Floats:

@@ -14,8 +14,9 @@ from ..inputs.problem import Problem
 class Spec(NamedTuple):
     """Everything about a fit but its numbers. It holds no rows of data.
 
-    `layout` is "single", "stack", "responses", "groups", "rolling", "scan" or "draws". `names` maps "y",
-    "by", "weights", "offset" and "cluster" to the columns that they named. `cov` may be "cluster".
+    `layout` is "single", "stack", "responses", "groups", "grouped responses", "rolling", "scan" or "draws".
+    `names` maps "y", "by", "on", "weights", "offset" and "cluster" to the columns that they named.
+    `cov` may be "cluster".
     """
 
     family: Family
@@ -33,6 +34,9 @@ class Spec(NamedTuple):
     l1_ratio: float = 0.0
     reweighted: bool = False
     method: str = "softmax"
+    halflife: str = ""  # Of a rolling fit, in words.
+    tied: bool = False  # Whether some windows have the same keys, and yet differ.
+    row_models: Array | None = None  # The window of each row that was fitted, or -1; unless row i has window i.
     bounded: bool = False
 
     @property

@@ -10,6 +10,7 @@ from ..core.options import Options
 from ..core.solution import Solution
 from ..inputs.problem import Problem
 from .batch import solve
+from .grouped_responses import has_grouped_responses, solve_each_response
 from .one_vs_rest import solve_each_class
 from .penalised import solve_penalised
 from .shared_design import shares_design, solve_columns
@@ -40,7 +41,12 @@ def _one_vs_rest(problem: Problem, options: Options) -> Solution:
     return solve_each_class(problem, options, solve_problem)
 
 
+def _each_response(problem: Problem, options: Options) -> Solution:
+    return solve_each_response(problem, options, solve_problem)
+
+
 ROUTES = (
+    Route("each response", _each_response, frozenset(Options._fields), suits=has_grouped_responses),
     Route("one-vs-rest", _one_vs_rest, frozenset(Options._fields), needs=frozenset(["method"])),
     Route(
         "gradient descent", solve_penalised, PENALTY | PACKING | INFERENCE | {"learning_rate"}, frozenset(["solver"])

@@ -14,7 +14,7 @@ from .values import expect
 
 _CHOICES = {
     "family": tuple(FAMILIES),
-    "layout": ("single", "stack", "responses", "groups", "rolling", "scan", "draws"),
+    "layout": ("single", "stack", "responses", "groups", "grouped responses", "rolling", "scan", "draws"),
     "cov": (*COVARIANCES, "cluster"),
     "test": ("wald", "lr", "firth"),
     "method": ("softmax", "ovr"),
@@ -68,7 +68,7 @@ def rebuild_spec(fields: dict[str, Any]) -> Spec:
     family = FAMILIES[fields["family"]]
     has_classes = isinstance(fields["classes"], np.ndarray) and fields["classes"].ndim == 1
     expect(has_classes or not family.has_classes, "it lacks the classes")
-    expect(fields["keys"] is not None or fields["layout"] != "groups", "it lacks the keys")
+    expect(fields["keys"] is not None or fields["layout"] not in ("groups", "grouped responses"), "it lacks the keys")
     # Where the frame library is not installed, tables are dicts of arrays.
     backend = fields["backend"] if fields["backend"] in _FRAME_LIBRARIES and find_spec(fields["backend"]) else None
     keys = None if fields["keys"] is None else rebuild_keys(fields["keys"], backend)

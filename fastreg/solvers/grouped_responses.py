@@ -1,0 +1,53 @@
+"""Many responses with ``by=``, as a batch of groups for each response."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+
+import numpy as np
+
+from ..core.options import Options
+from ..core.solution import Solution, concatenate
+from ..core.threads import Progress
+from ..engine.runtime.views import Integers
+from ..inputs.blocks import Block
+from ..inputs.problem import Problem
+
+Solver = Callable[[Problem, Options], Solution]
+
+
+def has_grouped_responses(problem: Problem) -> bool:
+    """Whether a problem has a model for each group and response."""
+    return problem.layout == "grouped responses"
+
+
+def one_response(problem: Problem, number: int) -> Problem:
+    """A problem with only that response, and only its weights and the like where each response has its own."""
+    blocks = {field.name: getattr(problem, field.name) for field in fields(problem)}
+    own = {
+        role: block._replace(values=block.values[number : number + 1])
+        for role, block in blocks.items()
+        if isinstance(block, Block) and len(block.values) > 1
+    }
+    return replace(problem, **own)
+
+
+def solve_some(problem: Problem, options: Options, solve: Solver, models: Integers) -> Solution:
+    """The solution of some of the models, which are in rising order."""
+    assert problem.starts is not None and problem.stops is not None and problem.keys is not None
+    responses = models % max(len(problem.response.values), 1)
+    order = np.argsort(responses, kind="stable")
+    batches, parts = np.split(models[order], np.flatnonzero(np.diff(responses[order])) + 1), []
+    keys = replace(problem.keys, series=None)
+    with Progress(options.progress, len(batches), "responses") as progress:
+        for own in batches:
+            groups = one_response(problem, own[0] % len(problem.response.values) if len(own) else 0)
+            groups.layout, groups.count, groups.keys = "groups", len(own), keys.take(own)
+            groups.starts, groups.stops = problem.starts[own], problem.stops[own]
+            parts.append(solve(groups, options._replace(progress=False)))
+            progress.reach(len(parts))
+    return concatenate(parts).take(np.argsort(order))
+
+
+def solve_each_response(problem: Problem, options: Options, solve: Solver) -> Solution:
+    """Fit every model, with any family and options."""
+    return solve_some(problem, options, solve, np.arange(problem.count))
