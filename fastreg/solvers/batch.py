@@ -7,12 +7,12 @@ import numpy as np
 
 from ..core.details import blank, most_at_once
 from ..core.families import Family
-from ..core.options import COVARIANCES, Options
+from ..core.options import Options
 from ..core.solution import Layout, Solution, assemble, worth_keeping
 from ..core.threads import LARGEST_CHUNK, SMALLEST_CHUNK, Progress, borders_by_work, even_borders, row_work, run_chunks
 from ..engine import status
 from ..engine.fitting import fallback_least_squares, fallback_newton, lane_least_squares, least_squares, newton
-from ..engine.fitting.batch import fit_in_lockstep, fit_models
+from ..engine.fitting.batch import fit_in_lockstep
 from ..engine.fitting.records import STATUS
 from ..engine.fitting.settings import DEFAULT_MAX_ITER, derive
 from ..engine.rows import state
@@ -20,6 +20,7 @@ from ..engine.rows.state import TILE, Settings
 from ..engine.runtime.jit import Likelihood
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.problem import Problem
+from .robust import fit_with_errors
 from .tall import ChunkedRows, solve_tall
 
 MAX_COEFFICIENTS = 10_000
@@ -28,6 +29,8 @@ MAX_COEFFICIENTS = 10_000
 NO_START, _NO_DETAILS = np.empty(0), np.empty((0, 0))
 
 _MOST_IN_LOCKSTEP = 24
+
+_SANDWICHES = {"HC0": state.HC0, "HC1": state.HC1, "HC2": state.HC2, "HC3": state.HC3, "HAC": state.HAC}
 
 # A pass over more work than this is cut into chunks. A batch has other models to keep the threads busy.
 TALL_ALONE, _TALL_IN_BATCH = 5 * SMALLEST_CHUNK, 50 * SMALLEST_CHUNK
@@ -41,6 +44,8 @@ class Request(NamedTuple):
     intercept: bool
     weighted: bool
     has_offset: bool
+    repeated: bool
+    ways: int
     clusters: int
     impute: bool
     balanced: bool
@@ -52,6 +57,7 @@ class Request(NamedTuple):
     min_rows: int = 0
     keep_root: bool = True
     chained: bool = False
+    lags: int = -1
     first_tested: int = 0
     alpha: float = 0.0
     l1_ratio: float = 0.0
@@ -80,11 +86,13 @@ def request_for(problem: Problem, options: Options) -> Request:
         problem.design.intercept,
         problem.weights is not None,
         problem.offset is not None,
+        False,
+        int(problem.cluster is not None),
         problem.clusters,
         options.missing == "mean",
         reweighted and options.class_weight == "balanced",
         (False, True, "fallback").index(options.firth),
-        COVARIANCES.index(options.cov) or (state.HC0 if reweighted or problem.clusters else state.CLASSICAL),
+        _SANDWICHES.get(options.cov, state.HC0 if reweighted or problem.clusters else state.CLASSICAL),
         0 if problem.family.linear else ("wald", "lr", "firth").index(options.test),
         options.max_iter or DEFAULT_MAX_ITER,
         min(options.tol, 0.4 * newton.SAFE_REACH),  # A looser one would let separation pass for convergence.
@@ -135,11 +143,11 @@ def plan_for(family: Family, request: Request, longest: int, solver: Any = None)
         )
     if not settings.size:
         raise ValueError("the model has no terms: X has no columns, and intercept=False")
-    special = request.impute or request.balanced or request.robust or request.likelihood_ratios == state.RATIOS_ALWAYS
-    passes = (1 if family.linear else 8) * (3 if request.firth else 1) + 2 * bool(special)
+    special = request.impute or request.balanced or request.likelihood_ratios == state.RATIOS_ALWAYS
+    passes = (1 if family.linear else 8) * (3 if request.firth else 1) + 2 * bool(special or request.robust)
     passes *= 1 + bool(request.likelihood_ratios) * (int(settings.size) - request.first_tested)
     quick_settings = settings_for(likelihood, request, longest, careful=False)
-    if family.linear and request.columns <= _MOST_IN_LOCKSTEP:
+    if family.linear and request.columns <= _MOST_IN_LOCKSTEP and not request.robust:
         quick = lane_least_squares
     only_careful = special or request.firth == state.FIRTH_ALWAYS
     settings.chained = request.chained and bool(only_careful)
@@ -156,7 +164,7 @@ def fit_range(plan: Plan, source: Integers, first: int, records: Floats, start: 
     elif plan.quick is None:
         pending, records[:, STATUS] = len(records), status.NEEDS_CARE
     else:
-        pending = fit_models(plan.quick, family, settings, source, first, start, records, _NO_DETAILS)
+        pending = fit_with_errors(plan.quick, family, plan.quick_settings, source, first, start, records, _NO_DETAILS)
     # A model that the quick solver gave up on starts afresh, in case its start was to blame.
     return take_care(plan, source, first, records, NO_START if plan.quick else start) if pending else []
 
@@ -168,7 +176,7 @@ def take_care(plan: Plan, source: Integers, first: int, records: Floats, start: 
     for at in range(0, len(pending), step):
         models = pending[at : at + step]
         details, piece = blank(len(models), settings.size, settings.columns), records[models[0] : models[-1] + 1]
-        fit_models(plan.careful, plan.likelihood, settings.words, source, first + models[0], start, piece, details)
+        fit_with_errors(plan.careful, plan.likelihood, settings, source, first + models[0], start, piece, details)
         flagged, kept = worth_keeping(records, models, details)
         parts.append((flagged + first, kept))
     return parts

@@ -8,10 +8,10 @@ import numpy as np
 from ..core.details import blank
 from ..core.threads import Progress, even_borders, row_work, run_chunks
 from ..engine.fitting.passes import find_shift, merge
-from ..engine.fitting.sandwich import add_cluster_meat, add_meat
 from ..engine.rows.state import TILE, Model, Rows, Settings, Sums
 from ..engine.runtime.jit import Likelihood, row_pass
 from ..engine.runtime.views import Floats, Integers
+from .robust import revise_tall
 
 
 class ChunkedRows:
@@ -62,9 +62,7 @@ class ChunkedRows:
                         merge(sums, part)
                         self.idle_sums.append(part)
 
-        # Clusters span chunks, so their scores must meet in one `Rows`.
-        alone = m.clusters and kernel in (add_meat, add_cluster_meat)
-        run_chunks(task, self.borders, 1 if alone else self.threads)
+        run_chunks(task, self.borders, 1 if m.tally else self.threads)  # Chunks add to a tally in turn.
         self.passes += 1
         if self.progress:
             self.progress.reach(self.passes)
@@ -74,5 +72,7 @@ def solve_tall(solver: Any, family: Likelihood, settings: Settings, rows: Any, s
     """Fit one model with a careful solver, through any `rows` that can ``run`` a pass, and return its details."""
     detail = blank(1, settings.size, settings.columns)[0]
     with np.errstate(all="ignore"):
-        solver.solve(family, rows, solver.State.new(settings), Sums.new(settings), start, record, detail)
+        m = solver.State.new(settings)
+        solver.solve(family, rows, m, Sums.new(settings), start, record, detail)
+        revise_tall(family, settings, rows, m, record)
     return detail

@@ -8,6 +8,7 @@ from ..rows.state import workspace
 from ..runtime.jit import Likelihood, entry_point
 from ..runtime.memory import keep_alive
 from ..runtime.simd import LANES
+from ..runtime.structs import copy_struct
 from ..runtime.views import Floats, Integers, address_of, span
 from . import lane_least_squares
 from .model import reset
@@ -42,6 +43,8 @@ def fit_models(
         select(rows, address_of(source), first + number)
         detail = extras[fitted] if len(details) else span(record, 0, 0)
         solver.solve(family, rows, m, sums, begin, record, detail)
+        if m.kept_states:
+            copy_struct(m.kept_states + 8 * fitted * m.state_words, m, m.state_words)
         fitted += 1
         pending += record[STATUS] == status.NEEDS_CARE
         if m.chained:

@@ -3,10 +3,10 @@
 import math
 
 from .. import status
-from ..linalg.products import clear, fill
+from ..linalg.products import fill
 from ..rows.source import gather
-from ..rows.state import HC2, TILE, Model, Rows, Sums
-from ..rows.tiles import WEIGHT, tile_numbers
+from ..rows.state import TILE, Model, Rows, Sums
+from ..rows.tiles import FREQUENCY, WEIGHT, tile_numbers
 from ..runtime.jit import Likelihood, kernel, portable, row_pass
 from ..runtime.simd import LANES, lane_numbers, splat, total, where
 from ..runtime.views import Floats, load, span
@@ -15,7 +15,6 @@ from .fallback_state import Fallback
 from .model import reset
 from .passes import survey
 from .records import COEF, RANK, publish, take_root, to_original
-from .sandwich import take_robust_root
 
 _NEGLIGIBLE = 1e-9
 """Terms under this share of a null vector are rounding errors."""
@@ -37,7 +36,8 @@ def add_column_sums(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> Non
                 x, y = load(tile, (j, i)), load(tile, (q, i))
                 w = load(tile, (q + WEIGHT, i)) if m.weighted else splat(1.0)
                 known = (lane_numbers() < n - i) & (x == x) & (y == y) & (w > 0.0)
-                values, count = values + where(known, x, 0.0), count + where(known, 1.0, 0.0)
+                copies = load(tile, (q + FREQUENCY, i)) if m.repeated else splat(1.0)
+                values, count = values + where(known, copies * x, 0.0), count + where(known, copies, 0.0)
             sums.gradient[j] += total(values)
             sums.counts[j] += total(count)
 
@@ -61,17 +61,10 @@ def _balance(m: Model, sums: Sums) -> None:
     m.version += 1
 
 
-@kernel
-def _clear_root(m: Model) -> None:
-    """A robust root is a full matrix, and the factorisation expects zeros above the diagonal."""
-    clear(m.inverse, m.order if m.robust else 0)
-
-
 @portable
 def begin(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
     """Start on a model, with the passes that decide how its rows are packed."""
     reset(m)
-    _clear_root(m)
     if m.impute:
         add_column_sums(family, rows, m, sums)
         _take_means(m, sums)
@@ -166,7 +159,7 @@ def _annotate(m: Fallback, record: Floats, detail: Floats) -> None:
     record[RANK] = count_rank(m)
     for j in range(m.size):
         detail[j] = record[COEF + j]
-        if m.status & status.NOT_CONVERGED or (m.robust >= HC2 and m.unreliable[j]):
+        if m.status & status.NOT_CONVERGED:
             record[m.stderr_at + j] = math.nan
     if m.limited:
         _mark_limits(m, record, detail)
@@ -182,9 +175,6 @@ def finish(
         publish(m, record)
         return
     _keep_null_vectors(m)
-    if m.robust:
-        take_robust_root(family, rows, m, sums, count_rank(m))
-    else:
-        take_root(m, variance)
+    take_root(m, variance)
     publish(m, record)
     _annotate(m, record, detail)

@@ -23,7 +23,3 @@ class Fallback(Model):
     past_steps: Floats = floats(HISTORY, "order")
     past_changes: Floats = floats(HISTORY, "order")
     past_weights: Floats = floats(2, HISTORY)
-
-    root: Floats = floats("order", "order")
-    class_scores: Floats = floats("classes", "order")
-    unreliable: Floats = floats("order")  # Not 0 for coefficients whose robust error is 0 / 0.

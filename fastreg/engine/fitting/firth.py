@@ -24,7 +24,7 @@ def find_leverage(rows: Rows, m: Model, tile: Floats, n: int) -> None:
     """leverage = curvature x' H^-1 x, for a model with one predictor whose Hessian H has been factored."""
     q, whitened = m.columns, rows.scores
     clear(whitened, q)
-    add_multiplied(span(whitened, 0, q), m.inverse, span(tile, 0, q), 0, n, True)
+    add_multiplied(span(whitened, 0, q), m.inverse, span(tile, 0, q), 0, n, not m.pivoted)
     for i in range(0, n, LANES):
         squares = splat(0.0)
         for j in range(q):

@@ -12,7 +12,7 @@ def reset(m: Model) -> None:
     m.version += 1
     m.shifted = not m.intercept
     m.rebased = m.filled = m.reweighted = m.limited = m.constrained = m.used_firth = False
-    m.thinning, m.iterations, m.clusters_met = 1, 0, 0.0
+    m.thinning, m.iterations = 1, 0
     fill(m.shift, m.tile_rows, 0.0)
     for j in range(m.order):
         m.frozen[j] = False

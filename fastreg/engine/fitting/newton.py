@@ -4,7 +4,7 @@ import math
 
 from .. import status
 from ..linalg.products import add_multiple, copy, dot
-from ..rows.state import TILE, Model, Rows, Sums
+from ..rows.state import HC2, TILE, Model, Rows, Sums
 from ..runtime.jit import Likelihood, inline, kernel, module_type, portable
 from ..runtime.simd import LANES
 from ..runtime.views import Floats, load, store
@@ -254,5 +254,7 @@ def solve(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats, r
         if is_nearly_constant(m) or descend(family, rows, m, sums, start) != CONVERGED:
             record[STATUS] = status.NEEDS_CARE
             return
+        if m.robust >= HC2:  # 1 / (1 - leverage) magnifies the last step's error.
+            iterate(family, rows, m, sums, 1, math.inf)
         take_root(m, 1.0)
     publish(m, record)

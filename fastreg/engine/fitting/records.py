@@ -54,9 +54,10 @@ def to_original(m: Model, vector: Floats, out: Floats) -> None:
 
 @kernel
 def take_root(m: Model, variance: float) -> None:
-    """Scale `m.inverse` into a root of `variance` times the inverse Hessian."""
+    """Scale `m.inverse` into a root of `variance` times the inverse Hessian, and `m.precision` to match."""
     for i in range(m.parameters):
         multiple = math.sqrt(variance * m.precision[i])
+        m.precision[i] = 1.0 / variance if m.precision[i] else 0.0
         first, stop = support(m, i)
         for k in range(first, stop, LANES):
             store(m.inverse, (i, k), load(m.inverse, (i, k)) * multiple)
@@ -70,7 +71,7 @@ def publish(m: Model, record: Floats) -> None:
         for at in range(m.record_length):
             record[at] = 0.0 if estimated else math.nan
     record[STATUS], record[N_ITER], record[NOBS], record[N_DROPPED] = (m.status, m.iterations, m.used, m.dropped)
-    record[FINGERPRINT], record[FIRTH], record[CLUSTERS] = m.fingerprint, m.used_firth, m.clusters_met
+    record[FINGERPRINT], record[FIRTH], record[CLUSTERS] = m.fingerprint, m.used_firth, 0.0
     for label in range(m.classes):
         record[m.totals_at + label] = m.totals[label]
     if not estimated:

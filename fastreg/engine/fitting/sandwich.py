@@ -1,156 +1,124 @@
-"""Robust covariances H^-1 M H^-1, where M sums the outer products of the scores of rows or clusters."""
+"""Robust covariances H^-1 M H^-1, from a solver's factor of the Hessian H and the M that `meat` forms."""
 
 import math
 
-from ..linalg.products import add_multiple, add_products, clear, copy, dot, fill
-from ..rows.state import HC1, HC2, HC3, Model, Rows, Sums
-from ..rows.tiles import CLUSTER, WEIGHT, begin_pass, pack, tile_numbers
-from ..runtime.jit import Likelihood, inline, inner, kernel, portable, row_pass
-from ..runtime.simd import LANES, any_lane, sqrt, where
-from ..runtime.views import Floats, load, span, store
-from .cholesky import factor, solve
-from .fallback_state import Fallback
-from .firth import find_leverage
-from .passes import row_terms
-from .records import take_root, to_original
+from ..linalg.products import add_multiple, dot, fill
+from ..rows.state import HC1, HC2, Model
+from ..runtime.jit import inline, kernel
+from ..runtime.views import Floats, Integers, span
+from .cholesky import factor, support
+from .meat import as_model
+from .records import CLUSTERS, RANK, to_original
+
+SPARE_ROWS = 4
+"""The vectors that `wrap_models` needs beside a square matrix."""
 
 
 @inline
-def _discount_leverage(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
-    """Divide the scores by sqrt(1 - h) or 1 - h. Rows with h = 1 go to `sums.gradient` instead."""
-    find_leverage(rows, m, tile, n)
-    for i in range(0, n, LANES):
-        rest = 1.0 - load(rows.leverage, i)
-        score = load(rows.score, (0, i)) / (rest if m.robust == HC3 else sqrt(rest))
-        store(rows.score, (0, i), where(rest > 1e-9, score, 0.0))
-        for r in range(i, i + LANES if any_lane(rest <= 1e-9) else i):
-            for j in range(m.columns if 1.0 - rows.leverage[r] <= 1e-9 else 0):
-                sums.gradient[j] += tile[j, r] * rows.curvature[r] * math.log(r + 2.5)  # Unequal, so none cancel.
-
-
-@inner
-def _form_scores(family: Likelihood, rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
-    """scores (parameters, n) = each row's part of the gradient."""
-    row_terms(family, rows, m, tile, n)
-    if m.robust >= HC2:
-        _discount_leverage(rows, m, sums, tile, n)
-    for predictor in range(m.predictors):
-        for j in range(m.width[predictor]):
-            parameter, column = m.first_parameter[predictor] + j, m.first_column[predictor] + j
-            for i in range(0, n, LANES):
-                store(rows.scores, (parameter, i), load(tile, (column, i)) * load(rows.score, (predictor, i)))
-
-
-@row_pass
-def add_class_scores(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
-    """class_scores = each class's score per unit of weight."""
-    begin_pass(sums)
-    clear(sums.class_scores, m.classes)
-    for number in tile_numbers(rows, m):
-        tile, n = pack(rows, m, sums, number)
-        _form_scores(family, rows, m, sums, tile, n)
-        for i in range(n):
-            label = int(tile[m.columns, i])
-            for j in range(m.parameters if tile[m.columns + WEIGHT, i] else 0):
-                sums.class_scores[label, j] += rows.scores[j, i] / m.totals[label]
+def _form_bread(m: Model, bread: Floats, diagonal: Floats, row: Floats) -> None:
+    """bread (parameters, size) = H^-1 with its columns in the caller's basis; diagonal = that of H^-1 there."""
+    fill(diagonal, m.size, 0.0)
+    fill(row, m.size, 0.0)
+    for i in range(m.parameters):
+        fill(bread[i], m.size, 0.0)
+    for i in range(m.parameters):
+        to_original(m, m.inverse[i], row)
+        for j in range(m.size):
+            diagonal[j] += row[j] * m.precision[i] * row[j]
+        first, stop = support(m, i)
+        for j in range(first, stop):
+            if m.inverse[i, j]:
+                add_multiple(bread[j], m.inverse[i, j] * m.precision[i], row, m.size)
 
 
 @inline
-def _add_to_clusters(rows: Rows, m: Model, tile: Floats, n: int) -> None:
-    for i in range(n):
-        if tile[m.columns + WEIGHT, i]:
-            cluster = int(tile[m.columns + CLUSTER, i])
-            if not rows.cluster_met[cluster]:
-                rows.cluster_met[cluster], rows.cluster_list[rows.cluster_count] = True, cluster
-                rows.cluster_count += 1
-            for j in range(m.parameters):
-                rows.cluster_scores[cluster, j] += rows.scores[j, i]
+def _find_floors(m: Model, bread: Floats, diagonal: Floats, floors: Floats) -> None:
+    """floors = the variances that could arise where the true ones are zero.
+
+    They allow for the rounding of the scores, for the gradient g that the estimate leaves, which moves a
+    coefficient by at most sqrt(g' H^-1 g) of its classical error, and for cancellation in the product.
+    """
+    share = 1e-20 if m.linear and m.ways < 2 else 1e-13
+    if m.robust < HC2 and m.with_penalty == m.used_firth:
+        for i in range(m.parameters):
+            along = dot(m.inverse[i], m.gradient, m.parameters)
+            share += 4.0 * along * m.precision[i] * along
+    fill(floors, m.size, 0.0)
+    for i in range(m.parameters):
+        magnitude = math.sqrt(abs(m.meat[i, i]))
+        for j in range(m.size):
+            floors[j] += abs(bread[i, j]) * magnitude
+    for j in range(m.size):
+        floors[j] = share * diagonal[j] + 3e-14 * floors[j] * floors[j]
 
 
-@row_pass
-def add_meat(family: Likelihood, rows: Rows, m: Fallback, sums: Sums) -> None:
-    """hessian = M. With clusters, their scores go to `rows` instead, so all chunks must share one `rows`."""
-    k, no_weights = m.parameters, span(rows.curvature, 0, 0)
-    begin_pass(sums)
-    clear(sums.hessian, k)
-    fill(sums.gradient, m.order, 0.0)
-    for number in tile_numbers(rows, m):
-        tile, n = pack(rows, m, sums, number)
-        _form_scores(family, rows, m, sums, tile, n)
-        for j in range(k if m.balanced else 0):  # The design fixes each class's weight, so its mean is no noise.
-            for i in range(n):
-                rows.scores[j, i] -= tile[m.columns + WEIGHT, i] * m.class_scores[int(tile[m.columns, i]), j]
-        if m.clusters:
-            _add_to_clusters(rows, m, tile, n)
-        else:
-            scores = span(rows.scores, 0, k)
-            add_products(sums.hessian, (0, 0), scores, scores, n, True, no_weights, rows.panel, rows.stream)
-
-
-@row_pass
-def add_cluster_meat(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
-    """hessian = M and used = the number of clusters, from the scores that `add_meat` left, which it clears."""
-    begin_pass(sums)
-    clear(sums.hessian, m.parameters)
-    for position in range(rows.cluster_count):
-        cluster = rows.cluster_list[position]
-        score = rows.cluster_scores[cluster]
-        for j in range(m.parameters):
-            add_multiple(sums.hessian[j], score[j], score, m.parameters)
-        fill(score, m.parameters, 0.0)
-        rows.cluster_met[cluster] = False
-    sums.used, rows.cluster_count = rows.cluster_count, 0
-
-
-@kernel
-def _take_class_scores(m: Fallback, sums: Sums) -> None:
-    for label in range(m.classes):
-        copy(m.class_scores[label], sums.class_scores[label], m.order)
-
-
-@kernel
-def _mark_unreliable(m: Fallback, sums: Sums) -> None:
-    """Find the coefficients that rest on rows of leverage 1, whose residuals say nothing of their variance."""
-    solve(m, sums.gradient, m.step)
-    to_original(m, m.step, m.unreliable)
+@inline
+def _mark_leverage_one(m: Model, bread: Floats, diagonal: Floats, moved: Floats, stderr: Floats) -> None:
+    """No error for coefficients that rest on rows of leverage 1, whose residuals say nothing of their variance."""
+    fill(moved, m.size, 0.0)
+    for i in range(m.parameters):
+        add_multiple(moved, m.gradient[i], bread[i], m.size)
     largest = 0.0
-    for j in range(m.columns):
-        largest = max(largest, abs(m.unreliable[j]) * m.spread[j])
-    for j in range(m.columns):
-        m.unreliable[j] = abs(m.unreliable[j]) * m.spread[j] > 1e-7 * largest
+    for j in range(m.size):
+        moved[j] = abs(moved[j]) / math.sqrt(diagonal[j]) if diagonal[j] else 0.0
+        largest = max(largest, moved[j])
+    for j in range(m.size):
+        if moved[j] > 1e-7 * largest:
+            stderr[j] = math.nan
+
+
+@inline
+def _small_sample_factor(m: Model, rank: float) -> float:
+    """n / (n - k) for HC1, and G / (G - 1) (n - 1) / (n - k) for G clusters or periods."""
+    if m.used <= rank or (m.tally and m.clusters_met < 2.0):
+        return math.nan
+    if m.tally:
+        return m.clusters_met / (m.clusters_met - 1.0) * (m.used - 1.0) / (m.used - rank)
+    return m.used / (m.used - rank) if m.robust == HC1 else 1.0
+
+
+@inline
+def _wrap(m: Model, record: Floats, scratch: Floats) -> None:
+    """With M = B'B, write the root B H^-1 and its errors. A variance that is zero but for rounding gives NaN."""
+    k, size, stderr = m.parameters, m.size, span(record, m.stderr_at, m.size)
+    bread, diagonal, floors, variances, row = (
+        span(scratch, SPARE_ROWS, k),
+        scratch[0],
+        scratch[1],
+        scratch[2],
+        scratch[3],
+    )
+    _form_bread(m, bread, diagonal, row)
+    _find_floors(m, bread, diagonal, floors)
+    if m.robust >= HC2:
+        _mark_leverage_one(m, bread, diagonal, row, stderr)
+
+    factor(m, m.meat, k, 1e14)
+    fill(variances, size, 0.0)
+    for i in range(k):
+        fill(row, size, 0.0)
+        for j in range(i, k):
+            add_multiple(row, m.upper[i, j] * math.sqrt(m.precision[i]), bread[j], size)
+        for j in range(size):
+            bread[i, j] = row[j]
+            variances[j] += row[j] * row[j]
+
+    scale = m.score_unit * math.sqrt(_small_sample_factor(m, record[RANK]))
+    record[CLUSTERS] = m.clusters_met
+    for j in range(size):
+        is_real = variances[j] > floors[j] or (diagonal[j] == 0.0 and scale > 0.0)  # The latter is a baseline.
+        stderr[j] = math.sqrt(variances[j]) * scale if is_real and not math.isnan(stderr[j]) else math.nan
+        if m.keep_root:
+            for i in range(k):
+                record[m.root_at + i * size + j] = (bread[i, j] if is_real else 0.0) * scale
 
 
 @kernel
-def _wrap(m: Fallback, sums: Sums, correction: float) -> None:
-    """With H^-1 = R'R and M = B'B, leave the root B R'R in `m.inverse`."""
-    k, frozen, row = m.parameters, m.scratch[1], m.scratch[2]
-    take_root(m, 1.0)
-    for i in range(k):
-        copy(m.root[i], m.inverse[i], m.order)
-        frozen[i] = m.frozen[i]
-    factor(m, sums.hessian, k, 1e14)
-    clear(m.inverse, k)
-    for i in range(k):
-        fill(row, k, 0.0)
-        for j in range(i, k):
-            row[j] = m.upper[i, j] * math.sqrt(correction * m.precision[i])
-        for j in range(i, k):
-            add_multiple(m.inverse[i], dot(m.root[j], row, j + 1), m.root[j], j + 1)
-        m.frozen[i] = frozen[i]
+def wrap_models(states: Integers, records: Floats, places: Integers, scratch: Floats) -> None:
+    """Give ``records[places]`` robust errors, from `states` that have their meat and are spoilt by this.
 
-
-@portable
-def take_robust_root(family: Likelihood, rows: Rows, m: Fallback, sums: Sums, rank: int) -> None:
-    """Replace the factor of the Hessian in `m.inverse` by a root of the robust covariance."""
-    if m.balanced:
-        add_class_scores(family, rows, m, sums)
-        _take_class_scores(m, sums)
-    add_meat(family, rows, m, sums)
-    if m.robust >= HC2:
-        _mark_unreliable(m, sums)
-    correction = m.used / (m.used - rank) if m.robust == HC1 else 1.0
-    if m.clusters:
-        add_cluster_meat(family, rows, m, sums)
-        m.clusters_met = sums.used
-        correction = sums.used / (sums.used - 1.0) * (m.used - 1.0) / (m.used - rank)
-    _wrap(m, sums, correction if m.used > rank and correction < math.inf else math.nan)
+    `scratch` is (size + SPARE_ROWS, size rounded up to whole vectors).
+    """
+    words, results = span(states, 0, len(states)), span(records, 0, len(records))
+    for number in range(len(places)):
+        _wrap(as_model(words[number]), results[places[number]], span(scratch, 0, len(scratch)))

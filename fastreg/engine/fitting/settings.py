@@ -1,6 +1,7 @@
 """From a call's options to the sizes of the engine's arrays and the layout of its records."""
 
 from ..rows.state import TILE, Settings
+from ..rows.tiles import CLUSTER
 from ..runtime.jit import Likelihood, portable
 from ..runtime.simd import LANES
 from .records import COEF
@@ -31,12 +32,12 @@ def derive(family: Likelihood, s: Settings, longest: int, careful: bool) -> None
         s.size += family.columns(predictor, s.columns)[1]
 
     s.tile_length = min(TILE, (longest + LANES) & -LANES)
-    s.tile_rows = s.columns + 5
+    s.tile_rows = s.columns + CLUSTER + max((1 << s.ways) - 1, 1)
     s.slots = 1 if family.LINEAR else slots_for(longest, s.tile_rows)
     s.order = max(s.size, s.columns) + 4
     s.careful_order = s.order if careful else 0
     s.lane_order = s.columns + 1
-    s.score_rows = s.size if careful and (s.robust or s.firth) else 0
+    s.score_rows = s.size if s.robust or (careful and s.firth) else 0
 
     s.stderr_at = COEF + s.size
     s.root_at = s.stderr_at + s.size

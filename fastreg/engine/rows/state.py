@@ -14,7 +14,7 @@ TILE = 256
 
 FIRTH_NEVER, FIRTH_ALWAYS, FIRTH_FALLBACK = range(3)
 RATIOS_NEVER, RATIOS_ALWAYS, RATIOS_IF_FIRTH = range(3)
-CLASSICAL, HC0, HC1, HC2, HC3 = range(5)
+CLASSICAL, HC0, HC1, HAC, HC2, HC3 = range(6)
 
 
 class Settings(Struct):
@@ -22,12 +22,14 @@ class Settings(Struct):
 
     intercept: bool
     weighted: bool
+    repeated: bool  # Rows have frequencies, by which their weights are already multiplied.
     has_offset: bool
     linear: bool  # Least squares: the offset and a shift are taken off the response as it is packed.
     impute: bool
     balanced: bool
     firth: int
     robust: int
+    lags: int  # Negative leaves them to the number of periods.
     likelihood_ratios: int
     first_tested: int  # Earlier coefficients get no likelihood-ratio test.
     keep_root: bool
@@ -46,7 +48,8 @@ class Settings(Struct):
     classes: int
     predictors: int  # Linear predictors a row.
     size: int  # Coefficients in a record.
-    clusters: int
+    ways: int  # Of clustering. Times count as one.
+    clusters: int  # In all the ways and their crossings.
 
     # Array extents. Those of features that are not in use are 0.
     tile_length: int
@@ -55,6 +58,8 @@ class Settings(Struct):
     order: int  # Of the largest matrix that is factored.
     careful_order: int
     score_rows: int
+    cluster_slots: int
+    lag_slots: int
     lane_order: int
 
     # Where the parts of a record start.
@@ -64,6 +69,10 @@ class Settings(Struct):
     means_at: int
     totals_at: int
     record_length: int
+
+    # The address of an array to which a loop over models copies the state of each, or 0; and the length of its rows.
+    kept_states: int
+    state_words: int
 
 
 class Rows(Settings):
@@ -75,7 +84,7 @@ class Rows(Settings):
     stop: int
     first_tile: int  # Among the model's tiles, when this is one chunk of them.
 
-    # Per slot: the design's columns, then the response, weight, offset and cluster. A model that fits
+    # Per slot: the design's columns, then the response, weight, offset and so on. A model that fits
     # in the slots is packed once.
     tiles: Floats = floats("slots", "tile_rows", "tile_length")
     stamps: Integers = integers("slots")
@@ -92,11 +101,7 @@ class Rows(Settings):
     leverage: Floats = floats("tile_length")
     panel: Floats = floats(PANEL, "tile_length")
     scores: Floats = floats("score_rows", "tile_length")
-
-    cluster_scores: Floats = floats("clusters", "size")
-    cluster_met: Integers = integers("clusters")
-    cluster_list: Integers = integers("clusters")
-    cluster_count: int
+    factors: Floats = floats("tile_length")  # What each row's product of scores is multiplied by.
 
 
 class Packing(Settings):
@@ -140,7 +145,6 @@ class Model(Packing):
     null_loss: float
     totals: Floats = floats("classes")
     used_firth: bool
-    clusters_met: float
 
     # Predictor l is the sum of `width[l]` columns from `first_column[l]`, times the parameters from
     # `first_parameter[l]`. Its coefficients start at `slot[l]` in the record.
@@ -175,6 +179,14 @@ class Model(Packing):
 
     constrained: bool
     constraint: Floats = floats("careful_order")
+
+    # For robust errors.
+    with_penalty: bool  # Whether the scores include those of Firth's penalty.
+    score_unit: float
+    tally: int  # The address of a `Tally`, if scores are summed by cluster or time.
+    clusters_met: float
+    class_scores: Floats = floats("classes", "careful_order")
+    meat: Floats = floats("score_rows", "score_rows")
 
 
 class Sums(Settings):

@@ -15,7 +15,10 @@ from ..runtime.views import Floats, Integers, load, store
 from .source import gather
 from .state import TILE, Packing, Rows, Sums
 
-RESPONSE, WEIGHT, OFFSET, CLUSTER, REASON = range(5)
+RESPONSE, WEIGHT, OFFSET, REASON, FREQUENCY, CLUSTER = range(6)
+
+ALONE = -2
+"""From `CLUSTER` on there is a key for each way of clustering and each crossing. This one is shared with no row."""
 
 DROPPED, BAD = 1.0, 2.0
 """The `REASON` of a row of weight 0, if it was not given that weight."""
@@ -128,6 +131,19 @@ def _change_basis(m: Packing, tile: Floats, n: int) -> None:
             store(tile, (i, r), sums[0] + sums[1])
 
 
+@inline
+def _count_copies(m: Packing, sums: Sums, tile: Floats, n: int) -> None:
+    """Count each row as often as its frequency says. That of a row that cannot be used becomes 1."""
+    q, used, dropped = m.columns, splat(0.0), splat(0.0)
+    for i in range(0, n, LANES):
+        copies, usable = load(tile, (q + FREQUENCY, i)), load(tile, (q + WEIGHT, i)) > 0.0
+        store(tile, (q + FREQUENCY, i), where(usable, copies, 1.0))
+        used += where(usable, copies - 1.0, 0.0)
+        dropped += where(~usable & (load(tile, (q + REASON, i)) == DROPPED) & (copies > 1.0), copies - 1.0, 0.0)
+    sums.used += total(used)
+    sums.dropped += total(dropped)
+
+
 @inner
 def pack(rows: Rows, m: Packing, sums: Sums, number: int) -> tuple[Floats, int]:
     """Return a model's tile and its length in whole vectors, and add its row counts to `sums`.
@@ -150,6 +166,8 @@ def pack(rows: Rows, m: Packing, sums: Sums, number: int) -> tuple[Floats, int]:
     if not m.shifted:
         _take_shift(m, tile, n)
     _screen(m, sums, tile, rows.first_tile * TILE + start, n, rows.stream)
+    if m.repeated:
+        _count_copies(m, sums, tile, n)
     for i in range(n if m.reweighted else 0):
         tile[q + WEIGHT, i] *= m.class_weights[int(tile[q, i])]
     if m.rebased:

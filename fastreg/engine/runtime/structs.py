@@ -7,7 +7,7 @@ are held as offsets, so a struct can also be copied.
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numba.core import types
+from numba.core import cgutils, types
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import (
     NativeValue,
@@ -192,6 +192,16 @@ def state_layout(typing: Any, solver: Any) -> Any:
 def as_state(typing: Any, solver: Any, words: Any) -> Any:
     """Like a `viewer`, for a solver module's ``State``."""
     return solver.pymod.State._numba_type_(solver, words), lambda c, b, _, values: b.extract_value(values[1], 0)
+
+
+@intrinsic
+def copy_struct(typing: Any, address: Any, struct: Any, count: Any) -> Any:
+    """Copy a struct of `count` words to an address."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        cgutils.raw_memcpy(builder, builder.inttoptr(values[0], INT64.as_pointer()), values[1], values[2], 8)
+
+    return types.none(types.int64, struct, types.int64), lower
 
 
 def viewer(kind: type[Struct]) -> Any:
