@@ -13,12 +13,13 @@ from ..core.solution import Solution, assemble, concatenate, worth_keeping
 from ..core.threads import Progress
 from ..engine.rows.state import TILE
 from ..engine.runtime.views import Floats
-from ..inputs.columns import is_dask
+from ..inputs.columns import as_array, is_dask
 from ..inputs.problem import Problem
 from ..results.fit import Fit
 from ..results.report import Cell, first_cell, report
 from ..results.spec import Spec, spec_for
 from ..solvers.batch import NO_START, plan_for, request_for
+from ..solvers.dask.columns import load_shared
 from ..solvers.dask.partitions import Arguments, Partitions, length_of
 from ..solvers.dask.reader import Reader, equalise, names_in, separate_rows, survey, try_formula
 from ..solvers.dask.rows import PartitionedRows, Sources
@@ -76,12 +77,14 @@ def _fit_models(reader: Reader, number: int, arguments: Arguments) -> tuple[Spec
 def _fit_stack(reader: Reader, arguments: Arguments, threads: int | None) -> Fit:
     """Each partition holds whole models. What the models share is no larger than one of them."""
     X = arguments["X"]
-    shared: Arguments = {role: np.asarray(values) for role, values in arguments.items() if values.ndim == 1}
+    shared: Arguments = {
+        role: as_array(load_shared(values), role) for role, values in arguments.items() if values.ndim == 1
+    }
     arguments = {role: values for role, values in arguments.items() if role not in shared}
     y = shared.pop("y", None)
     reader = reader._replace(y=y, options=reader.options._replace(**shared))
     if not X.shape[0] or not any(map(is_dask, arguments.values())):
-        loaded: Arguments = {role: np.asarray(values) for role, values in arguments.items()}
+        loaded: Arguments = {role: as_array(load_shared(values), role) for role, values in arguments.items()}
         X, y = loaded.pop("X"), loaded.pop("y", y)
         return fit_in_memory(reader.family, X, y, reader.options._replace(threads=threads, **loaded))
     if reader.options.by is not None or "by" in arguments:

@@ -12,7 +12,7 @@ from ..core.solution import Layout, Solution, concatenate
 from ..engine import status
 from ..engine.fitting.records import COEF, STATUS
 from ..engine.rows.source import NO_CODE
-from ..inputs.blocks import Block
+from ..inputs.blocks import Block, checked_sparse
 from ..inputs.columns import (
     Array,
     as_numbers,
@@ -27,6 +27,7 @@ from ..inputs.columns import (
 )
 from ..inputs.design import Design
 from ..inputs.groups import Keys
+from ..inputs.lazy import collect
 from ..inputs.problem import Problem, look_up
 from ..results.fit import Fit
 from ..results.report import report
@@ -156,7 +157,7 @@ def _candidates(G: Any, data: Any) -> Any:
     look_up(arguments, None if data is None else as_table(data))
     G = arguments["G"]
     if is_sparse(G):
-        return G.tocsc()
+        return checked_sparse(G).tocsc()
     if is_series(G) or is_table(G):
         return G.to_frame() if is_series(G) else G
     G = as_numbers(G, "G")
@@ -201,7 +202,7 @@ def scan(
     Scan
         Each candidate's coefficient, inference and status.
     """
-    data = options.get("data")
+    data = options["data"] = collect(options.get("data"), (G, y, covariates, *options.values()))
     if is_dask(G):
         from ..solvers.dask.columns import check_candidates, load_shared, map_columns
 

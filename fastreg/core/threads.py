@@ -4,6 +4,7 @@ Kernels are serial and release the GIL. Numba's own threading layers can abort u
 fork, so they are never started.
 """
 
+import contextlib
 import functools
 import itertools
 import os
@@ -122,7 +123,10 @@ def run_chunks(
             chunks.clear()  # After an error or Ctrl-C, the other threads stop too.
 
     others = min(threads or usable_threads(), len(chunks)) - 1 if len(chunks) > 1 else 0
-    futures = [_pool().submit(work) for _ in range(others)]
+    futures = []
+    with contextlib.suppress(RuntimeError):  # Once the main thread has ended, the pool takes no more work.
+        for _ in range(others):
+            futures.append(_pool().submit(work))
     try:
         work(progress)
     finally:

@@ -1,5 +1,6 @@
 """Blocks of columns, and the table that shows them to the engine."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -42,6 +43,18 @@ class Block(NamedTuple):
         return values if self.levels is None else (values == np.arange(1, self.levels)) + 0.0 * values
 
 
+def checked_sparse(matrix: Any) -> Any:
+    """A sparse matrix whose indices are known to be in range. Neither SciPy's kernels nor ours check them."""
+    if not hasattr(matrix, "check_format"):
+        return matrix
+    matrix = copy.copy(matrix)  # The check recasts the indices.
+    try:
+        matrix.check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"the sparse matrix is malformed: {error}") from error
+    return matrix
+
+
 def sparse_block(matrix: Any) -> Block:
     """A SciPy sparse matrix as CSR, with the dtypes that the engine reads."""
     from scipy.sparse import csr_array
@@ -49,6 +62,9 @@ def sparse_block(matrix: Any) -> Block:
     if matrix.dtype.kind not in "biuf":
         raise TypeError(f"X must hold real numbers, not values of dtype {matrix.dtype}")
     rows = csr_array(matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix)
+    if rows.dtype != np.float64 and not rows.has_canonical_format:  # Repeated entries add up in their own dtype.
+        rows = rows.copy()
+        rows.sum_duplicates()
     rows.data = np.ascontiguousarray(rows.data, np.float64)
     rows.indices = np.ascontiguousarray(rows.indices, np.int32)
     rows.indptr = np.ascontiguousarray(rows.indptr, np.int64)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .blocks import Block, sparse_block
+from .blocks import Block, checked_sparse, sparse_block
 from .columns import Array, as_numbers, is_series, is_sparse, is_table, plain_numbers, positions_of, wrap
 from .levels import Coded, code, declared_levels, is_text, locate, recode
 
@@ -139,7 +139,7 @@ def _numeric_column(values: Any, name: Any) -> Block:
 
 def _array_block(X: Any) -> Block:
     if type(X) is not np.ndarray and is_sparse(X):
-        return sparse_block(X)
+        return sparse_block(checked_sparse(X))
     array = as_numbers(X, "X")
     if not 1 <= array.ndim <= 3:
         raise ValueError(f"X must have the shape (n,), (n, p) or (models, n, p), not {array.shape}")

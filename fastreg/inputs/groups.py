@@ -131,8 +131,23 @@ def key_columns(by: Any) -> tuple[list[Any], tuple[str, ...]]:
         columns = [by]
     columns = [values if is_series(values) else _as_keys(values) for values in columns]
     defaults = ["key"] if len(columns) == 1 else [f"key{number}" for number in range(len(columns))]
-    names = [getattr(values, "name", None) or default for values, default in zip(columns, defaults, strict=True)]
+    given = [getattr(values, "name", None) for values in columns]
+    names = [default if name in (None, "") else name for name, default in zip(given, defaults, strict=True)]
     return columns, tuple(map(str, names))
+
+
+def with_keys(table: Any, by: Any, names: Any = None) -> tuple[Any, list[Any]]:
+    """A table with the columns of a ``by=`` value added, and their names, which by default no formula can spell."""
+    import narwhals as nw
+
+    columns = [as_array(values, "by") for values in key_columns(by)[0]]
+    names = list(names or (f"`by {number}`" for number in range(len(columns))))
+    if len(columns) != len(names) or len(columns[0]) != len(table):
+        raise ValueError(f"by must have {len(names)} key columns of {len(table)} rows, like X")
+    for name, values in zip(names, columns, strict=True):
+        labels = values.tolist() if values.dtype.kind in "OU" else values
+        table = table.with_columns(nw.new_series(name, labels, backend=table.implementation))
+    return table, names
 
 
 def _as_keys(values: Any) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..engine.runtime.jit import inline, kernel
 from ..engine.runtime.views import Integers
-from .columns import Array, as_array, is_null, is_series, read_only, wrap
+from .columns import Array, as_array, is_large, is_null, is_series, read_only, wrap
 
 _FEW_ROWS = 4096
 """Up to here a sort is as quick as a hash table, and needs no compiling."""
@@ -111,16 +111,26 @@ def declared_levels(wrapped: Any) -> Array | None:
         return np.asarray(wrapped.to_native().cat.categories)
     if wrapped.dtype == nw.Enum:
         return np.array(wrapped.dtype.categories, object)
-    if wrapped.implementation.is_pyarrow() and wrapped.to_native().type.ordered:
-        return np.asarray(wrapped.to_arrow().dictionary.to_numpy(zero_copy_only=False))
+    if (arrow := _arrow_column(wrapped)) is not None and arrow.type.ordered:
+        return np.asarray(arrow.combine_chunks().dictionary.to_numpy(zero_copy_only=False))
     return None
+
+
+def _arrow_column(wrapped: Any) -> Any:
+    """The Arrow column that a series is or holds, or None."""
+    native = wrapped.to_native()
+    if hasattr(getattr(native, "dtype", None), "pyarrow_dtype"):
+        return native.array.__arrow_array__()
+    return native if wrapped.implementation.is_pyarrow() else None
 
 
 def is_ordered(wrapped: Any) -> bool:
     """Whether a series declares that its levels have an order."""
     if declared_levels(wrapped) is None:
         return False
-    return bool(wrapped.to_native().cat.ordered) if wrapped.implementation.is_pandas() else True
+    return (
+        bool(wrapped.to_native().cat.ordered) if str(getattr(wrapped.to_native(), "dtype", "")) == "category" else True
+    )
 
 
 def is_text(wrapped: Any) -> bool:
@@ -170,11 +180,15 @@ def code(wrapped: Any, name: str, declared_order: bool = True) -> Coded:
     import narwhals as nw
 
     declared = declared_levels(wrapped) if declared_order else None
-    if wrapped.dtype == nw.Categorical and wrapped.implementation.is_pyarrow():  # Its labels may be of any type.
-        wrapped = wrap(wrapped.to_native().cast(wrapped.to_native().type.value_type))
+    if wrapped.dtype == nw.Categorical and (arrow := _arrow_column(wrapped)) is not None:  # Labels of any type.
+        wrapped = wrap(arrow.cast(arrow.type.value_type))
     # Through floats, whole decimals and integers with nulls would lose their type and their last digits.
-    if wrapped.dtype == nw.Decimal and not wrapped.dtype.scale:
-        wrapped = wrapped.cast(nw.Int64)
+    if wrapped.dtype == nw.Decimal:
+        floats = wrapped.cast(nw.Float64)
+        if is_large(floats.drop_nulls().to_numpy()) or floats.n_unique() < wrapped.n_unique():
+            labels = [int(n) if not is_null(n) and n == int(n) else n for n in wrapped.to_list()]
+            return _code_array(np.array(labels, object), name)
+        wrapped = floats if wrapped.dtype.scale else wrapped.cast(nw.Int64)
     nullable = (wrapped.dtype.is_integer() or wrapped.dtype == nw.Boolean) and wrapped.null_count()
     if nullable:
         known = ~np.asarray(wrapped.is_null().to_numpy(), bool)
@@ -191,13 +205,25 @@ def code(wrapped: Any, name: str, declared_order: bool = True) -> Coded:
     return Coded(recode(coded, levels), levels)
 
 
+def _as_times(labels: Array, dtype: str) -> Array:
+    """Dates or durations from objects or text, in a unit that loses nothing."""
+    if labels.dtype.kind != "O":
+        return labels.astype(dtype)
+    if any(isinstance(label, int | float) and not is_null(label) for label in labels):
+        raise TypeError("a number has no unit of time")
+    return np.array([label.to_numpy() if hasattr(label, "to_numpy") else label for label in labels], dtype)
+
+
 def locate(labels: Array, levels: Array) -> Integers:
     """The position of each label among `levels`, or -1."""
     kinds = {labels.dtype.kind, levels.dtype.kind}
-    if not len(levels) or "O" in kinds or not (len(kinds) == 1 or kinds <= set("biuf")):
-        if "M" in kinds and len(kinds) > 1:  # Dates as objects or text.
+    # Numbers of two kinds would be compared as floats.
+    comparable = len(kinds) == 1 or (kinds <= set("biuf") and not is_large(levels))
+    if not len(levels) or "O" in kinds or not comparable:
+        if kinds in ({"M", "O"}, {"M", "U"}, {"m", "O"}):
+            unit = "M8" if "M" in kinds else "m8"
             try:
-                return locate(labels.astype("M8[us]"), levels.astype("M8[us]"))
+                return locate(_as_times(labels, unit), _as_times(levels, unit))
             except (TypeError, ValueError):
                 return np.full(len(labels), -1)
         positions = dict(zip(levels.tolist(), range(len(levels)), strict=True))

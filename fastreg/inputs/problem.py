@@ -13,9 +13,21 @@ from ..engine.rows.source import NO_CODE
 from ..engine.rows.tiles import CLUSTER, OFFSET, WEIGHT
 from ..engine.runtime.views import Floats, Integers
 from .blocks import Block, place, source_table
-from .columns import Array, as_numbers, as_table, check_indexes, column, is_series, is_table, positions_of, wrap
+from .columns import (
+    Array,
+    as_names,
+    as_numbers,
+    as_table,
+    check_indexes,
+    column,
+    is_series,
+    is_table,
+    positions_of,
+    wrap,
+)
 from .design import Design, describe, describe_columns
-from .groups import Keys, code_rows, group, key_columns
+from .groups import Keys, code_rows, group, key_columns, with_keys
+from .lazy import collect
 from .levels import code, locate
 from .per_column import per_column_table
 from .response import Response, encode_response, response_among
@@ -83,15 +95,6 @@ class Problem:
         return np.arange(start, stop) if self.order is None else self.order[start:stop]
 
 
-def _is_names(value: Any, table: Any) -> bool:
-    """Whether an argument names columns of `table`, as opposed to holding a value for each row."""
-    if not isinstance(value, list | tuple) or not value:
-        return isinstance(value, str | int)
-    if not all(isinstance(name, str) for name in value):
-        return False
-    return len(value) != len(table) or all(name in table.columns for name in value)
-
-
 def _positions(table: Any, names: Any) -> list[int]:
     if len(set(names)) < len(names):
         raise ValueError(f"a column is named twice in {names!r}")
@@ -108,8 +111,8 @@ def look_up(arguments: dict[str, Any], table: Any) -> dict[str, Any]:
     """Replace column names among the arguments by the columns of `table`, and return those names."""
     names = {}
     for role, value in arguments.items():
-        if table is not None and _is_names(value, table):
-            names[role], arguments[role] = value, _select(table, value)
+        if table is not None and (named := as_names(value, table)) is not None:
+            names[role], arguments[role] = named, _select(table, named)
         elif isinstance(value, str):
             raise TypeError(f"{role}={value!r} is a column name, which needs data=")
         else:
@@ -186,9 +189,12 @@ def _add_groups(problem: Problem, by: Any, threads: int | None) -> None:
 
 
 def _describe_predictors(
-    X: Any, arguments: dict[str, Any], table: Any, intercept: bool, known: Design | None
+    X: Any, arguments: dict[str, Any], table: Any, intercept: bool, known: Design | None, by: Any
 ) -> tuple[Design, list[Block]]:
-    """The design of `X`, which may be a formula. A formula also supplies the response."""
+    """The design of `X`, which may be a formula. A formula also supplies the response.
+
+    `by` is what ``by=`` named, if it did.
+    """
     if isinstance(X, str) and "~" in X:
         if table is None:
             raise TypeError("a formula needs data=")
@@ -204,14 +210,17 @@ def _describe_predictors(
             for value in arguments.values()
             for name in (value.columns if is_table(value) else [getattr(value, "name", None)])
         ]
-        design, blocks, arguments["y"] = describe_formula(X, table, intercept, reserved)
+        by = [] if by is None else by if isinstance(by, list) else [by]
+        if "by" in arguments and not by and "(" in X:  # Only a call can learn from a group's rows.
+            table, by = with_keys(table, arguments["by"])
+        design, blocks, arguments["y"] = describe_formula(X, table, intercept, reserved + by, by)
         return design, blocks
     if arguments["y"] is None:
         raise TypeError("y is missing: pass it, or pass a formula such as 'y ~ x' with data=")
     if table is not None:
-        if not isinstance(X, str | list | tuple):
+        if not isinstance(X, str | int | list | tuple):
             raise TypeError("with data=, X must be a formula or a list of column names")
-        names = [X] if isinstance(X, str) else X
+        names = X if isinstance(X, list | tuple) else [X]
         _positions(table, names)
         if known is None:
             return describe_columns(table, names, intercept)
@@ -223,17 +232,20 @@ def _describe_predictors(
 
 def build(family: Family, X: Any, y: Any, options: Options, coding: Coding | None = None) -> Problem:
     """Check a call's data and arrange it. With `coding`, the data is a part of what that was chosen from."""
-    X, table = wrap(X), None if options.data is None else as_table(options.data)
+    table = None if options.data is None else as_table(collect(options.data, (X, y, *options)))
+    X = wrap(X) if table is None or (named := as_names(X, table)) is None else named
     given = {"by": options.by, "weights": options.weights, "offset": options.offset, "cluster": options.cluster}
     arguments = {"y": y} | {role: value for role, value in given.items() if value is not None}
     names = look_up(arguments, table)
-    design, blocks = _describe_predictors(X, arguments, table, bool(options.intercept), coding and coding.design)
+    design, blocks = _describe_predictors(
+        X, arguments, table, bool(options.intercept), coding and coding.design, names.get("by")
+    )
     if family.ordered and not design.intercept:
         raise ValueError("an ordinal model's thresholds are its intercepts, so its formula cannot remove them")
     check_indexes(data=table, X=X, **arguments)
 
     y = arguments["y"]
-    label = getattr(y, "name", None) or "y"
+    label = "y" if getattr(y, "name", None) in (None, "") else y.name
     name = "y" if label == "y" else f"the response {label!r}"
     response = response_among(y, name, family, coding.classes) if coding else encode_response(y, name, family, options)
     stacked = design.names is None and design.formula is None and np.ndim(X) == 3

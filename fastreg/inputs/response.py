@@ -8,7 +8,7 @@ from ..core.families import Family
 from ..core.options import Options
 from ..engine.rows.source import NO_CODE
 from .columns import Array, as_array, as_numbers, is_series, is_table
-from .levels import Coded, code, is_ordered, is_text, locate, recode
+from .levels import Coded, code, declared_levels, is_ordered, is_text, locate, recode
 
 MAX_CLASSES = 1_000
 
@@ -36,7 +36,20 @@ def _extremes(values: Array) -> tuple[Any, Any]:
     return ends if np.isfinite(ends).all() else _extremes(values[np.isfinite(values)])
 
 
-def _binary(y: Any, name: str, positive: Any) -> Response:
+def _without_strays(labelled: Response) -> Response | None:
+    """The two labels that nine rows in ten have. Any other becomes infinite, and so spoils only its own models."""
+    codes, _, levels = labelled
+    assert levels is not None
+    counts = np.bincount(codes[codes >= 0], minlength=len(levels))
+    pair = np.sort(np.argsort(-counts, kind="stable")[:2])
+    if counts[pair].sum() < 0.9 * counts.sum():
+        return None
+    values = np.append(np.full(len(levels), np.inf), np.nan)
+    values[pair] = 0.0, 1.0
+    return Response(values[codes], classes=levels[pair])
+
+
+def _binary(y: Any, name: str, positive: Any, batch: bool) -> Response:
     """Numbers within [0, 1] are proportions. Otherwise two values are labels, and more are left to be flagged."""
     values = None if is_series(y) and is_text(y) else as_array(y, name)
     if values is not None and values.dtype.kind in "biuf":
@@ -55,18 +68,24 @@ def _binary(y: Any, name: str, positive: Any) -> Response:
                     if (infinite := np.isinf(values)).any():  # These spoil only their own models.
                         codes = np.where(infinite, values, codes)
                     response = Response(codes, -1, np.array([low, high], values.dtype))
+                elif batch and np.count_nonzero((values < 0) | (values > 1)) > 0.01 * values.size:
+                    pair = _without_strays(_labels(values, name))
+                    response = response if pair is None else pair
     else:
         response = _labels(y, name)
         labels = np.asarray(response.classes)
         if labels.dtype.kind in "biuf" and not (is_series(y) and is_text(y)):
             numbers = np.append(labels, np.nan)[response.values]
             kept = labels.dtype if labels.dtype.kind == "b" else None
-            response = _binary(numbers, name, None)
+            response = _binary(numbers, name, None, batch)
             response = response._replace(classes=np.asarray(response.classes, kept))
         elif len(labels) > 2:
-            raise ValueError(
-                f"{name} has {len(labels)} classes ({_shown(labels)}), and logit takes two: use multinomial or ordinal"
-            )
+            if not batch or (pair := _without_strays(response)) is None:
+                raise ValueError(
+                    f"{name} has {len(labels)} classes ({_shown(labels)}), and this model takes two: "
+                    "use multinomial or ordinal"
+                )
+            response = pair
     assert response.classes is not None
     if positive is None:
         return response
@@ -109,13 +128,26 @@ def _classes(y: Any, name: str, family: Family, declared: Any) -> Response:
     return response
 
 
+def _ordered_columns(table: Any, name: str, family: Family, options: Options) -> Response:
+    """Encode a table's columns end to end, which keeps the order that they declare."""
+    import narwhals as nw
+
+    if len({tuple(declared_levels(y).tolist()) if is_ordered(y) else None for y in table.iter_columns()}) > 1:  # type: ignore[union-attr]
+        raise ValueError(f"the columns of {name} declare different orders of their classes: give them one dtype")
+    joined = nw.concat([y.alias("y").to_frame() for y in table.iter_columns()]).get_column("y")
+    response = encode_response(joined, name, family, options)
+    return response._replace(values=response.values.reshape(len(table.columns), -1).T)
+
+
 def encode_response(y: Any, name: str, family: Family, options: Options) -> Response:
     """Encode an array, series or table of responses that has been through `wrap`."""
+    if is_table(y) and family.has_classes and any(map(is_ordered, y.iter_columns())):
+        return _ordered_columns(y, name, family, options)
     if is_table(y):
         columns = [as_array(values, name) for values in y.iter_columns()]
         y = np.array(columns, object if any(values.dtype == object for values in columns) else None).T
     if family.binary:
-        return _binary(y, name, options.positive)
+        return _binary(y, name, options.positive, options.by is not None or len(getattr(y, "shape", ())) > 1)
     if family.several:
         return _classes(y, name, family, options.classes)
     return Response(as_numbers(y, name))

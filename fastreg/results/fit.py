@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal, Protocol, TypedDict, Unpack, overload
 
 import numpy as np
@@ -69,8 +70,8 @@ class Fit(Fields):
         """A table with a joint Wald test of each variable's terms: F for `ols`, and otherwise chi-squared."""
         return tables.term_tests(self._estimates)
 
-    def _rows(self, X: Any, offset: Any, by: Any) -> NewRows:
-        return read_rows(self._estimates, X, offset, by)
+    def _rows(self, X: Any, offset: Any, by: Any, *others: Any) -> NewRows:
+        return read_rows(self._estimates, X, offset, by, *others)
 
     @overload
     def predict(self, X: _Lazy, **options: Unpack[_Predicting]) -> Any: ...
@@ -153,7 +154,7 @@ class Fit(Fields):
         check_choice("kind", kind, ("confidence", "prediction"))
         if kind == "prediction" and not self._spec.family.linear:
             raise ValueError(f"prediction intervals are for ols; {self.family} fits have kind='confidence'")
-        rows = self._rows(X, offset, by)
+        rows = self._rows(X, offset, by, weights)
         precision = None
         if kind == "prediction":
             precision = rows.weights(weights, self._spec.weighted)
@@ -189,7 +190,7 @@ class Fit(Fields):
         Evaluation
             The metrics, as attributes.
         """
-        return evaluate(self._estimates, self._rows(X, offset, by), y, weights, threshold, pooled)
+        return evaluate(self._estimates, self._rows(X, offset, by, y, weights), y, weights, threshold, pooled)
 
     def diagnose(self, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, by: Any = None) -> Diagnosis:
         """Check the model's assumptions on the rows that it was fitted to, given as for `evaluate`.
@@ -199,7 +200,7 @@ class Fit(Fields):
         Diagnosis
             Residuals, influence and tests. Printing it says which assumptions look broken, and what to try.
         """
-        return diagnose(self._estimates, self._rows(X, offset, by), y, weights)
+        return diagnose(self._estimates, self._rows(X, offset, by, y, weights), y, weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to an ``.npz`` file, which `fastreg.load` reads."""
@@ -238,6 +239,10 @@ class Fit(Fields):
             if not -count <= which < count:
                 raise IndexError(f"there is no model {which} among {count:,}: {hint}")
             spec = self._spec._replace(layout="single", keys=None, row_models=None)
+            if (formula := spec.design.formula) and formula.key_columns:
+                own = self._keys.take(np.array([which]))
+                formula = formula.of_group([own.column(number) for number in range(len(own.names))])
+                spec = spec._replace(design=replace(spec.design, formula=formula))
             if self._spec.layout in ("responses", "grouped responses") and self._keys.names[-1] == "response":
                 spec = spec._replace(names={**spec.names, "y": self._keys.levels[-1][self._keys.codes[-1, which]]})
             return Fit(spec, self._solution.take(np.array([which % count])))

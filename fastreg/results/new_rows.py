@@ -1,5 +1,6 @@
 """Rows handed to a fit: encoded as its design was, and each matched with its models."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,8 @@ from ..engine.runtime.views import Floats, Integers
 from ..inputs.blocks import Block
 from ..inputs.columns import Array, as_numbers, check_indexes, is_dask, is_table, wrap
 from ..inputs.design import Design
-from ..inputs.groups import Keys, key_columns
+from ..inputs.groups import Keys, key_columns, with_keys
+from ..inputs.lazy import collect
 from ..inputs.levels import code, recode
 from ..inputs.problem import look_up
 from .estimates import Estimates
@@ -139,18 +141,29 @@ def _has_new_level(design: Design, table: Any) -> Array:
     return found
 
 
-def read_rows(e: Estimates, X: Any, offset: Any = None, by: Any = None) -> NewRows:
-    """Check new rows for a fit."""
+def _named_columns(spec: Spec, *arguments: Any) -> Iterator[Any]:
+    """What may name the columns that a fit reads."""
+    formula = spec.design.formula
+    yield from (expression.columns for expression in formula.expressions) if formula else ()
+    yield from (spec.design.names, *spec.names.values(), spec.keys and spec.keys.names, *arguments)
+
+
+def read_rows(e: Estimates, X: Any, offset: Any = None, by: Any = None, *others: Any) -> NewRows:
+    """Check new rows for a fit. `others` are further arguments that may name its columns."""
     spec, count = e.spec, e.count
     if spec.layout == "scan":
         raise TypeError("a scan keeps only each candidate's coefficient, so it cannot be applied to rows")
     if is_dask(X):
         raise TypeError("of a fit's methods only predict takes a Dask collection: compute() it first")
-    if by is not None and spec.layout not in ("groups", "grouped responses"):
+    keyed = spec.design.formula.key_columns if spec.design.formula else ()
+    if by is not None and not keyed and spec.layout not in ("groups", "grouped responses"):
         raise ValueError("by= routes rows to groups, and this fit has none")
     if offset is not None and spec.family.nominal:
         raise ValueError("offset= does not apply to multinomial models")
-    X = wrap(X)
+    X = wrap(X if type(X) is np.ndarray else collect(X, _named_columns(spec, offset, by, *others)))
+    if keyed and is_table(X) and (by is not None or not set(keyed) <= set(X.columns)):
+        named = list(e.keys.names) if by is None and set(e.keys.names) <= set(X.columns) else by
+        X = with_keys(X, NewRows(spec, X, [], len(X)).argument("by", named, required=True), keyed)[0]
     blocks = spec.design.encode(X, strict=spec.layout == "single")
     rows = NewRows(spec, X, blocks, blocks[0].values.shape[-2] if blocks else len(X))
     if not is_table(X) and np.ndim(X) == 3 and (spec.layout != "stack" or len(X) != count):

@@ -6,7 +6,7 @@ import itertools
 import math
 import sys
 from collections import ChainMap
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import formulaic
@@ -19,6 +19,7 @@ from ..blocks import Block
 from ..design import MAX_LEVELS, Design
 from .expression import Expression, column_node, parse
 from .factors import Factor, categorical_options, code_as_listed, describe_factor, learn, split_categorical
+from .size import check_size
 from .terms import Formula, Product, Response, Term, join_responses, labels_of
 
 
@@ -35,6 +36,7 @@ def _sides(text: str, available: tuple[str, ...]) -> tuple[list[Any], list[Any]]
     """formulaic's terms of the left and the right side. `available` is what a dot stands for."""
     context = {"__formulaic_variables_available__": available}
     try:
+        check_size(DefaultFormulaParser().get_ast(text, context=context), len(available))
         parsed: Any = formulaic.Formula(text, _parser=DefaultFormulaParser(), _context=context)
     except (FormulaicError, SyntaxError) as error:
         reason = str(error).partition("\n")[0]
@@ -66,13 +68,13 @@ def _tree(factor: Any, labels: Mapping[str, Any]) -> ast.expr:
     return column_node(labels.get(factor.expr, factor.expr))
 
 
-def _describe_response(term: Any, table: Any, scope: Mapping[str, Any]) -> tuple[Response, Any]:
+def _describe_response(term: Any, table: Any, scope: Mapping[str, Any], by: Sequence[Any]) -> tuple[Response, Any]:
     if len(term.factors) > 1:
         raise ValueError(f"the response {term} is an interaction: put arithmetic inside I()")
     name = term.factors[0].expr
     tree, call = split_categorical(_tree(term.factors[0], _labels(table)))
     expression = Expression.resolve(tree, table, scope)
-    value = learn(expression, table, name)
+    value = learn(expression, table, name, by)
     listed = None if call is None else categorical_options(call, table, scope, name).get("levels")
     return Response(name, expression, None if listed is None else code_as_listed(value, listed, name).levels), value
 
@@ -142,30 +144,34 @@ def outline(text: str, table: Any, reserved: Collection[Any]) -> tuple[list[Writ
 
 
 def describe_formula(
-    text: str, table: Any, intercept: bool, reserved: Collection[Any] = ()
+    text: str, table: Any, intercept: bool, reserved: Collection[Any] = (), by: Sequence[Any] = ()
 ) -> tuple[Design, list[Block], Any]:
     """The design of a formula on a narwhals table, its columns as blocks, and the response.
 
     Every row stays in place, with NaN where a value is missing. A dot in the formula stands for the
-    columns that are neither `reserved` nor part of the response.
+    columns that are neither `reserved` nor part of the response. `by` names the key columns of any groups.
     """
     scope, names = _caller_scope(), tuple(str(name) for name in table.columns if name not in reserved)
-    responses, y = zip(*(_describe_response(term, table, scope) for term in _sides(text, names)[0]), strict=True)
+    responses, y = zip(*(_describe_response(term, table, scope, by) for term in _sides(text, names)[0]), strict=True)
     written, has_one = _right_side(text, names, responses)
     intercept = intercept and has_one
 
     distinct = list(dict.fromkeys(factor for term in written for factor in term.factors))
     labels = _labels(table)
-    described = [describe_factor(factor.expr, _tree(factor, labels), table, scope) for factor in distinct]
+    described = [describe_factor(factor.expr, _tree(factor, labels), table, scope, by) for factor in distinct]
     factors = [factor for factor, _ in described]
     numbers = {factor: number for number, factor in enumerate(distinct)}
     products = _full_rank(
         tuple(tuple(numbers[factor] for factor in term.factors) for term in written),
-        tuple(factor.reduced is not None for factor in factors),
+        tuple(factor.reduced is not None and not factor.own_contrasts for factor in factors),
         intercept,
     )
+
+    def coded(product: Product) -> Product:
+        return tuple((number, reduced or factors[number].own_contrasts) for number, reduced in product)
+
     terms = tuple(
-        Term(":".join(factor.expr for factor in term.factors), own)
+        Term(":".join(factor.expr for factor in term.factors), tuple(map(coded, own)))
         for term, own in zip(written, products, strict=True)
         if own
     )

@@ -5,10 +5,9 @@ import builtins
 import copy
 import functools
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from numbers import Number
 from types import ModuleType
 from typing import Any
 
@@ -17,12 +16,14 @@ import numpy as np
 import pandas as pd
 
 from ..columns import Array, as_array, as_numbers, column
-from ..levels import is_text
-from .transforms import NAMESPACE, apply_stateful, first_unlisted, is_stateful
+from ..levels import code, declared_levels, is_ordered, is_text, recode
+from . import by_group
+from .calls import Calls
+from .transforms import BASES, NAMESPACE, SUMMARIES, first_unlisted
 
 _QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_SEES_MISSING = frozenset(["fillna", "isna", "notna", "isnull", "notnull", "isnan", "isfinite", "nan_to_num"])
+_SEES_MISSING = {"fillna", "isna", "notna", "isnull", "notnull", "isnan", "isfinite", "nan_to_num", *SUMMARIES.split()}
 _HINTS = {
     "offset": "pass the offset as offset=",
     "lag": "a lag would run across groups and missing rows, so make it a column first",
@@ -31,9 +32,9 @@ _HINTS = {
 }
 
 
-def parse(code: str) -> ast.expr:
+def parse(text: str) -> ast.expr:
     """The tree of a formula's Python code, in which a name in backticks has become ``Q("name")``."""
-    return ast.parse(_QUOTED.sub(lambda found: found[1] or f"Q({found[2]!r})", code).strip(), mode="eval").body
+    return ast.parse(_QUOTED.sub(lambda found: found[1] or f"Q({found[2]!r})", text).strip(), mode="eval").body
 
 
 def _call(name: str, *arguments: ast.expr) -> ast.Call:
@@ -60,6 +61,18 @@ def _columns_in(node: ast.AST, skipped_calls: Collection[str] = ()) -> list[Any]
     return [name for child in ast.iter_child_nodes(node) for name in _columns_in(child, skipped_calls)]
 
 
+@functools.lru_cache(maxsize=256)
+def _read_by(source: str) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys(_columns_in(parse(source))))
+
+
+def _is_transform(name: str, callers: Any) -> bool:
+    """Whether a called name means the transform. The caller's function comes first, unless it takes only scalars."""
+    if name in ("I", "Q") or name not in NAMESPACE:
+        return name in ("I", "Q")
+    return not callable(callers) or callers is NAMESPACE[name] or getattr(callers, "__module__", None) == "math"
+
+
 class _Resolver(ast.NodeTransformer):
     """Decides what each name is: a column, one of the transforms, or something of the caller's."""
 
@@ -74,11 +87,11 @@ class _Resolver(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         name, is_called = node.id, node in self.called
-        if name in self.bound or (is_called and (name in NAMESPACE or name == "Q")):
+        value = self.scope.get(name)
+        if name in self.bound or (is_called and _is_transform(name, value)):
             return node
         if not is_called and name in self.table.columns:
             return column_node(name)
-        value = self.scope.get(name)
         if value is np:
             return ast.Name("np", ast.Load())
         if name in self.scope and (callable(value) or not is_called):
@@ -124,8 +137,12 @@ def _number(value: Any) -> Any:
     return value.astype(np.float64) if getattr(value, "dtype", None) == np.dtype(bool) else value
 
 
-def _as_pandas(values: Any) -> tuple[pd.Series, Array]:
-    """A copy of a column that behaves alike whatever library it came from, and which of its rows are null."""
+def _nulls(table: Any, name: Any) -> Array:
+    return np.asarray(column(table, name).is_null().to_numpy(), bool)
+
+
+def _as_pandas(values: Any) -> pd.Series:
+    """A copy of a column that behaves alike whatever library it came from."""
     if values.dtype.is_temporal():
         series = pd.Series(values.to_numpy(), copy=True)
         if zone := getattr(values.dtype, "time_zone", None):
@@ -136,7 +153,20 @@ def _as_pandas(values: Any) -> tuple[pd.Series, Array]:
         series = pd.Series(as_array(values, values.name), copy=True)
     else:  # As float64, since powers and products of integers would overflow unnoticed.
         series = pd.Series(as_numbers(values, f"column {values.name!r}").astype(np.float64), copy=False)
-    return (series == 1 if values.dtype == nw.Boolean else series), series.isna().to_numpy()
+    return series == 1 if values.dtype == nw.Boolean else series
+
+
+def _numbered_calls(tree: ast.AST) -> list[ast.Call]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "__call"]
+
+
+@functools.lru_cache(maxsize=256)
+def _shaping_a_basis(source: str) -> frozenset[int]:
+    """The calls within the options of a basis, such as its knots, which all groups share."""
+    calls = _numbered_calls(_Instrumenter().visit(parse(source)))
+    bases = [call for call in calls if getattr(call.args[1], "id", "") in BASES]
+    inside = (call for basis in bases for part in basis.args[3:] + basis.keywords for call in _numbered_calls(part))
+    return frozenset(ast.literal_eval(call.args[0]) for call in inside)
 
 
 @dataclass(frozen=True)
@@ -150,7 +180,7 @@ class Expression:
     source: str
     context: dict[str, Any] = field(default_factory=dict)
     modules: dict[str, str] = field(default_factory=dict)
-    state: dict[int, Any] = field(default_factory=dict)
+    state: dict[Any, Any] = field(default_factory=dict)
 
     @classmethod
     def resolve(cls, tree: ast.expr, table: Any, scope: Mapping[str, Any]) -> "Expression":
@@ -166,13 +196,17 @@ class Expression:
     @functools.cached_property
     def columns(self) -> tuple[Any, ...]:
         """The names of the columns that it reads."""
-        return tuple(dict.fromkeys(_columns_in(parse(self.source))))
+        return _read_by(self.source)
+
+    @property
+    def key_columns(self) -> tuple[Any, ...]:
+        """The names of the columns that say which group's state a row gets."""
+        return tuple(self.state.get(by_group.GROUPS, {}).get("columns", ()))
 
     @property
     def stateful(self) -> bool:
         """Whether a call learned something from the training rows. One such as ``log(2)`` did not."""
-        calls = (node for node in ast.walk(_Instrumenter().visit(parse(self.source))) if isinstance(node, ast.Call))
-        numbered = (call for call in calls if getattr(call.func, "id", None) == "__call" and _columns_in(call))
+        numbered = filter(_columns_in, _numbered_calls(_Instrumenter().visit(parse(self.source))))
         return any(self.state.get(ast.literal_eval(call.args[0]), {}) != {} for call in numbered)
 
     @property
@@ -181,30 +215,35 @@ class Expression:
         constants = [name for name, value in self.context.items() if not callable(value)]
         return first_unlisted(parse(self.source), constants)
 
-    def evaluate(self, table: Any, label: str, learn: bool = False) -> tuple[Any, Array]:
-        """Its value, and the rows in which it read a null: ``x > 0`` is no more known than x is."""
-        inputs = {name: _as_pandas(column(table, name)) for name in self.columns}
+    def evaluate(self, table: Any, label: str, learn: bool = False, by: Sequence[Any] = ()) -> tuple[Any, Array]:
+        """Its value, and the rows in which it read a null: ``x > 0`` is no more known than x is.
+
+        `by` names the key columns of groups that learn for themselves.
+        """
+        index = table.to_native().index if table.implementation.is_pandas() else pd.RangeIndex(len(table))
+        inputs = {name: self._input(table, name, learn).set_axis(index) for name in _read_by(self.source)}
         missing = np.zeros(len(table), bool)
         for name in set(_columns_in(parse(self.source), _SEES_MISSING)):
-            missing |= inputs[name][1]
-
-        def call(number: int, function: Any, /, *args: Any, **keywords: Any) -> Any:
-            if is_stateful(function):
-                state = self.state.setdefault(number, {}) if learn else copy.deepcopy(self.state[number])
-                result = apply_stateful(function, state, *args, **keywords)
-                return pd.Series(result, copy=False) if type(result) is np.ndarray and result.ndim == 1 else result
-            if number in self.state:
-                return self.state[number]
-            result = function(*args, **keywords)
-            if learn and isinstance(result, Number | pd.Timestamp):
-                self.state[number] = result
-            return result
-
+            missing |= inputs[name].isna().to_numpy() if inputs[name].dtype != bool else _nulls(table, name)
+        calls = Calls(self.state, table, index, learn, by, _shaping_a_basis(self.source))
         names: dict[str, Any] = {name: import_module(module) for name, module in self.modules.items()}
-        names |= self.context | NAMESPACE | {"Q": lambda name: inputs[name][0], "__call": call, "__number": _number}
+        names |= self.context | NAMESPACE | {"Q": inputs.__getitem__, "__call": calls, "__number": _number}
         try:
             with np.errstate(all="ignore"):
-                return eval(_compile(self.source), names), missing
+                value = eval(_compile(self.source), names)
+            if isinstance(value, pd.Series) and not value.index.equals(index) and index.isin(value.index).all():
+                value = value.reindex(index)  # pandas has aligned it with a series of the caller's.
         except Exception as error:
             hint = "; a power is written **" if "^" in self.source else ""
             raise ValueError(f"cannot evaluate {label} in the formula: {error}{hint}") from error
+        return value, missing
+
+    def _input(self, table: Any, name: Any, learn: bool) -> pd.Series:
+        """A column. The order of its categories is that of the training rows, whatever new rows declare."""
+        values, entry = column(table, name), f"order of {name}"
+        if learn and is_ordered(values):
+            self.state[entry] = declared_levels(values)
+        if entry not in self.state:
+            return _as_pandas(values)
+        order = self.state[entry]
+        return pd.Series(pd.Categorical.from_codes(recode(code(values, str(name)), order), order, ordered=True))

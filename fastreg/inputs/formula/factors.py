@@ -1,7 +1,7 @@
 """Factors: the columns and expressions that a formula's terms multiply together."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -29,6 +29,7 @@ class Factor(NamedTuple):
     baseline: int = 0
     levels: Array | None = None
     contrasts: Array | None = None
+    own_contrasts: bool = False  # The caller's matrix, which is used even where there is no intercept to spare.
 
     def values(self, table: Any, strict: bool) -> Array:
         """New rows as codes (rows,) with -1 for a null, or as numbers (rows, columns)."""
@@ -86,11 +87,11 @@ def _basis(value: Any, name: str, missing: Array) -> Basis:
     return Basis(numbers, tuple(f"{name}[{field}]" for field in columns), redundant)
 
 
-def evaluate(expression: Expression, table: Any, name: str, learn: bool = False) -> Any:
+def evaluate(expression: Expression, table: Any, name: str, learn: bool = False, by: Sequence[Any] = ()) -> Any:
     """An expression's value as a narwhals series or a `Basis`, with a row for each of the table's."""
     if expression.column is not None:
         return column(table, expression.column)
-    value, missing = expression.evaluate(table, name, learn)
+    value, missing = expression.evaluate(table, name, learn, by)
     first = next(iter(value.values()), None) if isinstance(value, dict) else value
     if np.ndim(first) not in (1, 2) or len(first) != len(table):  # type: ignore[arg-type]
         raise ValueError(f"{name} in the formula must give one value for each of the {len(table):,} rows")
@@ -115,15 +116,17 @@ def _agree(whole: Any, part: Any, rows: Array, name: str) -> bool:
     return expected.shape == found.shape and np.allclose(found, expected, 1e-9, 0, equal_nan=True)
 
 
-def learn(expression: Expression, table: Any, name: str) -> Any:
+def learn(expression: Expression, table: Any, name: str, by: Sequence[Any] = ()) -> Any:
     """Evaluate an expression on the training rows, and check that it would treat other rows alike."""
     if not expression.columns:
         raise ValueError(f"{name} in the formula uses no column of the data")
-    value = evaluate(expression, table, name, learn=True)
-    if expression.column is None and expression.unlisted and len(table) > 2:
-        rows = np.linspace(1, len(table) - 1, min(16, len(table) // 2)).astype(np.int64)
+    value = evaluate(expression, table, name, True, by)
+    if expression.column is None and (expression.unlisted or "isin(" in expression.source) and len(table) > 2:
+        # A few rows show a dependence that is common. The halves leave out no row, and so show one that is rare.
+        every = np.arange(len(table))
+        samples = np.linspace(1, len(table) - 1, min(16, len(table) // 2)).astype(np.int64), every[::2], every[1::2]
         try:
-            agrees = _agree(value, evaluate(expression, table[rows], name), rows, name)
+            agrees = all(_agree(value, evaluate(expression, table[rows], name), rows, name) for rows in samples)
         except ValueError:
             agrees = False
         if not agrees:
@@ -176,14 +179,16 @@ def _categorical(name: str, expression: Expression, levels: Array, contrasts: An
     if isinstance(contrasts, TreatmentContrasts):
         return Factor(name, expression, labels, reduced, shown.index(*set(shown) - set(fields)), levels)
     matrix = np.array(contrasts.get_coding_matrix(shown, reduced_rank=True), np.float64)
-    return Factor(name, expression, labels, reduced, 0, levels, matrix)
+    return Factor(name, expression, labels, reduced, 0, levels, matrix, isinstance(contrasts, CustomContrasts))
 
 
-def describe_factor(name: str, tree: ast.expr, table: Any, scope: Mapping[str, Any]) -> tuple[Factor, Array]:
+def describe_factor(
+    name: str, tree: ast.expr, table: Any, scope: Mapping[str, Any], by: Sequence[Any]
+) -> tuple[Factor, Array]:
     """A factor, and its values in the training rows."""
     tree, call = split_categorical(tree)
     expression = Expression.resolve(tree, table, scope)
-    value = learn(expression, table, name)
+    value = learn(expression, table, name, by)
     source = name if expression.column is None else expression.column
     if isinstance(value, Basis):
         if call is not None:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from ..blocks import Block, sparse_block
 from ..columns import Array, as_array, is_table, wrap
 from ..design import Variable
+from .by_group import of_one_group
 from .expression import Expression
 from .factors import Basis, Factor, evaluate
 
@@ -144,6 +146,24 @@ class Formula(NamedTuple):
                 labels += (":".join(reversed(choice)) for choice in itertools.product(*choices))
             variables.append(Variable(name, tuple(labels)))
         return variables
+
+    @property
+    def expressions(self) -> list[Expression]:
+        """Those of the responses and the factors."""
+        return [part.expression for part in self.responses] + [part.expression for part in self.factors]
+
+    @property
+    def key_columns(self) -> tuple[Any, ...]:
+        """The columns that hold the keys, if anything was learned by group."""
+        return max((expression.key_columns for expression in self.expressions), key=len)
+
+    def of_group(self, key: list[Any]) -> "Formula":
+        """The formula of a call on one group's rows. `key` has its label in each column."""
+
+        def own(part: Any) -> Any:
+            return part._replace(expression=replace(part.expression, state=of_one_group(part.expression.state, key)))
+
+        return Formula(tuple(map(own, self.responses)), tuple(map(own, self.factors)), self.terms)
 
     def spans(self, other: "Formula") -> bool:
         """Whether, with an intercept, this formula is sure to include every model that `other` does."""

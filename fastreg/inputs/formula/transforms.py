@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from formulaic import FactorValues
 from formulaic.transforms import TRANSFORMS
 
@@ -13,8 +14,8 @@ from ..columns import Array
 MAX_BASIS = 1_000
 """The most columns of one polynomial or spline."""
 
-_BASES = ("poly", "bs", "cr", "cs", "cc")
-_STATEFUL = ("center", "scale", "standardize", *_BASES)
+BASES = ("poly", "bs", "cr", "cs", "cc")
+_STATEFUL = ("center", "scale", "standardize", *BASES)
 _CONTRASTS = ("contr", "Treatment", "Sum", "Helmert", "Diff", "Poly")
 _ELEMENTWISE = """abs sqrt cbrt square exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan
     sinh cosh tanh arcsinh arccosh arctanh floor ceil sign"""
@@ -26,11 +27,11 @@ NAMESPACE: dict[str, Any] = {
 }
 
 _FUNCTIONS = frozenset(NAMESPACE) - {"np", *_CONTRASTS} | {"Q"}
-_SUMMARIES = "mean median std var min max sum quantile"
-_NUMPY = f"""{_ELEMENTWISE} {_SUMMARIES} absolute power reciprocal minimum maximum clip where round isin
+SUMMARIES = "mean median std var min max sum quantile"
+_NUMPY = f"""{_ELEMENTWISE} {SUMMARIES} absolute power reciprocal minimum maximum clip where round isin
     isnan isfinite nan_to_num logical_and logical_or logical_not hypot arctan2 nanmean nanmedian nanstd
     pi e inf nan"""
-_ATTRIBUTES = f"""{_SUMMARIES} abs round clip between isin fillna isna notna isnull notnull
+_ATTRIBUTES = f"""{SUMMARIES} abs round clip between isin fillna isna notna isnull notnull
     dt year quarter month day hour minute dayofweek weekday dayofyear days"""
 _SYNTAX = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple, ast.Call, ast.Load)
 _OPERATORS = (ast.operator, ast.unaryop, ast.cmpop)
@@ -63,12 +64,14 @@ def apply_stateful(function: Any, state: dict[Any, Any], x: Any, /, *args: Any, 
 
     A row that is missing stays missing and one that is infinite stays infinite.
     """
-    if any(function is NAMESPACE[name] for name in _BASES):
+    if any(function is NAMESPACE[name] for name in BASES):
         size = max(value or 0 for value in (0, *args[:1], keywords.get("df"), keywords.get("degree")))
         if size > MAX_BASIS:
             raise ValueError(f"it asks for {size:,} columns, and the limit is {MAX_BASIS:,}")
-    if function is NAMESPACE["bs"] and state:  # One new row beyond the knots must not stop the others.
-        keywords.setdefault("extrapolation", "na")
+    if function is NAMESPACE["bs"] and state and keywords.get("extrapolation", "na") == "na":
+        # One new row beyond the knots must not stop the others, nor pass for a row of the baseline.
+        x = np.where((x < state["lower_bound"]) | (x > state["upper_bound"]), np.nan, x)
+        keywords["extrapolation"] = "na"
     if isinstance(x, dict) or np.ndim(x) != 1:
         return function(x, *args, _state=state, **keywords)
     values = np.asarray(x, np.float64)
@@ -91,3 +94,11 @@ def apply_stateful(function: Any, state: dict[Any, Any], x: Any, /, *args: Any, 
         whole = spread(result)
     metadata = getattr(result, "__formulaic_metadata__", None)
     return whole if metadata is None else FactorValues(whole, metadata=metadata)
+
+
+def without_gaps(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Call a function. If it sums a column up as missing, call it again without that column's missing values."""
+    result = function(*args, **keywords)
+    if args and isinstance(args[0], pd.Series) and pd.api.types.is_scalar(result) and pd.isna(result):
+        return function(args[0].dropna(), *args[1:], **keywords)
+    return result

@@ -9,12 +9,13 @@ import pandas as pd
 from dask import dataframe
 
 from ...core.solution import Solution, concatenate
+from ...inputs.columns import as_array, check_indexes, is_sparse
 from ...inputs.groups import Keys, group, key_columns
 from ...solvers.planner import solve_problem
 from .partitions import Arguments, Partitions, is_frame, join, length_of
 from .reader import Reader, names_in
 
-_PLACE = "place"
+_PLACE, _HASH = "place", "hash"
 
 
 class _Graph(UserDict[Any, Any]):
@@ -24,15 +25,31 @@ class _Graph(UserDict[Any, Any]):
         return next(reversed(self.data))  # The last key has a name that no other graph has.
 
 
-def _flatten(number: int, arguments: Arguments) -> pd.DataFrame:
-    """All arguments as one table, with each row's place in the input."""
+def _hashable(column: pd.Series) -> pd.Series:
+    """What equal keys have in common, although partitions may give them in other dtypes, units or signs of zero."""
+    if column.dtype.kind in "mM":
+        return column.dt.as_unit("us")
+    return column.astype(np.float64) + 0.0 if column.dtype.kind in "biuf" else column
+
+
+def _flatten(keys: list[str], number: int, arguments: Arguments) -> pd.DataFrame:
+    """All arguments as one table, with each row's place in the input and a hash of its `keys`."""
+    check_indexes(**arguments)
     columns = {}
     for role, values in arguments.items():
-        for position, (_, column) in enumerate(pd.DataFrame(values).items()):
-            # Keys of 0 and -0 are one group, but have different hashes.
-            columns[f"{role} {position}"] = (column + 0.0 if column.dtype.kind == "f" else column).array
+        if is_sparse(values):
+            raise ValueError(f"by= on Dask input does not take a sparse {role}: make its chunks dense")
+        for position, (_, column) in enumerate(
+            pd.DataFrame(values if is_frame(values) else as_array(values, role)).items()
+        ):
+            columns[f"{role} {position}"] = column.array
     length = length_of(next(iter(arguments.values())))
-    return pd.DataFrame(columns | {_PLACE: (number << 40) + np.arange(length)}, copy=False)
+    table = pd.DataFrame(columns | {_PLACE: (number << 40) + np.arange(length)}, copy=False)
+    if keys:
+        table[_HASH] = pd.util.hash_pandas_object(
+            pd.DataFrame({key: _hashable(table[key]) for key in keys}), index=False
+        )
+    return table
 
 
 def _columns_of(table: Any, role: str) -> list[str]:
@@ -68,14 +85,14 @@ def solve_groups(
 ) -> tuple[Keys, Solution]:
     """Fit a model for each key. `names` are those of the key columns."""
     like = {role: values.iloc[:0] if is_frame(values) else values[:0] for role, values in sample.items()}
-    meta = _flatten(0, like)
     if "by" in like:
-        keys = _columns_of(meta, "by")
+        keys = _columns_of(_flatten([], 0, like), "by")
     else:
         keys = [f"data {like['data'].columns.get_loc(name)}" for name in names_in(reader.options.by)]
-    graph, flat = partitions.delayed(_flatten)
+    meta = _flatten(keys, 0, like)
+    graph, flat = partitions.delayed(functools.partial(_flatten, keys))
     table = dataframe.from_graph(_Graph(graph), meta, (None,) * (len(flat) + 1), flat, "fastreg-rows")
-    shuffled = Partitions({"table": table.shuffle(keys, ignore_index=True)}, partitions.threads)
+    shuffled = Partitions({"table": table.shuffle(_HASH, ignore_index=True)}, partitions.threads)
     job: Any = functools.partial(_fit_groups, reader, like, keys)
     parts = [part for part in shuffled.map(job) if part is not None] or [job(0, {"table": meta})]
     labels = join(*(labels for labels, _ in parts)).set_axis(names, axis=1).reset_index(drop=True)

@@ -10,7 +10,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from ...inputs.columns import as_array, is_dask, is_sparse, is_table, wrap
+from ...inputs.columns import as_array, is_dask, is_sparse, is_table, library_of, wrap
 
 Arguments = dict[str, Any]
 """One partition of each of a call's collections, by role: "data", "X", "y", "weights" and so on."""
@@ -34,19 +34,16 @@ def length_of(values: Any) -> int:
 
 
 def join(*pieces: Any) -> Any:
-    """Partitions end to end. Categoricals that disagree on their categories get them all, sorted."""
+    """Partitions end to end. Categories that differ are joined as ``compute()`` joins them."""
     if len(pieces) == 1:
         return pieces[0]
     if not is_frame(pieces[0]):
         from dask.array.core import concatenate_lookup
 
         return concatenate_lookup.dispatch(type(pieces[0]))(pieces, axis=0)
-    import pandas as pd
+    from dask.dataframe.methods import concat
 
-    joined = pd.concat([piece for piece in pieces if len(piece)] or pieces[:1])
-    if joined.ndim == 1:
-        return joined.astype("category") if pieces[0].dtype == "category" else joined
-    return joined.astype({name: "category" for name, kind in pieces[0].dtypes.items() if kind == "category"})
+    return concat([piece for piece in pieces if len(piece)] or list(pieces[:1]), uniform=True)
 
 
 def _join_slices(slices: list[slice], *pieces: Any) -> Any:
@@ -221,6 +218,7 @@ class Partitions:
 
 def as_rows(values: Any, role: str) -> Any:
     """An argument, lazy or in memory, as something that can be cut into partitions."""
+    values = values.data if library_of(values) == "xarray" else values
     if is_frame(values):
         return values
     if is_sparse(values):

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.families import Family
 from ...core.options import Options
-from ...inputs.columns import Array, as_array, is_dask, wrap
+from ...inputs.columns import Array, as_array, as_names, is_dask, wrap
 from ...inputs.design import MAX_LEVELS
 from ...inputs.levels import code, is_text
 from ...inputs.problem import Coding, Problem, build
@@ -47,12 +47,6 @@ def names_in(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _is_names(role: str, value: Any, data: Any) -> bool:
-    if isinstance(value, list | tuple) and data is not None:
-        return role == "X" or any(isinstance(name, str) and name in data.columns for name in value)
-    return isinstance(value, str) or (isinstance(value, int) and data is not None)
-
-
 def _check_dimensions(arguments: Arguments) -> None:
     """Later checks see a sample or a partition, so their messages would not give the caller's shapes."""
     stack = arguments["X"].shape if "X" in arguments and arguments["X"].ndim > 2 else ()
@@ -69,12 +63,14 @@ def _check_dimensions(arguments: Arguments) -> None:
 
 def separate_rows(family: Family, X: Any, y: Any, options: Options) -> tuple[Reader, Arguments]:
     """Split a call into what holds rows, and the rest."""
-    data, arguments, named = options.data, {}, {}
+    data, arguments = options.data, {}
+    named: dict[str, Any] = {}
     if data is not None and not (is_frame(data) and data.ndim == 2):
         raise TypeError(f"with Dask input, data must be a Dask or pandas data frame, not {type(data).__name__}")
     for role, value in {"X": X, "y": y, **{role: getattr(options, role) for role in _PER_ROW[1:]}}.items():
-        if value is None or _is_names(role, value, data):
-            named[role] = value
+        names = value if isinstance(value, str) else None if data is None else as_names(value, data)
+        if value is None or names is not None or (role == "X" and data is not None and isinstance(value, list | tuple)):
+            named[role] = value if names is None else names
             continue
         named[role], arguments[role] = None, as_rows(value, role)
     _check_dimensions(arguments)
