@@ -26,6 +26,8 @@ class Keywords(TypedDict, total=False):
     penalty_weights: Any
     bounds: Any
     class_weight: Literal["balanced"] | Mapping[Any, float] | None
+    power: float
+    theta: float | None
     solver: Literal["auto", "gd"]
     learning_rate: float | None
     test: Literal["wald", "lr"]
@@ -63,6 +65,13 @@ class Options(NamedTuple):
     positive: Any = None
     classes: Any = None
     method: str = "softmax"
+    power: float | None = None
+    theta: float | None = None
+
+    @property
+    def shape(self) -> float:
+        """The parameter of the family's variance function, or 0 if none is given."""
+        return float(self.power or self.theta or 0.0)
 
     @property
     def regularised(self) -> bool:
@@ -125,7 +134,7 @@ def _is_default(name: str, value: Any) -> bool:
 
 def parse(family: Family, keywords: Mapping[str, Any], caller: str = "", refused: tuple[str, ...] = ()) -> Options:
     """Check a call's keyword arguments. `refused` names those that make no sense for `caller`."""
-    if not keywords:
+    if not keywords and family.shape is None:
         return DEFAULTS
     caller = caller or family.name
     for name, value in keywords.items():
@@ -149,8 +158,21 @@ def parse(family: Family, keywords: Mapping[str, Any], caller: str = "", refused
     # NumPy's unsigned integers would wrap round in arithmetic.
     counts: dict[str, Any] = {name: int(keywords[name]) for name in ("max_iter", "threads") if keywords.get(name)}
     options = Options(**{**keywords, **counts})
+    _check_shape(family, options)
     _check_combination(family, options)
     return options
+
+
+def _check_shape(family: Family, options: Options) -> None:
+    if family.shape is None:
+        return
+    name, low, high, estimable = family.shape
+    value = getattr(options, name)
+    wanted = f"a number strictly between {low:g} and {high:g}" if high < math.inf else "a positive, finite number"
+    if value is None and not estimable:
+        raise ValueError(f"{family} models need {name}=, {wanted}")
+    if value is not None and (isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high):
+        raise ValueError(f"{name} must be {wanted}, not {value!r}")
 
 
 def _check_combination(family: Family, options: Options) -> None:

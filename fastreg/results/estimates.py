@@ -29,6 +29,7 @@ class Estimates:
         self.head = solution.records  # For the fields before the coefficients, which need no expanding.
         self.layout: Layout = compact.expanded_layout(solution) if solution.compact else solution.layout
         self.linear = spec.family.linear
+        self.dispersed = spec.family.dispersed or spec.cov == "quasi"  # Tests are then t tests.
         self.several = spec.family.several  # Predictions then have an axis of classes.
         self.single, self.count = spec.layout == "single", len(solution.records)
 
@@ -127,9 +128,27 @@ class Estimates:
         return self.head[:, records.NOBS] - self.rank
 
     @property
+    def dispersion(self) -> Floats:
+        """The factor of the variance function: Pearson's statistic over `df_resid`, or 1 where it is known."""
+        if self.linear:
+            return self.sigma**2
+        return self.records[:, records.DISPERSION] if self.dispersed else np.ones(self.count)
+
+    @property
+    def shape(self) -> Floats:
+        """The parameter of each model's variance function, for `Family.given`."""
+        if not self.estimates_shape:
+            return np.full(self.count, self.spec.shape)
+        return np.where(self.estimated, self.records[:, records.SHAPE], np.nan)
+
+    @property
+    def estimates_shape(self) -> bool:
+        return self.spec.family.shape is not None and not self.spec.shape
+
+    @property
     def test_df(self) -> Floats | None:
         """The degrees of freedom of t tests, or None for z tests."""
-        if not self.linear:
+        if not self.dispersed:
             return None
         df = self.head[:, records.CLUSTERS] - 1 if self.spec.cov == "cluster" else self.df_resid
         return np.where(df > 0, df, np.nan)
@@ -223,7 +242,7 @@ class Estimates:
         df = None if self.test_df is None else self.test_df[:, None]
         if self.spec.test == "wald":
             return self.statistic, df
-        if df is not None:
+        if self.linear and df is not None:
             return np.sqrt(self.nobs[:, None] * np.log1p(self.statistic**2 / df)), None
         ratios = np.sqrt(self._per_coefficient(self.layout.ratios_at))
         # A scan tests by likelihood ratio only the models that fell back on Firth's penalty.
@@ -251,7 +270,7 @@ class Estimates:
 
     def _loglik(self, deviance: Floats) -> Floats:
         n, constant = self.head[:, records.NOBS], self.head[:, records.SATURATED]
-        return constant - (n * (np.log(2 * np.pi * deviance / n) + 1) if self.linear else deviance) / 2
+        return self.spec.family.loglik(constant, deviance, n, self.records[:, self.layout.totals_at :])
 
     @property
     def loglik(self) -> Floats:
@@ -259,7 +278,7 @@ class Estimates:
 
     def _criterion(self, price: Floats | float) -> Floats:
         """Neither a penalised fit nor one of reweighted classes maximises the data's likelihood."""
-        value = price * (self.rank + self.linear) - 2 * self.loglik
+        value = price * (self.rank + self.spec.family.dispersed + self.estimates_shape) - 2 * self.loglik
         return value * np.nan if self.spec.reweighted or self.spec.regularised else value
 
     @property
@@ -272,6 +291,8 @@ class Estimates:
 
     @property
     def pseudo_r2(self) -> Floats:
+        if self.spec.family.dispersed:  # A density's logarithm depends on the units, so McFadden's ratio would too.
+            return self.r2
         return 1 - self.loglik / self._loglik(self.null_deviance)
 
     @property

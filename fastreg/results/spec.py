@@ -38,6 +38,7 @@ class Spec(NamedTuple):
     tied: bool = False  # Whether some windows have the same keys, and yet differ.
     row_models: Array | None = None  # The window of each row that was fitted, or -1; unless row i has window i.
     bounded: bool = False
+    shape: float = 0.0  # The family's power or theta, if the call gave one.
 
     @property
     def regularised(self) -> bool:
@@ -65,5 +66,6 @@ def spec_for(problem: Problem, options: Options) -> Spec:
         options.l1_ratio,
         reweighted,
         options.method,
+        shape=options.shape,
         bounded=options.bounds is not None,
     )

@@ -11,7 +11,7 @@ from ..core.options import Options
 from ..core.solution import Layout, Solution, assemble, worth_keeping
 from ..core.threads import LARGEST_CHUNK, SMALLEST_CHUNK, Progress, borders_by_work, even_borders, row_work, run_chunks
 from ..engine import status
-from ..engine.fitting import fallback_least_squares, fallback_newton, lane_least_squares, least_squares, newton
+from ..engine.fitting import fallback_least_squares, fallback_newton, lane_least_squares, least_squares, newton, theta
 from ..engine.fitting.batch import fit_in_lockstep
 from ..engine.fitting.records import STATUS
 from ..engine.fitting.settings import DEFAULT_MAX_ITER, derive
@@ -58,6 +58,8 @@ class Request(NamedTuple):
     keep_root: bool = True
     chained: bool = False
     lags: int = -1
+    shape: float = 0.0  # If the family has one, 0 asks for its estimate.
+    dispersed: bool = False
     first_tested: int = 0
     alpha: float = 0.0
     l1_ratio: float = 0.0
@@ -95,8 +97,10 @@ def request_for(problem: Problem, options: Options) -> Request:
         _SANDWICHES.get(options.cov, state.HC0 if reweighted or problem.clusters else state.CLASSICAL),
         0 if problem.family.linear else ("wald", "lr", "firth").index(options.test),
         options.max_iter or DEFAULT_MAX_ITER,
-        min(options.tol, 0.4 * newton.SAFE_REACH),  # A looser one would let separation pass for convergence.
+        options.tol,
         problem.min_rows,
+        shape=options.shape,
+        dispersed=problem.family.dispersed,
         keep_root=problem.layout not in ("rolling", "scan"),
         chained=problem.layout == "rolling",
         first_tested=problem.columns - 1 if problem.layout == "scan" else 0,
@@ -149,6 +153,8 @@ def plan_for(family: Family, request: Request, longest: int, solver: Any = None)
     quick_settings = settings_for(likelihood, request, longest, careful=False)
     if family.linear and request.columns <= _MOST_IN_LOCKSTEP and not request.robust:
         quick = lane_least_squares
+    if family.shape and not request.shape:
+        careful, passes, special = theta, 3 * passes, True
     only_careful = special or request.firth == state.FIRTH_ALWAYS
     settings.chained = request.chained and bool(only_careful)
     return Plan(

@@ -16,7 +16,8 @@ from .penalised import solve_penalised
 from .shared_design import shares_design, solve_columns
 from .windows import can_slide, solve_windows
 
-COMMON = frozenset("data by intercept weights offset positive classes max_iter tol threads progress".split())  # noqa: SIM905
+COMMON = frozenset(["data", "by", "intercept", "weights", "offset", "positive", "classes", "power", "theta"])
+COMMON |= {"max_iter", "tol", "threads", "progress"}
 """Options that are part of the `Problem`, or that every route obeys."""
 
 INFERENCE = frozenset(["cov", "cluster", "test", "firth"])

@@ -15,9 +15,10 @@ from .descriptor import LOGIT, Family, logistic_density
 
 _numba_type_ = module_type(__name__)
 
-LINEAR, Y_MIN, Y_MAX = False, 0.0, 1.0
+LINEAR, CANONICAL, Y_MIN, Y_MAX = False, True, 0.0, 1.0
+TAIL_STEP, TAIL_START = common.EXPONENTIAL_TAIL
 predictors, columns, is_free = common.one_predictor, common.all_columns, common.always_free
-curvature = common.curvature_from_terms
+curvature, by_shape = common.curvature_from_terms, common.no_shape
 
 
 @inline
@@ -26,7 +27,9 @@ def survey(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
     for i in range(0, n, LANES):
         y, w = load(tile, (q, i)), load(tile, (q + WEIGHT, i))
         failures, successes = fma(w, 1.0 - y, failures), fma(w, y, successes)
-        for r in range(i, i + LANES if any_lane(y * (1.0 - y) > 0.0) else i):
+        if not any_lane(y * (1.0 - y) > 0.0):
+            continue
+        for r in range(i, i + LANES):
             share, trials = tile[q, r], tile[q + WEIGHT, r]
             if 0.0 < share < 1.0:
                 entropy = -trials * (share * math.log(share) + (1.0 - share) * math.log1p(-share))
@@ -40,7 +43,7 @@ def survey(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
 @inline
 def start(m: Model) -> int:
     if m.intercept:
-        m.coef[0] = math.log(m.totals[1] / m.totals[0])
+        m.coef[0] = math.log(m.totals[1] / m.totals[0]) - m.mean_offset
     return common.start_classes(m)
 
 
@@ -86,10 +89,17 @@ def log_loss(log_odds: Floats, y: Floats) -> Floats:
     return np.log1p(np.exp(-size)) + np.fmax(np.abs((log_odds > 0) - y) * size, 0.0)
 
 
-def _unit_deviance(y: Floats, eta: Floats) -> Floats:
-    from scipy.special import xlogy
+@np.errstate(all="ignore")
+def share_deviance(y: Floats, log_success: Floats, log_failure: Floats) -> Floats:
+    """The deviance of a proportion y under any link, from the logarithms of the two probabilities."""
+    successes = np.where(y == 0, 0.0, y * (np.log(y) - log_success))
+    return np.asarray(2 * (successes + np.where(y == 1, 0.0, (1 - y) * (np.log1p(-y) - log_failure))))
 
-    return np.asarray(2 * (log_loss(eta, y) + xlogy(y, y) + xlogy(1 - y, 1 - y)))
+
+def _unit_deviance(y: Floats, eta: Floats) -> Floats:
+    from scipy.special import log_expit
+
+    return share_deviance(y, log_expit(eta), log_expit(-eta))
 
 
 FAMILY = Family(

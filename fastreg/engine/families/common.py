@@ -12,6 +12,9 @@ from ..runtime.views import Floats, load
 CERTAIN = 1e4
 """A linear predictor that stands for infinity: its exponential under- or overflows."""
 
+EXPONENTIAL_TAIL = 1.0, 6.0
+"""`TAIL_STEP` and `TAIL_START` of a separated row whose loss falls like e^-eta."""
+
 Constraint = tuple[int, float, int, float, bool]
 
 
@@ -44,6 +47,27 @@ def curvature_from_terms(rows: Rows, m: Model, tile: Floats, n: int, a: int, b: 
 @inline
 def keep_first_step(m: Model) -> None:
     pass
+
+
+@inline
+def no_shape(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
+    pass
+
+
+@inline
+def never_separated(m: Model, y: float, number: int) -> Constraint:
+    return 0, 1.0, 0, 0.0, False
+
+
+@inline
+def start_log_mean(m: Model, amount: float, exposure: float) -> float:
+    """Start the intercept at log(amount / exposure), and return that. Far offsets may overflow both totals."""
+    rate = math.log(amount / exposure)
+    if not math.isfinite(rate):
+        rate = (math.log(m.totals[1] / m.weight) if m.totals[1] > 0.0 else 0.0) - m.mean_offset
+    if m.intercept:
+        m.coef[0] = rate
+    return rate
 
 
 @inline

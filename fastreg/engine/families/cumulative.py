@@ -18,9 +18,11 @@ from .descriptor import LOGIT, Family
 
 _numba_type_ = module_type(__name__)
 
-LINEAR, Y_MIN, Y_MAX = False, 0.0, math.inf
+# The link is not canonical, but this family's errors are by convention from the observed information.
+LINEAR, CANONICAL, Y_MIN, Y_MAX = False, True, 0.0, math.inf
+TAIL_STEP, TAIL_START = common.EXPONENTIAL_TAIL
 predictors, survey = common.predictor_per_class, common.survey_classes
-improve_first_step = common.keep_first_step
+improve_first_step, by_shape = common.keep_first_step, common.no_shape
 
 _ABOVE, _BELOW, _GAP = range(3)  # Rows of `Rows.private`: the curvature of each factor.
 
@@ -41,7 +43,7 @@ def start(m: Model) -> int:
     for label in range(m.classes - 1):
         so_far += m.totals[label]
         if m.width[label + 1]:
-            m.coef[m.first_parameter[label + 1]] = math.log(so_far / (m.weight - so_far))
+            m.coef[m.first_parameter[label + 1]] = math.log(so_far / (m.weight - so_far)) + m.mean_offset
     return common.start_classes(m)
 
 

@@ -16,9 +16,11 @@ from .descriptor import IDENTITY, Family
 
 _numba_type_ = module_type(__name__)
 
-LINEAR, Y_MIN, Y_MAX = True, -math.inf, math.inf
+LINEAR, CANONICAL, Y_MIN, Y_MAX = True, True, -math.inf, math.inf
+TAIL_STEP, TAIL_START = common.EXPONENTIAL_TAIL
 predictors, columns, is_free = common.one_predictor, common.all_columns, common.always_free
-curvature, improve_first_step = common.curvature_from_terms, common.keep_first_step
+curvature, improve_first_step, by_shape = common.curvature_from_terms, common.keep_first_step, common.no_shape
+constraint = common.never_separated
 
 
 @inline
@@ -49,11 +51,6 @@ def terms(rows: Rows, m: Model, tile: Floats, n: int) -> float:
         store(rows.curvature, i, w)
         loss = fma(w * residual, residual, loss)
     return 0.5 * total(loss)
-
-
-@inline
-def constraint(m: Model, y: float, number: int) -> common.Constraint:
-    return 0, 1.0, 0, 0.0, False
 
 
 def _loglik(constant: Floats, deviance: Floats, nobs: Floats, totals: Floats) -> Floats:

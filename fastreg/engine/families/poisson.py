@@ -16,9 +16,10 @@ from .descriptor import LOG, Family
 
 _numba_type_ = module_type(__name__)
 
-LINEAR, Y_MIN, Y_MAX = False, 0.0, math.inf
+LINEAR, CANONICAL, Y_MIN, Y_MAX = False, True, 0.0, math.inf
+TAIL_STEP, TAIL_START = common.EXPONENTIAL_TAIL
 predictors, columns, is_free = common.one_predictor, common.all_columns, common.always_free
-curvature, improve_first_step = common.curvature_from_terms, common.keep_first_step
+curvature, improve_first_step, by_shape = common.curvature_from_terms, common.keep_first_step, common.no_shape
 
 _SATURATED = np.array([y * math.log(max(y, 1)) - y - math.lgamma(y + 1) for y in range(256)])
 
@@ -51,11 +52,7 @@ def survey(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
 
 @inline
 def start(m: Model) -> int:
-    exposure, count = m.totals[0], m.totals[1]
-    rate = math.log(count / exposure) if count > 0.0 else 0.0
-    m.start_loss = m.totals[2] - count * rate
-    if m.intercept:
-        m.coef[0] = rate
+    m.start_loss = m.totals[2] - m.totals[1] * common.start_log_mean(m, m.totals[1], m.totals[0])
     return status.OK
 
 

@@ -13,9 +13,10 @@ from .descriptor import LOGIT, Family
 
 _numba_type_ = module_type(__name__)
 
-LINEAR, Y_MIN, Y_MAX = False, 0.0, math.inf
+LINEAR, CANONICAL, Y_MIN, Y_MAX = False, True, 0.0, math.inf
+TAIL_STEP, TAIL_START = common.EXPONENTIAL_TAIL
 predictors, columns, survey = common.predictor_per_class, common.all_columns, common.survey_classes
-improve_first_step = common.keep_first_step
+improve_first_step, by_shape = common.keep_first_step, common.no_shape
 
 
 @inline

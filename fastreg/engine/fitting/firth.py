@@ -56,7 +56,7 @@ def _accept(m: Fallback, sums: Sums) -> bool:
     if not (objective <= m.objective + 1e-10 * (1.0 + abs(objective)) and m.amplification < math.inf):
         retreat(m)
         return False
-    m.loss, m.objective = sums.loss, objective
+    m.loss, m.objective, m.pearson = sums.loss, objective, sums.pearson
     copy(m.scratch[2], sums.gradient, m.order)
     return True
 
@@ -91,7 +91,7 @@ def _quasi_newton_step(m: Fallback, sums: Sums, steps: int) -> None:
 @portable
 def _descend(family: Likelihood, rows: Rows, m: Fallback, sums: Sums) -> int:
     restart(m)
-    m.objective, m.iterations, steps = math.inf, 0, 0
+    m.objective, m.iterations, m.scoring, steps = math.inf, 0, m.dispersed, 0
     for _ in range(2 * m.max_iter + 60):
         add_derivatives(family, rows, m, sums)
         factor_hessian(rows, m, sums, m.parameters, math.inf)

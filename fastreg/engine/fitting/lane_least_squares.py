@@ -19,6 +19,7 @@ from .records import (
     CLUSTERS,
     COEF,
     DEVIANCE,
+    DISPERSION,
     FINGERPRINT,
     FIRTH,
     N_DROPPED,
@@ -27,6 +28,7 @@ from .records import (
     NULL_DEVIANCE,
     RANK,
     SATURATED,
+    SHAPE,
     STATUS,
 )
 
@@ -59,6 +61,7 @@ def take_lane(m: LaneModels, sums: Sums, records: Floats, number: int) -> int:
         record[at] = math.nan
     record[STATUS], record[N_ITER], record[NOBS], record[N_DROPPED] = (flags, not flags, sums.used, sums.dropped)
     record[FINGERPRINT], record[FIRTH], record[CLUSTERS] = sums.fingerprint, 0.0, 0.0
+    record[DISPERSION], record[SHAPE] = math.nan, 0.0
     if flags:
         return -1
     record[SATURATED], record[RANK] = sums.saturated, m.columns

@@ -1,5 +1,7 @@
 """The steps that every solver takes before it solves."""
 
+import math
+
 from .. import status
 from ..linalg.products import copy, fill
 from ..rows.state import Model, Sums
@@ -12,6 +14,8 @@ def reset(m: Model) -> None:
     m.version += 1
     m.shifted = not m.intercept
     m.rebased = m.filled = m.reweighted = m.limited = m.constrained = m.used_firth = False
+    m.scoring = m.confirming = m.by_shape = m.loss_only = m.null_fitted = m.null_failed = False
+    m.pearson, m.dispersion = math.nan, math.nan if m.dispersed else 1.0
     m.thinning, m.iterations = 1, 0
     fill(m.shift, m.tile_rows, 0.0)
     for j in range(m.order):
@@ -45,11 +49,18 @@ def count_status(m: Model, used: float, bad: float) -> int:
 
 
 @kernel
+def take_totals(m: Model, sums: Sums) -> None:
+    """Keep what the family's survey found."""
+    m.saturated, m.least_loss = sums.saturated, sums.least_loss
+    copy(m.totals, sums.totals, m.classes)
+
+
+@kernel
 def take_counts(family: Likelihood, m: Model, sums: Sums) -> None:
     """Keep what a model's first pass counted, and set the status that the counts imply."""
     m.used, m.dropped, m.weight, m.fingerprint = sums.used, sums.dropped, sums.weight, sums.fingerprint
-    m.saturated, m.least_loss = sums.saturated, sums.least_loss
-    copy(m.totals, sums.totals, m.classes)
+    m.mean_offset, m.loss_scale = sums.offset / sums.weight, sums.weight
+    take_totals(m, sums)
     copy(m.extent, sums.extent, m.tile_rows)
     arrange(family, m, m.columns)
     m.status = count_status(m, sums.used, sums.bad)
@@ -60,7 +71,19 @@ def null_start(family: Likelihood, m: Model, columns: int) -> int:
     """Put the model of the first `columns` columns at the null model's estimate, and return its status."""
     arrange(family, m, columns)
     fill(m.coef, m.order, 0.0)
-    return family.start(m)
+    flags = family.start(m)
+    if m.null_fitted:
+        for predictor in range(m.predictors):
+            if m.width[predictor] and not m.first_column[predictor]:
+                m.coef[m.first_parameter[predictor]] = m.null_intercepts[predictor]
+    return flags
+
+
+@kernel
+def take_dispersion(m: Model, rank: int) -> None:
+    """Estimate the dispersion, if the model has one, from the last pass."""
+    if m.dispersed:
+        m.dispersion = m.pearson / (m.used - rank) if m.used > rank else math.nan
 
 
 @kernel

@@ -1,4 +1,8 @@
-"""Newton's method with step control (IRLS), and the quick solver that needs nothing else."""
+"""Newton's method with step control (IRLS), and the quick solver that needs nothing else.
+
+Steps use the loss's own Hessian, so that they converge quadratically under any link. Errors come from the expected
+information. Where the two differ, or Pearson's statistic is wanted, the last step is one of Fisher scoring.
+"""
 
 import math
 
@@ -10,7 +14,7 @@ from ..runtime.simd import LANES
 from ..runtime.views import Floats, load, store
 from .cholesky import TRUSTED, factor_hessian
 from .cholesky import solve as solve_factored
-from .model import is_nearly_constant, null_start, reset, take_counts
+from .model import is_nearly_constant, null_start, reset, take_counts, take_dispersion
 from .passes import add_derivatives, survey
 from .records import STATUS, publish, take_root
 
@@ -27,7 +31,10 @@ SAFE_REACH = 0.5
 _STEERABLE = 1e11
 """The amplification up to which a Hessian gives a useful step without damping."""
 
-_THINNING = 16
+THINNING = 16
+
+_NULL_STEPS = 200
+"""The null model ignores `max_iter`, as no status tells of it."""
 
 
 @kernel
@@ -78,6 +85,7 @@ def retreat(m: Model) -> None:
     kept = min(0.5, 16.0 / math.sqrt(m.reach))
     add_multiple(m.coef, kept - 1.0, m.step, m.parameters)
     _shorten(m, kept)
+    m.scoring = m.confirming = False
 
 
 @kernel
@@ -87,16 +95,17 @@ def has_converged(m: Model) -> bool:
     Moving the linear predictors by d changes a standard error by at most d / 2 of itself. A far outlier inflates
     the bound on d, so steps that have stopped shrinking also count, if their decrement is at rounding level.
     """
-    if m.constrained:  # Only the loss is wanted, and it converges even where the parameters do not.
-        return m.decrement <= 1e-12 * m.weight / m.used
-    is_noise = m.stalled and m.reach < SAFE_REACH and m.decrement <= 1e-22 * m.weight / m.used
+    unit = m.loss_scale / m.used
+    if m.loss_only and m.decrement <= 1e-12 * unit:  # The loss converges even where the parameters do not.
+        return True
+    is_noise = m.stalled and m.reach < m.safe_reach and m.decrement <= 1e-22 * unit
     return m.reach <= 2.0 * m.tol or is_noise
 
 
 @kernel
 def _damp(m: Model, sums: Sums) -> None:
     """Give the Hessian a slight ridge, since rows that have saturated can leave it singular."""
-    floor = 1e-15 * abs(sums.loss) + 1e-100 * m.weight
+    floor = 1e-15 * abs(sums.loss) + 1e-100 * m.loss_scale
     for predictor in range(m.predictors):
         for j in range(m.width[predictor]):
             i, extent = m.first_parameter[predictor] + j, m.extent[m.first_column[predictor] + j]
@@ -119,18 +128,26 @@ def _keeps_hessian(m: Model, rate: float, fresh: bool) -> bool:
 @kernel
 def _step(m: Model, sums: Sums, fresh: bool) -> int:
     """Step by the last factor, and choose whether the next pass needs a Hessian."""
-    previous = m.reach
+    previous, scored, confirmed = m.reach, m.scoring, m.confirming
+    m.scoring = m.confirming = False
     m.loss = sums.loss
     m.iterations += 1
     copy(m.gradient, sums.gradient, m.order)
     solve_factored(m, m.gradient, m.step)
     take_step(m)
-    if fresh and has_converged(m):
+    to_score = m.ends_scoring and m.thinning == 1 and not m.loss_only
+    if fresh and (has_converged(m) or (confirmed and m.reach < m.safe_reach)):
+        if to_score and not scored:
+            m.scoring = m.confirming = True
+            return UNFINISHED
         m.loss -= 0.5 * m.decrement
+        m.scoring, m.pearson = scored, max(sums.pearson - m.decrement, 0.0)
         return CONVERGED
     # A new Hessian is off by about the step's typical size, and the error of each step on it shrinks by that share.
-    rate = 1.5 * math.sqrt(m.decrement * m.thinning / m.weight) if fresh else m.reach / previous
+    rate = 1.5 * math.sqrt(m.decrement * m.thinning / m.loss_scale) if fresh else m.reach / previous
     m.with_hessian = not _keeps_hessian(m, rate, fresh)
+    # If the next pass promises to be the last, scoring in it saves another.
+    m.scoring = to_score and m.reach * rate <= 2.0 * m.tol and m.reach < min(0.1 * previous, m.safe_reach)
     return UNFINISHED
 
 
@@ -138,7 +155,7 @@ def _step(m: Model, sums: Sums, fresh: bool) -> int:
 def advance(rows: Rows, m: Model, sums: Sums, limit: float) -> int:
     """Take one step from the sums at `m.coef`, or take back part of the last."""
     fresh, m.with_hessian = m.with_hessian, True
-    if not sums.loss <= m.loss and m.loss < math.inf and not (m.reach < SAFE_REACH and sums.loss < math.inf):
+    if not sums.loss <= m.loss and m.loss < math.inf and not (m.reach < m.safe_reach and sums.loss < math.inf):
         retreat(m)
         return UNFINISHED
     if fresh:
@@ -157,6 +174,7 @@ def advance(rows: Rows, m: Model, sums: Sums, limit: float) -> int:
 def restart(m: Model) -> None:
     """Forget the last step, after the parameters or the objective have been changed from outside."""
     m.loss, m.reach, m.with_hessian = math.inf, math.inf, True
+    m.scoring = m.confirming = False
 
 
 @portable
@@ -183,8 +201,30 @@ def _start_from(m: Model, start: Floats) -> None:
 def _extend_sample(m: Model) -> None:
     """Let a sample's Hessian stand for that of all the rows."""
     for j in range(m.parameters):
-        m.precision[j] /= _THINNING
+        m.precision[j] /= THINNING
     m.with_hessian = False
+
+
+@kernel
+def _keep_null(m: Model, converged: bool) -> None:
+    """Note the null model's loss, and its intercepts if they are finite."""
+    m.null_loss, m.null_failed = m.loss, not converged
+    m.null_fitted = m.intercept and converged and m.reach < m.safe_reach
+    for predictor in range(m.predictors):
+        m.null_intercepts[predictor] = m.coef[m.first_parameter[predictor]]
+
+
+@portable
+def fit_null(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
+    """Fit the model of only the intercept and the offset, from the totals of a survey."""
+    m.status |= null_start(family, m, m.intercept)
+    m.null_loss = m.start_loss
+    if not m.status & status.NO_ESTIMATE and (m.has_offset or not m.intercept):
+        iterations, max_iter = m.iterations, m.max_iter
+        m.iterations, m.max_iter, m.loss_only = 0, _NULL_STEPS, True
+        restart(m)
+        _keep_null(m, iterate(family, rows, m, sums, _NULL_STEPS, math.inf) == CONVERGED)
+        m.iterations, m.max_iter, m.loss_only = iterations, max_iter, False
 
 
 @portable
@@ -193,13 +233,7 @@ def prepare(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
     survey(family, rows, m, sums)
     take_counts(family, m, sums)
     if not m.status:
-        m.status = null_start(family, m, m.intercept)
-    m.null_loss = m.start_loss
-    if not m.status & status.NO_ESTIMATE and (m.has_offset or not m.intercept):
-        max_iter, m.max_iter = m.max_iter, 50
-        restart(m)
-        iterate(family, rows, m, sums, m.max_iter, math.inf)
-        m.null_loss, m.iterations, m.max_iter = m.loss, 0, max_iter
+        fit_null(family, rows, m, sums)
 
 
 @kernel
@@ -207,7 +241,7 @@ def _redo_first_step(family: Likelihood, m: Model) -> None:
     add_multiple(m.coef, -1.0, m.step, m.parameters)
     family.improve_first_step(m)
     take_step(m)
-    m.with_hessian = True
+    m.with_hessian, m.scoring, m.confirming = True, False, False
 
 
 @portable
@@ -223,6 +257,12 @@ def _iterate_from_null(family: Likelihood, rows: Rows, m: Model, sums: Sums, ste
 
 
 @portable
+def is_long(m: Model) -> bool:
+    """Whether one tile in `THINNING` is enough for a start."""
+    return m.used >= THINNING * max(4 * TILE, 20 * m.parameters) and m.max_iter >= PATIENCE
+
+
+@portable
 def descend(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats) -> int:
     """Iterate in float64 from the best start at hand, and from the null model if that disappoints."""
     warm = len(start) > 0
@@ -230,8 +270,8 @@ def descend(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats)
         null_start(family, m, m.columns)
         restart(m)
         _start_from(m, start)
-    elif m.used >= _THINNING * max(4 * TILE, 20 * m.parameters) and m.max_iter >= PATIENCE:
-        tol, m.tol, m.thinning = m.tol, 0.05 * math.sqrt(m.parameters), _THINNING
+    elif is_long(m):
+        tol, m.tol, m.thinning = m.tol, 0.05 * math.sqrt(m.parameters), THINNING
         warm = _iterate_from_null(family, rows, m, sums, 8) == CONVERGED
         m.tol, m.thinning, m.iterations = tol, 1, 0
         restart(m)
@@ -240,7 +280,7 @@ def descend(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats)
         outcome = iterate(family, rows, m, sums, 1, TRUSTED)
         if outcome == CONVERGED:
             return outcome
-        if outcome == UNFINISHED and m.loss <= m.null_loss + 10.0 * m.parameters * m.weight / m.used:
+        if outcome == UNFINISHED and m.loss <= m.null_loss + 10.0 * m.parameters * m.loss_scale / m.used:
             return iterate(family, rows, m, sums, PATIENCE, TRUSTED)
     return _iterate_from_null(family, rows, m, sums, PATIENCE)
 
@@ -256,5 +296,6 @@ def solve(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats, r
             return
         if m.robust >= HC2:  # 1 / (1 - leverage) magnifies the last step's error.
             iterate(family, rows, m, sums, 1, math.inf)
-        take_root(m, 1.0)
+        take_dispersion(m, m.parameters)
+        take_root(m, m.dispersion)
     publish(m, record)

@@ -2,11 +2,11 @@
 
 from ..families.common import CERTAIN
 from ..linalg.double_double import two_sum
-from ..linalg.products import add_dots, add_multiple, add_products, clear, combine, fill
+from ..linalg.products import add_dots, add_multiple, add_products, clear, combine, dot, fill
 from ..rows.state import Model, Rows, Sums
 from ..rows.tiles import OFFSET, WEIGHT, begin_pass, pack, tile_numbers
 from ..runtime.jit import Likelihood, inline, inner, kernel, row_pass
-from ..runtime.simd import LANES, larger, largest, splat
+from ..runtime.simd import LANES, larger, largest, splat, total, where
 from ..runtime.views import Floats, load, span, store
 
 
@@ -59,6 +59,8 @@ def find_shift(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
 def survey_tile(family: Likelihood, rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
     """One tile's part of `survey`."""
     family.survey(rows, m, sums, tile, n)
+    if m.has_offset:
+        sums.offset += dot(tile[m.columns + OFFSET], tile[m.columns + WEIGHT], n)
     for j in range(m.columns + 1):
         extent = splat(sums.extent[j])
         for i in range(0, n, LANES):
@@ -89,6 +91,22 @@ def add_gram(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
         add_products(sums.hessian, (0, 0), columns, columns, n, True, weights, rows.panel, rows.stream)
 
 
+@inline
+def add_nuisance_terms(family: Likelihood, rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
+    """After the row terms and before the gradient: what the pass is asked for about the dispersion or the shape.
+
+    Pearson's statistic sums w (y - mean)^2 / variance, which is score^2 / expected curvature under any link.
+    """
+    if m.by_shape:
+        family.by_shape(rows, m, sums, tile, n)
+    elif m.scoring:
+        squares = splat(0.0)
+        for i in range(0, n, LANES):
+            score, curvature = load(rows.score, (0, i)), load(rows.curvature, i)
+            squares += where(curvature > 0.0, score * (score / curvature), 0.0)
+        sums.pearson += total(squares)
+
+
 @row_pass
 def add_derivatives(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
     """The loss at `m.coef`, minus its gradient and, if `m.with_hessian`, its Hessian.
@@ -101,6 +119,7 @@ def add_derivatives(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> Non
     for number in tile_numbers(rows, m):
         tile, n = pack(rows, m, sums, number)
         sums.loss += row_terms(family, rows, m, tile, n)
+        add_nuisance_terms(family, rows, m, sums, tile, n)
         for a in range(m.predictors):
             left = span(tile, m.first_column[a], m.width[a])
             add_dots(sums.gradient, m.first_parameter[a], left, rows.score[a], n)
@@ -129,6 +148,10 @@ def merge(sums: Sums, part: Sums) -> None:
     sums.saturated += part.saturated
     sums.least_loss += part.least_loss
     sums.loss += part.loss
+    sums.offset += part.offset
+    sums.pearson += part.pearson
+    sums.shape_score += part.shape_score
+    sums.shape_information += part.shape_information
     sums.released += part.released
     sums.violated += part.violated
     add_multiple(sums.totals, 1.0, part.totals, sums.classes)

@@ -15,7 +15,7 @@ from ..runtime.views import Floats, load, span, store
 from .cholesky import support
 
 STATUS, N_ITER, NOBS, N_DROPPED, RANK, DEVIANCE, NULL_DEVIANCE, SATURATED = range(8)
-FINGERPRINT, FIRTH, CLUSTERS, COEF = range(8, 12)
+FINGERPRINT, FIRTH, CLUSTERS, DISPERSION, SHAPE, COEF = range(8, 14)
 
 
 @inline
@@ -72,12 +72,13 @@ def publish(m: Model, record: Floats) -> None:
             record[at] = 0.0 if estimated else math.nan
     record[STATUS], record[N_ITER], record[NOBS], record[N_DROPPED] = (m.status, m.iterations, m.used, m.dropped)
     record[FINGERPRINT], record[FIRTH], record[CLUSTERS] = m.fingerprint, m.used_firth, 0.0
+    record[DISPERSION], record[SHAPE] = m.dispersion, m.shape
     for label in range(m.classes):
         record[m.totals_at + label] = m.totals[label]
     if not estimated:
         return
     record[DEVIANCE] = 2.0 * max(m.loss - m.least_loss, 0.0)
-    record[NULL_DEVIANCE] = 2.0 * max(m.null_loss - m.least_loss, 0.0)
+    record[NULL_DEVIANCE] = math.nan if m.null_failed else 2.0 * max(m.null_loss - m.least_loss, 0.0)
     record[SATURATED], record[RANK] = m.saturated, m.parameters
     for j in range(m.columns if m.impute else 0):
         record[m.means_at + j] = m.means[j]

@@ -119,7 +119,9 @@ def separate(family: Likelihood, rows: Rows, m: Fallback, sums: Sums) -> bool:
     """Look for more separated margins, starting from the last step or else from the parameters themselves."""
     coef = m.scratch[3]
     copy_parameters(m, coef, m.coef)
-    found = _prove(family, rows, m, sums, m.step, 0.1) or _prove(family, rows, m, sums, coef, 6.0)
+    m.scoring = m.confirming = False
+    found = _prove(family, rows, m, sums, m.step, 0.1 * family.TAIL_STEP)
+    found = found or _prove(family, rows, m, sums, coef, family.TAIL_START)
     m.limited = m.released > 0.0
     if m.limited:
         copy_parameters(m, m.direction, m.accepted)

@@ -26,6 +26,8 @@ def derive(family: Likelihood, s: Settings, longest: int, careful: bool) -> None
     `longest` is the most rows that any model has, and `careful` makes room for the careful solvers.
     """
     s.linear, s.y_min, s.y_max = family.LINEAR, family.Y_MIN, family.Y_MAX
+    s.ends_scoring, s.safe_reach = s.dispersed or not family.CANONICAL, 0.5 * family.TAIL_STEP
+    s.tol = min(s.tol, 0.4 * s.safe_reach)  # A looser one would let separation pass for convergence.
     s.predictors = family.predictors(s.classes)
     s.size = 0
     for predictor in range(s.predictors):

@@ -39,6 +39,10 @@ class Settings(Struct):
     tol: float
     y_min: float
     y_max: float
+    shape: float  # The variance function's parameter, if it has one.
+    dispersed: bool  # Whether Pearson's statistic estimates a factor of the variance.
+    ends_scoring: bool  # Whether the last pass must be one of Fisher scoring.
+    safe_reach: float  # A Newton step that moves no linear predictor this far shows that the loss has a minimum.
     alpha: float
     l1_ratio: float
     standardize: bool
@@ -143,6 +147,13 @@ class Model(Packing):
     loss: float
     start_loss: float  # The loss at the family's start, if there is an intercept and no offset.
     null_loss: float
+    null_failed: bool  # Whether `null_loss` is only a bound, as its iterations did not converge.
+    null_fitted: bool  # Whether iterations found `null_intercepts`, one for each predictor.
+    null_intercepts: Floats = floats("predictors")
+    mean_offset: float
+    loss_scale: float  # The total weight, in the units of the loss.
+    pearson: float  # Pearson's statistic at the estimate.
+    dispersion: float
     totals: Floats = floats("classes")
     used_firth: bool
 
@@ -159,6 +170,10 @@ class Model(Packing):
     step: Floats = floats("order")
     gradient: Floats = floats("order")
     with_hessian: bool
+    scoring: bool  # Whether the pass takes the expected information for the Hessian, and Pearson's statistic.
+    confirming: bool  # Whether it does so at a point where Newton's method has converged.
+    by_shape: bool  # Whether the pass differentiates by log `shape`, so that its gradient is a cross derivative.
+    loss_only: bool  # Whether the parameters are of no interest.
     hessian_cost: float  # That of a step with a new Hessian, in steps without; 0 if it follows from the size.
     decrement: float
     reach: float  # A bound on how far the step moves any linear predictor.
@@ -201,6 +216,10 @@ class Sums(Settings):
     saturated: float
     least_loss: float
     loss: float
+    offset: float
+    pearson: float
+    shape_score: float
+    shape_information: float
     released: float
     violated: float
     totals: Floats = floats("classes")

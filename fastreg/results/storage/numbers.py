@@ -30,7 +30,10 @@ _PER_MODEL = {
     "fingerprint": (records.FINGERPRINT, np.float64),
     "firth": (records.FIRTH, np.float64),
     "n_clusters": (records.CLUSTERS, np.float64),
+    "dispersion": (records.DISPERSION, np.float64),
+    "shape": (records.SHAPE, np.float64),
 }
+_SINCE_VERSION_2 = ("dispersion", "shape")
 _PARTS = ("coef", "stderr", "root", "likelihood_ratio", "means", "class_totals")
 _SPARSE = ("borders", "places", "values")
 _EXTRA, _OWN = "extra.", "own."
@@ -108,7 +111,8 @@ def _join_records(arrays: Mapping[str, Array], family: Family, labels: Any, q: i
     ]
     head = np.zeros((count, records.COEF))
     for name, (field, dtype) in _PER_MODEL.items():
-        head[:, field] = _checked(arrays, name, count, kinds=np.dtype(dtype).kind)[:, 0]
+        if name in arrays or name not in _SINCE_VERSION_2:
+            head[:, field] = _checked(arrays, name, count, kinds=np.dtype(dtype).kind)[:, 0]
     flags = arrays["status"]
     expect(((flags >= 0) & (flags < 2 * max(Status))).all(), "status has an unknown flag")
     ends = records.COEF + np.cumsum([part.shape[1] for part in parts])
