@@ -14,6 +14,7 @@ from ..engine.runtime.views import Integers
 from ..inputs.blocks import Block
 from ..inputs.columns import as_table, check_indexes, is_series, wrap
 from ..inputs.groups import Keys
+from ..inputs.lazy import collect
 from ..inputs.levels import Coded
 from ..inputs.problem import Problem, look_up
 from ..inputs.timeline import Timeline, code_times, is_duration
@@ -161,6 +162,7 @@ def rolling(
     """
     window, lag = None if window is None else _rows_or_time("window", window, 1), _rows_or_time("lag", lag, 0)
     check_count("step", step)
+    options["data"] = collect(options.get("data"), (X, y, on, *options.values()))
     problem, parsed = prepare("rolling", family, X, y, {**options, "firth": firth, "positive": positive})
     if problem.layout not in ("single", "groups"):
         raise ValueError("rolling() takes one X (n, p) and one y (n,): use by= for several series")

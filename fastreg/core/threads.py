@@ -9,22 +9,19 @@ import functools
 import itertools
 import os
 import sys
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from types import TracebackType
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from ..engine.runtime.views import Floats
+from .progress import Progress as Progress
 
 # Work is counted in units of about 50 ps. A chunk is worth waking a thread for, and short enough for Ctrl-C.
 SMALLEST_CHUNK = 4e6
 LARGEST_CHUNK = 1e9
 _CHUNKS = 48
-
-_PROGRESS_DELAY = 2.0
 
 
 def row_work(columns: int) -> int:
@@ -72,35 +69,6 @@ def _pool() -> ThreadPoolExecutor:
 
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_pool.cache_clear)  # A child inherits the pool, but not its threads.
-
-
-class Progress:
-    """A context that shows a bar: at once, never, or with ``show=None`` after two seconds on a screen."""
-
-    def __init__(self, show: bool | None, total: int | None, unit: str) -> None:
-        self.show, self.total, self.unit = show, total, unit
-        self.due = time.monotonic() + (0.0 if show else _PROGRESS_DELAY)
-        self.bar: Any = None
-
-    def reach(self, done: int) -> None:
-        """Report how many units are done."""
-        if self.bar is None:
-            if self.show is False or time.monotonic() < self.due:
-                return
-            self.due = float("inf")
-            if not (self.show or "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())):
-                return
-            from tqdm import tqdm
-
-            self.bar = tqdm(total=self.total, initial=done, unit=f" {self.unit}", unit_scale=True, leave=False)
-        self.bar.update(done - self.bar.n)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if self.bar is not None:
-            self.bar.close()
 
 
 def run_chunks(

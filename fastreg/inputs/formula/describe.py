@@ -163,7 +163,7 @@ def describe_formula(
     numbers = {factor: number for number, factor in enumerate(distinct)}
     products = _full_rank(
         tuple(tuple(numbers[factor] for factor in term.factors) for term in written),
-        tuple(factor.reduced is not None and not factor.own_contrasts for factor in factors),
+        tuple(factor.reduced is not None for factor in factors),
         intercept,
     )
 
