@@ -6,6 +6,7 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
+from ..core.compact import measured_otherwise
 from ..core.options import Keywords, check_count
 from ..core.solution import concatenate
 from ..core.status import Status
@@ -99,20 +100,29 @@ class Bootstrap:
     fit: Fit
     draws: Fit
 
+    @property
+    def _wanted(self) -> Any:
+        """The terms that `fit` estimates. A baseline's 0 is no estimate."""
+        _, places, _ = next(self.fit._estimates.parts())
+        return np.isfinite(self.fit.coef) & np.isin(np.arange(len(self.terms)), places)
+
     @functools.cached_property
     def estimated(self) -> Any:
         """(draws, terms): which draws estimate each coefficient of `fit`. These enter `stderr` and `conf_int`."""
         own, e = self.fit._estimates, self.draws._estimates
-        known = np.isfinite(e.coef) & np.isfinite(own.coef) & (e.status & Status.NOT_CONVERGED == 0)[:, None]
+        known = np.isfinite(e.coef) & self._wanted & (e.status & Status.NOT_CONVERGED == 0)[:, None]
         # A term that takes part in a draw's own dependency has a number there, but one with another meaning.
-        is_new = ~own.dependencies.any(axis=(0, 2))
-        known[e.solution.flagged] &= ~e.dependencies[:, is_new].any(axis=1)
+        # So has one that the draw measures from another baseline.
+        owners, aliased, columns, _ = e.dependencies
+        is_new = ~np.isin(aliased, own.dependencies.aliased)
+        known[e.solution.flagged[owners[is_new]], columns[is_new]] = False
+        known &= ~measured_otherwise(e.solution, own.solution)
         return known
 
     @property
     def usable(self) -> Any:
         """Which draws estimate every coefficient that `fit` does."""
-        return (self.estimated == np.isfinite(self.fit.coef)).all(axis=1) & self.estimated.any(axis=1)
+        return (self.estimated == self._wanted).all(axis=1) & self.estimated.any(axis=1)
 
     @property
     def n_failed(self) -> int:

@@ -166,6 +166,7 @@ def rolling(
     problem, parsed = prepare("rolling", family, X, y, {**options, "firth": firth, "positive": positive})
     if problem.layout not in ("single", "groups"):
         raise ValueError("rolling() takes one X (n, p) and one y (n,): use by= for several series")
+    problem.min_rows_by_terms = min_rows is None and not isinstance(window, int)
     min_rows = _least_rows(min_rows, window, problem.columns)
     on = None if on is None else _look_up_times(on, X, problem, parsed)
     times = None if on is None else code_times(on, problem.length)

@@ -86,6 +86,9 @@ class Scan:
 
 def _last_term(solution: Solution) -> Solution:
     """Cut records down to their last coefficient."""
+    if solution.compact:
+        models, _, parts = zip(*solution.compact.parts, strict=True)
+        return concatenate(list(map(_last_term, parts))).take(np.argsort(np.concatenate(models)))
     layout = solution.layout
     ratios = [layout.means_at - 1] * (layout.means_at > layout.ratios_at)
     kept = [*range(COEF), layout.stderr_at - 1, layout.root_at - 1, *ratios]
@@ -109,6 +112,7 @@ def _scan_array(base: Problem, options: Options, G: Array, missing_value: Any) -
     candidates = Block(G.T[:, :, None], None, _missing_code(missing_value, G.dtype))
     design = Design(base.design.width + 1, base.design.intercept)
     problem = replace(base, design=design, predictors=[*base.predictors, candidates], layout="scan", count=G.shape[1])
+    problem.categoricals = base.categoricals and base.categoricals.followed_by(1)
     solution = solve_problem(problem, options)
     if options.missing == "raise":
         report(Fit(spec_for(problem, options), solution), problem, "raise", np.ones(problem.count, bool))
@@ -146,9 +150,9 @@ def _one_response(problem: Problem, number: int, options: Options) -> Problem:
     }
     base = replace(problem, layout="single", count=1, **own)
     if not base.family.linear and base.columns:
-        record = solve_problem(base, options._replace(test="wald", progress=False)).records[0]
-        if record[STATUS] == status.OK:
-            base.start = np.append(record[COEF : COEF + base.columns], 0.0)
+        solution = solve_problem(base, options._replace(test="wald", progress=False))
+        if solution.records[0, STATUS] == status.OK and not solution.compact:
+            base.start = np.append(solution.records[0, COEF : COEF + base.columns], 0.0)
     return base
 
 

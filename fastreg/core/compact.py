@@ -93,3 +93,15 @@ def undetermined(solution: Solution, family: Family, width: int, gradients: Floa
             met = solution.compact.crossing.met_columns(levels)
             found[models] |= (used[models[:, None], met.clip(0)] & (met >= 0)[..., None]).sum(axis=1) < needed[models]
     return found
+
+
+def measured_otherwise(solution: Solution, single: Solution) -> Any:
+    """(models, columns): the coefficients that mean something else than in a `single` model, for another baseline."""
+    found = np.zeros((len(solution.records), solution.layout.size), bool)
+    if solution.compact:
+        crossing = solution.compact.crossing
+        usual = crossing.own_baselines(single.compact.parts[0].levels if single.compact else crossing.every_level(1))
+        affected = np.array([crossing.measured_from(factor) for factor in range(len(usual))])
+        for models, levels, _ in solution.compact.parts:
+            found[models] = (np.array(crossing.own_baselines(levels)) != usual).T @ affected
+    return found

@@ -27,10 +27,19 @@ class Block(NamedTuple):
         """The number of design columns."""
         return self.values.shape[-1] if self.levels is None else max(self.levels - 1, 0)
 
+    @property
+    def shared(self) -> bool:
+        """Whether all models have the same values."""
+        return bool(self.values.ndim == 2 or len(self.values) == 1)
+
     def take(self, rows: Integers) -> "Block":
         """A copy of some of the rows."""
         dense = isinstance(self.values, np.ndarray)
         return self._replace(values=self.values[:, rows]) if dense else sparse_block(self.values[rows])
+
+    def of_models(self, models: Integers) -> "Block":
+        """The block of some of the models."""
+        return self if self.shared else self._replace(values=self.values[models])
 
     def dense(self, model: int = 0, rows: Any = slice(None)) -> Array:
         """A float64 copy (rows, width) of one model's columns."""

@@ -1,7 +1,7 @@
 """A call's data, checked once and arranged for the engine."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ from .design import Design, describe, describe_columns
 from .groups import Keys, code_rows, group, key_columns, with_keys
 from .lazy import collect
 from .levels import code, locate
+from .own_levels import Categoricals, categoricals_of
 from .per_column import per_column_table
 from .response import Response, encode_response, response_among
 
@@ -66,10 +67,12 @@ class Problem:
     starts: Integers | None = None
     stops: Integers | None = None
     min_rows: int = 0
+    min_rows_by_terms: bool = False  # Whether that is one more than the columns, however many a model has.
     clock: Block | None = None  # Each row's time, in whole ticks, if weights fall with age:
     halflife: float = 0.0  # by half over so many.
     start: Floats | None = None  # Starting coefficients for all the models.
     per_column: Floats | None = None  # (3, columns): penalty weights, lower bounds and upper bounds.
+    categoricals: Categoricals | None = None  # Until the planner has found which levels each model meets.
     backend: str | None = None  # The frame library of the caller's predictors.
     names: Mapping[str, Any] | None = None  # The columns of `data` that "y", "by", "weights", ... named.
 
@@ -77,6 +80,23 @@ class Problem:
     def columns(self) -> int:
         """The number of the design's columns, with the intercept."""
         return self.design.columns
+
+    def blocks(self) -> Iterator[tuple[str, Block]]:
+        """Every block, with the name of its field."""
+        for field in fields(self):
+            value = getattr(self, field.name)
+            yield from (
+                (field.name, each) for each in (value if type(value) is list else [value]) if type(each) is Block
+            )
+
+    def map_blocks(self, change: Callable[[Block], Block]) -> "Problem":
+        """A copy in which every block is changed."""
+        changed: dict[str, Any] = {}
+        for name, block in self.blocks():
+            changed[name] = (
+                [*changed.get(name, []), change(block)] if type(getattr(self, name)) is list else change(block)
+            )
+        return replace(self, **changed)
 
     def source(self) -> Integers:
         """The engine's table of this data. It is valid for as long as the problem lives unchanged."""
@@ -252,6 +272,7 @@ def build(family: Family, X: Any, y: Any, options: Options, coding: Coding | Non
     problem = _arrange(family, design, blocks, response, stacked)
     frame = next((value for value in (table, X) if is_table(value) or is_series(value)), None)
     problem.backend, problem.names = (frame if frame is None else frame.implementation.value, {"y": label} | names)
+    problem.categoricals = categoricals_of(design, blocks, table)
     if is_table(y):
         problem.keys = Keys.of("response", np.array(y.columns, object))
     for role in ("weights", "offset"):

@@ -52,7 +52,7 @@ class Estimates:
     def parts(self) -> Iterator[tuple[Integers, Integers, "Estimates"]]:
         """Models of equal shape, the places (models, any) of their own coefficients, and their estimates of those."""
         if self.solution.compact is None:
-            yield np.arange(self.count), np.broadcast_to(np.arange(self.layout.size), self.coef.shape), self
+            yield np.arange(self.count), np.tile(np.arange(self.layout.size), (self.count, 1)), self
             return
         crossing = self.solution.compact.crossing
         for models, levels, solution in self.solution.compact.parts:
@@ -217,10 +217,15 @@ class Estimates:
         return product
 
     @property
+    def imputes(self) -> bool:
+        """Whether there are `means`."""
+        return self.layout.totals_at > self.layout.means_at
+
+    @property
     def means(self) -> Floats | None:
         """(models, columns): what stands in for a missing predictor, with ``missing="mean"``."""
         layout = self.layout
-        return self.records[:, layout.means_at : layout.totals_at] if layout.totals_at > layout.means_at else None
+        return self.records[:, layout.means_at : layout.totals_at] if self.imputes else None
 
     @property
     def cov(self) -> Floats | None:

@@ -178,7 +178,7 @@ def read_rows(e: Estimates, X: Any, offset: Any = None, by: Any = None, *others:
     else:
         rows.copies = count
     rows.offset = rows.numbers("offset", offset, spec.has_offset)
-    if e.means is not None and not e.single and (spec.design.levels or spec.design.formula):
+    if e.imputes and not e.single and (spec.design.levels or spec.design.formula):
         # A batch encodes a new level as missing, and no mean may stand in for that.
         offsets = 0.0 * rows.ones if rows.offset is None else rows.offset
         rows.offset = np.where(_has_new_level(spec.design, X), np.nan, offsets)

@@ -12,6 +12,7 @@ from . import tails
 from .apply import EXP, IDENTITY, LOG_SOFTMAX, LOGISTIC, NORM, Rule, apply_rule
 from .estimates import Estimates
 from .new_rows import NewRows
+from .parts import by_part
 
 _LINKS = {descriptor.IDENTITY: IDENTITY, descriptor.LOGIT: LOGISTIC, descriptor.LOG: EXP}
 
@@ -75,6 +76,7 @@ def _between(log_odds: Floats) -> Floats:
     return np.where(below >= above, -np.inf, logs)
 
 
+@by_part
 def log_probabilities(e: Estimates, rows: NewRows, threads: int | None = None) -> Floats:
     """(copies, length, classes), for `multinomial` and `ordinal`."""
     from scipy.special import log_expit, log_softmax
@@ -90,6 +92,7 @@ def log_probabilities(e: Estimates, rows: NewRows, threads: int | None = None) -
 
 
 @np.errstate(all="ignore")
+@by_part
 def predict_cells(e: Estimates, rows: NewRows, link: bool = False, threads: int | None = None) -> Floats:
     """Means (copies, length) or probabilities (copies, length, classes), or linear predictors if `link`."""
     if e.several and not link:
@@ -138,24 +141,29 @@ def _class_spread(e: Estimates, root: Floats, rows: NewRows, p: Floats) -> Float
     return np.asarray(np.sqrt(variance) / (p * (1 - p)))
 
 
+@by_part
+def _link_and_error(e: Estimates, rows: NewRows) -> Floats:
+    """Each cell's linear predictor, or each class's log-odds, and its standard error as a last axis."""
+    from scipy import special
+
+    centre, root = predict_cells(e, rows, link=not e.several), e.root
+    if root is None:
+        return np.full((*centre.shape, 2), np.nan)
+    unreliable = (np.isnan(e.stderr) & np.isfinite(e.coef) & (e.coef != 0)).any(axis=1)
+    root = np.where((unreliable | (e.status & status.NOT_CONVERGED > 0))[:, None, None], np.nan, root)
+    if e.several:
+        return np.stack([special.logit(centre), _class_spread(e, root, rows, centre)], axis=-1)
+    return np.stack([centre, spread(e, root, rows)], axis=-1)
+
+
 @np.errstate(all="ignore")
 def interval_cells(e: Estimates, rows: NewRows, level: float, weights: Array | None) -> Floats:
     """Wald intervals on the link scale, transformed. With `weights`, they cover a new response."""
-    from scipy import special
-
     family, width = e.spec.family, tails.critical_value(level, e.test_df)
-    if e.root is None and not e.spec.regularised:
+    if not e.keeps_root and not e.spec.regularised:
         kind = "one-vs-rest" if e.spec.method == "ovr" else e.spec.layout
         raise ValueError(f"intervals need the coefficients' covariance, which {kind} fits do not keep")
-    centre = predict_cells(e, rows, link=not e.several)
-    if e.root is None:
-        return np.full((*centre.shape, 2), np.nan)
-    unreliable = (np.isnan(e.stderr) & np.isfinite(e.coef) & (e.coef != 0)).any(axis=1)
-    root = np.where((unreliable | (e.status & status.NOT_CONVERGED > 0))[:, None, None], np.nan, e.root)
-    if e.several:
-        centre, error = special.logit(centre), _class_spread(e, root, rows, centre)
-    else:
-        error = spread(e, root, rows)
+    centre, error = np.moveaxis(_link_and_error(e, rows), -1, 0)
     if weights is not None:
         error = np.hypot(error, rows.of_model(e.sigma) / np.sqrt(weights, dtype=np.float64))
     error = np.where(np.isfinite(centre), error * (rows.of_model(width) if e.linear else width), np.nan)

@@ -12,6 +12,7 @@ from ..inputs.problem import Problem
 from .batch import solve
 from .grouped_responses import has_grouped_responses, solve_each_response
 from .one_vs_rest import solve_each_class
+from .own_levels import solve_in_own_levels
 from .penalised import solve_penalised
 from .shared_design import shares_design, solve_columns
 from .windows import can_slide, solve_windows
@@ -78,4 +79,6 @@ def choose(problem: Problem, options: Options) -> Route:
 
 def solve_problem(problem: Problem, options: Options) -> Solution:
     """Fit every model of a problem."""
+    if problem.categoricals is not None:
+        return solve_in_own_levels(problem, options, solve_problem)
     return choose(problem, options).solve(problem, options)

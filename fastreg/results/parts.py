@@ -1,0 +1,85 @@
+"""New rows under a compact solution: each part's models take their rows in their own columns."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, Concatenate, NamedTuple, ParamSpec
+
+import numpy as np
+
+from ..core.crossing import Levels
+from ..engine.runtime.views import Floats, Integers
+from ..inputs.columns import Array
+from ..inputs.own_levels import categoricals_of, own_blocks, places_among
+from .estimates import Estimates
+from .new_rows import NewRows
+
+Arguments = ParamSpec("Arguments")
+
+
+class Share(NamedTuple):
+    """Some `models` and their rows, as if there were no others, and the design had only their `columns`."""
+
+    estimates: Estimates
+    rows: NewRows
+    models: Integers
+    columns: Integers  # (models, any)
+    cells: Any  # An index that takes its cells from all cells.
+    unknown: Array  # Which rows have a level that their model lacks.
+
+
+def _unknown(codes: list[Array], levels: Levels, owners: Integers | None, imputed: bool) -> Array:
+    unknown = np.zeros(len(codes[0]), bool)
+    for own, met in zip(codes, levels, strict=True):
+        unknown |= (places_among(met, owners, own) < 0) & ((own >= 0) | (not imputed))
+    return unknown
+
+
+def shares(e: Estimates, rows: NewRows) -> Iterator[Share]:
+    """The shares of a compact solution's models that have rows. There is at least one, which may be empty."""
+    compact, categoricals = e.solution.compact, categoricals_of(e.spec.design, rows.blocks, rows.X)
+    assert compact is not None and categoricals is not None
+    crossing, codes = categoricals
+
+    def share(part: Any, cells: Any, taken: Integers | None, owners: Integers | None) -> Share:
+        models, levels, solution = part
+        columns = crossing.own_columns(levels)
+        own = e.of_own_columns(solution, columns.shape[1])
+        length, copies = (rows.length, len(models)) if taken is None else (len(taken), 1)
+        blocks = rows.blocks if taken is None else [block.take(taken) for block in rows.blocks]
+        blocks, offset = own_blocks(blocks, crossing.intercept, columns, owners), rows.offset
+        offset = None if offset is None else offset[cells]
+        some = replace(rows, spec=own.spec, blocks=blocks, length=length, copies=copies, models=owners, offset=offset)
+        unknown = _unknown([each if taken is None else each[taken] for each in codes], levels, owners, e.imputes)
+        return Share(own, some, models, columns, cells, unknown)
+
+    if rows.models is not None:
+        known = np.flatnonzero(rows.models >= 0)
+        for number, at, places in compact.split(rows.models[known]) or [(0, known, known)]:
+            copy, row = np.divmod(known[at], max(rows.length, 1))
+            yield share(compact.parts[number], (copy[None], row[None]), row, places)
+        return
+    for part in compact.parts:  # Every model takes every row, so those of the same levels go together.
+        which = np.unique(np.hstack(part.levels), axis=0, return_inverse=True)[1].ravel()
+        for places in np.split(np.argsort(which, kind="stable"), np.cumsum(np.bincount(which))[:-1]):
+            yield share(part.take(places, part.models[places]), part.models[places], None, None)
+
+
+def by_part(
+    function: Callable[Concatenate[Estimates, NewRows, Arguments], Floats],
+) -> Callable[Concatenate[Estimates, NewRows, Arguments], Floats]:
+    """Let a function that gives cells take a compact solution. A cell is NaN if its model lacks its level."""
+
+    @functools.wraps(function)
+    def wrapped(e: Estimates, rows: NewRows, /, *args: Arguments.args, **keywords: Arguments.kwargs) -> Floats:
+        if e.solution.compact is None or not e.count:
+            return function(e, rows, *args, **keywords)
+        cells = np.empty(0)
+        for share in shares(e, rows):
+            own = function(share.estimates, share.rows, *args, **keywords)
+            own[:, share.unknown] = np.nan
+            cells = cells if cells.ndim > 1 else np.full((rows.copies, rows.length, *own.shape[2:]), np.nan)
+            cells[share.cells] = own
+        return cells
+
+    return wrapped

@@ -1,0 +1,152 @@
+"""Models that lack levels of the design: each is solved in the columns that a call on its rows alone would have.
+
+Models that meet equally many levels have equally many columns, so they make one smaller problem for any route.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.compact import gather
+from ..core.crossing import Crossing, Levels
+from ..core.options import Options
+from ..core.solution import Part, Solution
+from ..core.sparse_rows import borders_of, ranges
+from ..core.threads import LARGEST_CHUNK, Progress, row_work, run_chunks, usable_threads
+from ..engine.runtime.views import Integers
+from ..inputs.columns import Array
+from ..inputs.design import Design
+from ..inputs.levels_met import Stretches, by_shape, met_in_own_rows, met_in_shared_rows
+from ..inputs.own_levels import missing_cells, own_blocks
+from ..inputs.problem import Problem
+from .grouped_responses import has_grouped_responses, solve_each_response
+
+Solver = Callable[[Problem, Options], Solution]
+
+_ROWS_AT_ONCE, _CELLS_AT_ONCE = 1 << 18, 1 << 24
+"""How much is copied for one smaller problem, unless a single model needs more."""
+
+
+class _Piece(NamedTuple):
+    models: Integers
+    levels: Levels
+    rows: int  # That its models read, in all.
+    problem: Callable[[], Problem]
+
+
+def narrow(problem: Problem, imputed: bool, columns: Integers, owners: Integers | None = None) -> Problem:
+    """A problem in which row i has only the design's `columns[owners[i]]`, or every row those of the one list."""
+    first = problem.design.intercept
+    blocks = own_blocks(problem.predictors, first, columns, owners)
+    own = replace(problem, design=Design(columns.shape[1] - first, first), predictors=blocks, start=None)
+    if problem.min_rows_by_terms:
+        own.min_rows = own.columns + 1
+    if problem.per_column is not None:
+        own.per_column = np.ascontiguousarray(problem.per_column[:, columns[0]])
+    if len(blocks) < len(problem.predictors) and not imputed:  # What has no column left still drops its rows.
+        coded = [block for block in problem.predictors if block.levels is not None]
+        if (missing := sum(map(missing_cells, coded), np.zeros((1, 1), bool))).any():
+            own.response = own.response._replace(values=np.where(missing[..., None], np.nan, own.response.values))
+    return own
+
+
+def _same_levels(problem: Problem, imputed: bool, columns: Integers, models: Integers) -> Problem:
+    """The problem of some models that read all rows."""
+    if len(models) < problem.count:
+        problem = problem.map_blocks(lambda block: block.of_models(models))
+    return replace(narrow(problem, imputed, columns), count=len(models))
+
+
+def _pieces_of_shared_rows(problem: Problem, imputed: bool, crossing: Crossing, met: Array) -> Iterator[_Piece]:
+    """Models that meet the very same levels stay together, as they can share their sums."""
+    packed = np.packbits(met, axis=1)
+    _, firsts, which = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
+    which = np.broadcast_to(which, problem.count)
+    members = np.split(np.argsort(which, kind="stable"), np.cumsum(np.bincount(which))[:-1])
+    step = problem.count if len(firsts) == 1 else 1 + _CELLS_AT_ONCE // problem.length
+    for patterns, levels in by_shape(crossing, len(firsts), *np.nonzero(met[firsts])):
+        columns = crossing.own_columns(levels)
+        for at, pattern in enumerate(patterns):
+            for models in np.split(members[pattern], range(step, len(members[pattern]), step)):
+                build = functools.partial(_same_levels, problem, imputed, columns[at, None], models)
+                own = tuple(each[at, None].repeat(len(models), axis=0) for each in levels)
+                yield _Piece(models, own, len(models) * problem.length, build)
+
+
+def _gathered(problem: Problem, imputed: bool, columns: Integers, firsts: Integers, counts: Integers) -> Problem:
+    """The problem of stretches of `counts` models from `firsts` on, with a copy of each stretch's rows."""
+    assert problem.starts is not None and problem.stops is not None
+    models, starts = ranges(firsts, counts), problem.starts[firsts]
+    lengths = problem.stops[firsts + counts - 1] - starts
+    positions, moves = ranges(starts, lengths), (borders_of(lengths)[:-1] - starts).repeat(counts)
+    rows = positions if problem.order is None else problem.order[positions]
+    own = problem.map_blocks(lambda block: block.take(rows))
+    own.length, own.count, own.order = len(rows), len(models), None
+    own.starts, own.stops = problem.starts[models] + moves, problem.stops[models] + moves
+    return narrow(own, imputed, columns, np.arange(len(firsts)).repeat(lengths))
+
+
+def _pieces_of_own_rows(problem: Problem, imputed: bool, crossing: Crossing, found: Stretches) -> Iterator[_Piece]:
+    assert problem.starts is not None and problem.stops is not None
+    starts, stops, lacking = problem.starts, problem.stops, found.sizes < sum(crossing.counts)
+    firsts, counts = found.firsts[:-1], np.diff(found.firsts)
+    if len(models := ranges(firsts[~lacking], counts[~lacking])):
+        whole = functools.partial(replace, problem, count=len(models), starts=starts[models], stops=stops[models])
+        yield _Piece(models, crossing.every_level(len(models)), (stops - starts)[models].sum(), whole)
+    firsts, counts = firsts[lacking], counts[lacking]
+    lengths, owners = stops[firsts + counts - 1] - starts[firsts], np.arange(len(firsts)).repeat(found.sizes[lacking])
+    for alike, levels in by_shape(crossing, len(firsts), owners, found.levels):
+        columns, labels = crossing.own_columns(levels), np.cumsum(lengths[alike]) // _ROWS_AT_ONCE
+        if problem.per_column is not None:  # A problem has one such table for all its models.
+            tables = problem.per_column[:, columns].swapaxes(0, 1).reshape(len(alike), -1)
+            labels = labels * len(alike) + np.unique(tables, axis=0, return_inverse=True)[1].ravel()
+        order = np.argsort(labels, kind="stable")
+        for at in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+            own = alike[at]
+            build = functools.partial(_gathered, problem, imputed, columns[at], firsts[own], counts[own])
+            met = tuple(each[at].repeat(counts[own], axis=0) for each in levels)
+            yield _Piece(ranges(firsts[own], counts[own]), met, lengths[own] @ counts[own], build)
+
+
+def _solve_pieces(pieces: list[_Piece], options: Options, solve: Solver) -> list[Part]:
+    """Large pieces take turns with all the threads, and then each thread takes small ones."""
+    if len(pieces) == 1:
+        return [Part(pieces[0].models, pieces[0].levels, solve(pieces[0].problem(), options))]
+    threads, parts = options.threads or usable_threads(), {}
+    work = np.array([float(rows) * row_work(sum(met.shape[1] for met in levels)) for _, levels, rows, _ in pieces])
+    order, large = np.argsort(-work), np.count_nonzero(work > min(work.sum() / (2 * threads), LARGEST_CHUNK))
+    borders = borders_of([len(pieces[number].models) for number in order]).tolist()
+    starting = dict(zip(borders, order, strict=False))
+
+    def task(threads: int, first: int, _: int) -> None:
+        models, levels, _, problem = pieces[starting[first]]
+        parts[starting[first]] = Part(
+            models, levels, solve(problem(), options._replace(threads=threads, progress=False))
+        )
+
+    with Progress(options.progress, borders[-1], "models") as progress:
+        run_chunks(functools.partial(task, threads), borders[: large + 1], 1, progress)
+        run_chunks(functools.partial(task, 1), borders[large:], threads, progress)
+    return [parts[number] for number in range(len(pieces))]
+
+
+def solve_in_own_levels(problem: Problem, options: Options, solve: Solver) -> Solution:
+    """Fit a problem that has categoricals. `solve` fits one whose models all have every column."""
+    assert problem.categoricals is not None
+    crossing, imputed = problem.categoricals.crossing, options.missing == "mean"
+    plain, pieces = replace(problem, categoricals=None), None
+    if problem.starts is None and problem.count and problem.length:
+        if not (met := met_in_shared_rows(problem, imputed)).all():
+            pieces = _pieces_of_shared_rows(replace(plain, keys=None), imputed, crossing, met)
+    elif problem.starts is not None:
+        total = sum(crossing.counts)
+        found = next((each for each in met_in_own_rows(problem, imputed) if (each.sizes < total).any()), None)
+        if found and has_grouped_responses(problem):
+            return solve_each_response(problem, options, functools.partial(solve_in_own_levels, solve=solve))
+        pieces = found and _pieces_of_own_rows(replace(plain, keys=None), imputed, crossing, found)
+    if pieces is None:
+        return solve(plain, options)
+    return gather(problem.family, crossing, _solve_pieces(list(pieces), options, solve))
