@@ -6,7 +6,7 @@ from types import ModuleType
 from . import kernels
 from .api.bootstrap import Bootstrap, bootstrap
 from .api.load import load
-from .api.models import logit, multinomial, ols, ordinal, poisson
+from .api.models import glm, logit, multinomial, ols, ordinal, poisson
 from .api.path import Path, path
 from .api.rolling import rolling
 from .api.scan import Scan, scan
@@ -27,6 +27,7 @@ __all__ = [
     "Status",
     "bootstrap",
     "compare",
+    "glm",
     "kernels",
     "load",
     "logit",

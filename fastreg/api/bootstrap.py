@@ -175,8 +175,8 @@ def bootstrap(
     ----------
     X, y
         One design and one response, as for `ols`.
-    family : {"ols", "logit", "poisson"}, optional
-        The default is "ols", but a response of two values must name its family.
+    family : str, optional
+        Any family of `glm`. The default is "ols", but a response of two values must name its family.
     draws : int, default 1000
         The number of resamples.
     seed : int or numpy.random.Generator, optional

@@ -1,16 +1,17 @@
 """The checks that functions with a ``family=`` argument share."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from ..core.families import FAMILIES, OLS
+from ..core.families import FAMILIES, OLS, SINGLE_PREDICTOR
 from ..core.options import Options, check_choice, parse
 from ..inputs.columns import is_dask
 from ..inputs.problem import Problem, build
 
-FamilyName = Literal["ols", "logit", "poisson"]
+FamilyName = str
+"""A key of `FAMILIES`."""
 
 
 def prepare(
@@ -20,7 +21,7 @@ def prepare(
     y: Any,
     keywords: Mapping[str, Any],
     refused: tuple[str, ...] = (),
-    families: tuple[str, ...] = ("ols", "logit", "poisson"),
+    families: tuple[str, ...] = SINGLE_PREDICTOR,
     **unchecked: Any,
 ) -> tuple[Problem, Options]:
     """Check a call and arrange its data. A response of two values must name its family.

@@ -1,10 +1,10 @@
-"""The five fitting functions."""
+"""The fitting functions."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, Unpack
 
-from ..core.families import FAMILIES, Family
-from ..core.options import Keywords, parse
+from ..core.families import FAMILIES, SINGLE_PREDICTOR, Family
+from ..core.options import Keywords, check_choice, parse
 from ..inputs.columns import is_dask
 from ..results.fit import Fit
 from .in_memory import fit_in_memory
@@ -21,6 +21,16 @@ def _fit(family: Family, X: Any, y: Any, keywords: Mapping[str, Any]) -> Fit:
 
         return fit_collection(family, X, y, options)
     return fit_in_memory(family, X, y, options)
+
+
+def _with_labels(options: Mapping[str, Any], firth: Any, positive: Any) -> dict[str, Any]:
+    """A call's keywords, with those for two classes if it gave them."""
+    keywords = dict(options)
+    if firth is not False:
+        keywords["firth"] = firth
+    if positive is not None:
+        keywords["positive"] = positive
+    return keywords
 
 
 def ols(X: Any, y: Any = None, **options: Unpack[Keywords]) -> Fit:
@@ -122,12 +132,7 @@ def logit(
     Fit
         One model, or a batch with a leading axis of models.
     """
-    keywords: dict[str, Any] = dict(options)
-    if firth is not False:
-        keywords["firth"] = firth
-    if positive is not None:
-        keywords["positive"] = positive
-    return _fit(FAMILIES["logit"], X, y, keywords)
+    return _fit(FAMILIES["logit"], X, y, _with_labels(options, firth, positive))
 
 
 def poisson(X: Any, y: Any = None, **options: Unpack[Keywords]) -> Fit:
@@ -148,6 +153,50 @@ def poisson(X: Any, y: Any = None, **options: Unpack[Keywords]) -> Fit:
         One model, or a batch with a leading axis of models.
     """
     return _fit(FAMILIES["poisson"], X, y, options)
+
+
+def glm(
+    X: Any,
+    y: Any = None,
+    *,
+    family: str,
+    firth: bool | Literal["fallback"] = False,
+    positive: Any = None,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Fit generalised linear models of any family that has one linear predictor.
+
+    Errors come from the expected information, and ``dispersion`` from Pearson's statistic, as in R.
+
+    Parameters
+    ----------
+    X : array, table, sparse matrix, Dask collection, formula or list of column names
+        The predictors, as for `ols`.
+    y : array, series or column name
+        The response. For "probit" and "cloglog" it is as for `logit`; "gamma" takes positive amounts, and
+        "tweedie" and "negative_binomial" also zeros.
+    family : {"ols", "logit", "poisson", "probit", "cloglog", "gamma", "tweedie", "negative_binomial"}
+        The first three give the fits of their own functions. The last three have a log link.
+    firth, positive
+        As for `logit`. Only that family takes `firth`.
+    **options
+        Those of `ols`, and ``class_weight`` for two classes. "tweedie" needs ``power``, between 1 and 2: its variance
+        is proportional to ``mean**power``. That of "negative_binomial" is ``mean + mean**2 / theta``. By default
+        ``theta`` is each model's maximum-likelihood estimate, which is infinite without overdispersion.
+
+    Returns
+    -------
+    Fit
+        One model, or a batch with a leading axis of models.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> fr.glm([0, 0, 1, 1], [1, 3, 4, 8], family="gamma").predict([0, 1]).round(6)
+    array([2., 6.])
+    """
+    check_choice("family", family, SINGLE_PREDICTOR)
+    return _fit(FAMILIES[family], X, y, _with_labels(options, firth, positive))
 
 
 def multinomial(

@@ -192,8 +192,8 @@ def scan(
         The response (n,), or several (n, k).
     covariates : array, table, list of column names or formula, optional
         The predictors that every model has.
-    family : {"ols", "logit", "poisson"}, optional
-        The default is "ols", but a response of two values must name its family.
+    family : str, optional
+        Any family of `glm`. The default is "ols", but a response of two values must name its family.
     firth, positive
         As for `logit`. Firth models get likelihood-ratio p-values unless ``test="wald"``.
     missing_value : int, optional

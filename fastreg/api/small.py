@@ -26,7 +26,7 @@ from ..results.spec import Spec, spec_for
 from ..solvers.batch import NO_START, TALL_ALONE, Plan, fit_range, plan_for, request_for, rounded_length
 
 _PER_ROW = {"weights": WEIGHT, "offset": OFFSET}
-_SCALARS = frozenset(["intercept", "cov", "test", "max_iter", "tol", "threads", "firth"])
+_SCALARS = frozenset(["intercept", "cov", "test", "max_iter", "tol", "threads", "firth", "power", "theta"])
 
 
 @functools.lru_cache(maxsize=256, typed=True)

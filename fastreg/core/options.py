@@ -187,6 +187,10 @@ def _check_combination(family: Family, options: Options) -> None:
         (options.regularised and options.test == "lr", f"{held_back} has no tests: drop test='lr'"),
         (options.alpha and options.firth, "firth= and alpha= are two penalties: choose one"),
         (options.solver == "gd" and options.firth, "solver='gd' does not fit firth= models"),
+        (
+            options.regularised and family.shape and not options.shape,
+            f"{held_back} cannot estimate theta: pass theta=, such as that of the fit without it",
+        ),
         (options.learning_rate and options.solver != "gd", "learning_rate= needs solver='gd'"),
         (
             options.test == "lr" and (robust or options.class_weight is not None),

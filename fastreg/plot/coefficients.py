@@ -170,8 +170,8 @@ def coef(
     """
     model = model._fits if isinstance(model, Scan) else model
     check_fit(model, "coef")
-    if exponentiate and model._spec.family.linear:
-        raise ValueError("exponentiate=True gives odds or rate ratios, which ols fits do not have")
+    if exponentiate and model._spec.family.link.ratio is None:
+        raise ValueError(f"exponentiate=True gives odds or rate ratios, which {model.family} fits do not have")
     if on is not None and model._single:
         raise ValueError("on= gives the time of each model in a batch, and this fit is one model")
     e = model._estimates

@@ -28,7 +28,7 @@ def residuals(
     Parameters
     ----------
     model : Fit
-        One `ols`, `logit` or `poisson` model.
+        One model of any family with one linear predictor.
     X, y, weights, offset
         The rows that were fitted, as for `Fit.diagnose`.
     ax : matplotlib.axes.Axes, optional

@@ -46,6 +46,17 @@ class TermField(Field):
         return super().__get__(fit, owner)
 
 
+class ShapeField(Field):
+    """The parameter of the variance function, under the name that its family gives it."""
+
+    def __get__(self, fit: Any, owner: type) -> Any:
+        if fit is None:
+            return self
+        if (shape := fit._spec.family.shape) is None or shape.name != self.name:
+            raise AttributeError(f"{fit.family} fits have no {self.name}")
+        return fit._present(fit._estimates.shape)
+
+
 class Fields:
     """The part of `Fit` that only reads its estimates. Each field is read when first used, and then kept."""
 
@@ -54,7 +65,7 @@ class Fields:
 
     coef = TermField("The coefficients, in the order of `terms`; for `multinomial`, a row for each class.")
     stderr = TermField("The standard errors.")
-    statistic = TermField("coef / stderr: t for `ols`, and otherwise z.")
+    statistic = TermField("coef / stderr: t where `dispersion` is estimated, and otherwise z.")
     pvalue = TermField("Two-sided p-values of the hypotheses that each coefficient is 0.")
     log10_pvalue = TermField("log10 of `pvalue`, which stays finite where that underflows.")
     n_iter = Field("The number of iterations.")
@@ -71,7 +82,10 @@ class Fields:
     sigma = Field("The residual standard deviation.", only="ols")
     fstat = Field("The classical F statistic of all terms but the intercept.", only="ols")
     f_pvalue = Field("The p-value of `fstat`.", only="ols")
-    pseudo_r2 = Field("McFadden's pseudo R squared.", only="others")
+    pseudo_r2 = Field("McFadden's pseudo R squared; for amounts, the share of deviance explained.", only="others")
+    dispersion = Field("The variance's factor: Pearson's statistic over `df_resid`, or 1 where the family fixes it.")
+    theta = ShapeField("A negative binomial's theta, given or estimated: the variance is mean + mean**2 / theta.")
+    power = ShapeField("A Tweedie model's power: the variance is proportional to mean**power.")
     firth = Field("Whether Firth's penalty was used.", only="others")
 
     def __init__(self, spec: Spec, solution: Solution) -> None:
@@ -106,7 +120,7 @@ class Fields:
 
     @property
     def family(self) -> str:
-        """The name of the function that fits this kind of model."""
+        """The name of this kind of model."""
         return self._spec.family.name
 
     @property
@@ -116,7 +130,7 @@ class Fields:
 
     @property
     def classes(self) -> Any:
-        """The class labels; for `logit`, the last is the one modelled. None for `ols` and `poisson`."""
+        """The class labels; of two, the last is the one modelled. None for a response of numbers."""
         return None if self._spec.classes is None else self._spec.classes.copy()
 
     @functools.cached_property
@@ -173,14 +187,14 @@ class Fields:
         return self._present(self._by_term(self._estimates.conf_int(level)))
 
     def _exponentiate(self, values: Floats) -> Any:
-        if self._spec.family.linear:
-            raise AttributeError("ols fits have no odds ratios")
+        if self._spec.family.link.ratio is None:
+            raise AttributeError(f"{self.family} fits have no odds ratios")
         with np.errstate(over="ignore"):
             return np.exp(values)
 
     @property
     def odds_ratio(self) -> Floats:
-        """exp(coef): what a unit of each term multiplies the odds by, or for `poisson` the rate."""
+        """exp(coef): what a unit of each term multiplies the odds by, or under a log link the mean."""
         return self._exponentiate(self.coef)
 
     def odds_ratio_int(self, level: float = 0.95) -> Floats:

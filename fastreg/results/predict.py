@@ -14,7 +14,8 @@ from .estimates import Estimates
 from .new_rows import NewRows
 from .parts import by_part
 
-_LINKS = {descriptor.IDENTITY: IDENTITY, descriptor.LOGIT: LOGISTIC, descriptor.LOG: EXP}
+_LINKS = {descriptor.IDENTITY.mean: IDENTITY, descriptor.LOGIT.mean: LOGISTIC, descriptor.LOG.mean: EXP}
+"""The inverse links that the compiled pass applies itself."""
 
 
 def _with_constant(e: Estimates, vectors: Floats) -> Floats:
@@ -97,8 +98,11 @@ def predict_cells(e: Estimates, rows: NewRows, link: bool = False, threads: int 
     """Means (copies, length) or probabilities (copies, length, classes), or linear predictors if `link`."""
     if e.several and not link:
         return np.exp(log_probabilities(e, rows, threads))
-    transform = IDENTITY if link else _LINKS[e.spec.family.link]
+    mean = descriptor.IDENTITY.mean if link else e.spec.family.link.mean
+    transform = _LINKS.get(mean, IDENTITY)
     cells = apply_rule(rule_of(e, cumulative=False), rows, transform, rows.offset, threads)
+    if mean not in _LINKS:
+        cells = mean(cells)
     return cells if e.spec.family.nominal else cells[..., 0]
 
 
@@ -107,7 +111,7 @@ def check_threshold(e: Estimates, threshold: float) -> None:
     if not 0 <= threshold <= 1:
         raise ValueError(f"threshold must be a probability from 0 to 1, not {threshold!r}")
     if e.several and threshold != 0.5:
-        raise ValueError(f"threshold= is for logit; {e.spec.family} fits choose the most probable class")
+        raise ValueError(f"threshold= is for two classes; {e.spec.family} fits choose the most probable class")
 
 
 def classify_cells(e: Estimates, rows: NewRows, threshold: float) -> Array:
@@ -166,6 +170,6 @@ def interval_cells(e: Estimates, rows: NewRows, level: float, weights: Array | N
     centre, error = np.moveaxis(_link_and_error(e, rows), -1, 0)
     if weights is not None:
         error = np.hypot(error, rows.of_model(e.sigma) / np.sqrt(weights, dtype=np.float64))
-    error = np.where(np.isfinite(centre), error * (rows.of_model(width) if e.linear else width), np.nan)
+    error = np.where(np.isfinite(centre), error * (width if e.test_df is None else rows.of_model(width)), np.nan)
     ends = np.stack([centre - error, centre + error], axis=-1)
     return family.link.mean(ends)

@@ -90,8 +90,7 @@ def _bad_value(problem: Problem, imputed: bool, find: Finder) -> str:
         return f"{name} is infinite in row {row}"
     if name == "weights":
         return f"weights must not be negative, but row {row} has {value:g}"
-    wanted = "have two classes or lie within [0, 1]" if problem.family.binary else "not be negative"
-    return f"{name} must {wanted} for {problem.family}, but row {row} has {value:g}"
+    return f"{name} must {problem.family.requirement} for {problem.family}, but row {row} has {value:g}"
 
 
 def report(

@@ -9,7 +9,7 @@ from ..inputs.columns import Array
 from .estimates import Estimates
 from .notes import count_flags, explain, listed
 from .page import Grid, Page, compose, number, probability
-from .tables import term_labels, term_status
+from .tables import nuisances, term_labels, term_status
 from .tails import check_level
 
 _MOST_ROWS = 200
@@ -37,6 +37,11 @@ def _setting(e: Estimates) -> list[str]:
         first = labels[np.argmax(e.present[0])] if e.single and labels else "the first class present"
         rival = "the rest" if spec.method == "ovr" else "the others" if spec.alpha else first
         lines.append(f"Models each class ({listed(labels)}) against {rival}.")
+    if spec.family.shape and e.estimates_shape:
+        lines.append(f"{spec.family.shape.name} is estimated by maximum likelihood. Errors and tests take it as known.")
+        if limit := np.isinf(e.shape).sum():
+            where = "" if e.single else f" in {limit:,} models"
+            lines.append(f"It is infinite{where}: there is no overdispersion, and the fit is Poisson's.")
     if spec.reweighted:
         lines.append("Classes are reweighted: probabilities are of the reweighted classes, not the data's own.")
     extras = [
@@ -74,7 +79,7 @@ def _cautions(e: Estimates) -> list[str]:
             (e.deviance == 0) & (e.df_resid > 0),
             "The fit is exact{}: is the response built from the predictors?",
         )
-    elif not e.spec.family.has_classes and e.spec.cov == "classical" and not e.spec.regularised:
+    elif not (e.spec.family.has_classes or e.dispersed) and e.spec.cov == "classical" and not e.spec.regularised:
         found = (e.deviance > 2 * e.df_resid) & (special.chdtrc(e.df_resid, e.deviance) < 0.001)
         note = "The counts look overdispersed{}, which makes these errors too small. Try cov='HC3'."
     else:
@@ -109,7 +114,7 @@ def _measures(e: Estimates) -> dict[str, Floats]:
         own = {"R²": e.r2, "adjusted R²": e.adj_r2, "sigma": e.sigma}
     else:
         own = {"pseudo R²": e.pseudo_r2, "deviance": e.deviance, "null deviance": e.null_deviance}
-    return own | {"log-likelihood": e.loglik, "AIC": e.aic, "BIC": e.bic}
+    return own | {"log-likelihood": e.loglik, "AIC": e.aic, "BIC": e.bic} | nuisances(e)
 
 
 def _one_model(e: Estimates, level: float) -> Page:
@@ -118,7 +123,7 @@ def _one_model(e: Estimates, level: float) -> Page:
     numbers = {"coef": coef}
     if not e.spec.regularised:
         lower, upper = e.conf_int(level)[0].T
-        numbers |= {"stderr": e.stderr[0], "t" if e.linear else "z": e.statistic[0], "p": e.pvalue[0]}
+        numbers |= {"stderr": e.stderr[0], "t" if e.dispersed else "z": e.statistic[0], "p": e.pvalue[0]}
         numbers |= {f"{50 - 50 * level:g}%": lower, f"{50 + 50 * level:g}%": upper}
     if ratio := e.spec.family.link.ratio:
         numbers[ratio] = np.exp(coef)

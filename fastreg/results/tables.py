@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core.status import Status
-from ..engine.runtime.views import Integers
+from ..engine.runtime.views import Floats, Integers
 from ..inputs.columns import Array
 from ..inputs.levels import Coded
 from .estimates import Estimates
@@ -76,8 +76,8 @@ def _repeated(labels: Coded, count: int) -> Coded:
 @np.errstate(all="ignore")
 def tidy(e: Estimates, level: float, exponentiate: bool) -> Any:
     """A row for each model and coefficient."""
-    if exponentiate and e.linear:
-        raise ValueError("exponentiate=True gives odds or rate ratios, which ols fits do not have")
+    if exponentiate and e.spec.family.link.ratio is None:
+        raise ValueError(f"exponentiate=True gives odds or rate ratios, which {e.spec.family} fits do not have")
     scale = np.exp if exponentiate else np.asarray
     ends = scale(e.conf_int(level))
     numbers = {"coef": scale(e.coef), "stderr": e.stderr, "statistic": e.statistic, "pvalue": e.pvalue}
@@ -94,7 +94,13 @@ def glance(e: Estimates) -> Any:
     names = ["n_iter", "nobs", "n_dropped", "df_resid", "loglik", "deviance", "null_deviance", "aic", "bic"]
     names += ["r2", "adj_r2", "sigma", "fstat", "f_pvalue"] if e.linear else ["pseudo_r2", "firth"]
     columns = {"status": Coded(e.status, _STATUS_NAMES), "ok": e.status == 0}
-    return build_table(e, np.arange(e.count), columns | {name: getattr(e, name) for name in names})
+    return build_table(e, np.arange(e.count), columns | {name: getattr(e, name) for name in names} | nuisances(e))
+
+
+def nuisances(e: Estimates) -> dict[str, Floats]:
+    """The parameters of the variance, for a family whose `sigma` does not tell them."""
+    found = {} if e.spec.family.shape is None else {e.spec.family.shape.name: e.shape}
+    return found | ({"dispersion": e.dispersion} if e.dispersed and not e.linear else {})
 
 
 def coefficients_of_variables(e: Estimates) -> dict[str, Integers]:
