@@ -1,6 +1,7 @@
 """Threads, processes, imports and the cache of compiled code, each in an interpreter of its own."""
 
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -39,7 +40,8 @@ with event.install_recorder("numba:compile") as compiles:
     from fastreg.engine.families import gaussian
     from fastreg.solvers.batch import Request, settings_for
     request = Request(**{**dict.fromkeys(Request._fields, 0), "columns": 2})
-    m = state.Model.new(settings_for(gaussian, request, 8, False))
+    settings = settings_for(gaussian, request, 8, False)
+    m = state.Model.new(settings)
     m.shift[:] = 1.0
     model.reset(m)
 print(m.shift[0], "compiled" if compiles.buffer else "cached")
@@ -150,6 +152,57 @@ def test_a_change_to_a_callee_in_another_file_takes_effect(copy):
     with (copy / "engine" / "linalg" / "products.py").open("a") as file:
         file.write("\n\n@inline\ndef fill(values, count, value):\n    values[0] = 7.0\n")
     assert run(SMALL_KERNEL, copy, NUMBA_CACHE_DIR=None) == "7.0 compiled"
+
+
+def test_a_damaged_or_misplaced_cache_file_is_compiled_again(tmp_path):
+    assert run(SMALL_KERNEL, NUMBA_CACHE_DIR=tmp_path) == "0.0 compiled"
+    [kernel], [other] = tmp_path.rglob("reset-*"), tmp_path.rglob("lay_out-*")
+    whole = kernel.read_bytes()
+    for damaged in (whole[:-9], whole[:999] + bytes(99) + whole[1098:], other.read_bytes()):
+        kernel.write_bytes(damaged)
+        assert run(SMALL_KERNEL, NUMBA_CACHE_DIR=tmp_path) == "0.0 compiled"
+    assert run(SMALL_KERNEL, NUMBA_CACHE_DIR=tmp_path) == "0.0 cached"
+
+
+def test_each_family_has_cache_files_of_its_own(tmp_path):
+    """Processes that compile one kernel for two families at once must not write to the same file."""
+    script = (
+        SMALL_KERNEL + "from fastreg.engine.families import {0}\nmodel.take_counts({0}, m, state.Sums.new(settings))"
+    )
+    for process in [start(script.format(name), NUMBA_CACHE_DIR=tmp_path) for name in ("binomial", "poisson")]:
+        finish(process)
+    assert len(list(tmp_path.rglob("take_counts*"))) == 2
+
+
+def test_fits_where_other_code_is_not_compiled_and_says_that_it_compiles(tmp_path):
+    script = """
+        import sys, numba, fastreg as fr
+        sys.stderr = sys.stdout
+        for _ in range(2):
+            print(fr.ols([0, 1, 2, 4], [1, 3, 5, 9.5], progress=True).coef.round(4))
+        print(type(numba.njit(lambda: 0)).__name__)
+    """
+    notice, *lines = run(script, NUMBA_DISABLE_JIT=1, NUMBA_CACHE_DIR=tmp_path).splitlines()
+    assert "compiling" in notice
+    assert lines == [str(np.polyfit([0, 1, 2, 4], [1, 3, 5, 9.5], 1)[::-1].round(4))] * 2 + ["function"]
+
+
+def test_a_thread_can_fit_after_the_main_one_has_ended():
+    script = """
+import threading
+expected = fit(0, 2)
+threading.Thread(target=lambda: (threading.main_thread().join(), print(fit(0, 2) == expected))).start()
+"""
+    assert run(FITS + script) == "True"
+
+
+def test_a_struct_is_read_alike_with_other_vector_widths(tmp_path):
+    fill = "import pickle\nm.inverse[:5, :5] = np.arange(25).reshape(5, 5)\nm.loss = 3\n"
+    path = str(tmp_path / "model")
+    run(SMALL_KERNEL + fill + f"open({path!r}, 'wb').write(pickle.dumps(m))", NUMBA_CPU_NAME="generic")
+    m = pickle.loads(Path(path).read_bytes())
+    assert m.loss == 3
+    assert (m.inverse[:5, :5].ravel() == np.arange(25)).all()
 
 
 def test_a_second_start_compiles_nothing():

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 from ..engine.fitting.settings import DEFAULT_TOL
 from .families import FAMILIES, Family
+from .progress import COMPILE_NOTICE
 
 
 class Keywords(TypedDict, total=False):
@@ -134,6 +135,7 @@ def _is_default(name: str, value: Any) -> bool:
 
 def parse(family: Family, keywords: Mapping[str, Any], caller: str = "", refused: tuple[str, ...] = ()) -> Options:
     """Check a call's keyword arguments. `refused` names those that make no sense for `caller`."""
+    COMPILE_NOTICE.expect(keywords.get("progress"))
     if not keywords and family.shape is None:
         return DEFAULTS
     caller = caller or family.name

@@ -27,7 +27,7 @@ class _CompileNotice(event.Listener):
         self.show, self.quiet_until = show, 0.0
 
     def on_start(self, compiling: Any) -> None:
-        is_ours = compiling.data["dispatcher"].py_func.__module__.startswith("fastreg.")
+        is_ours = str(compiling.data["dispatcher"].py_func.__module__).startswith("fastreg.")
         if is_ours and time.monotonic() > self.quiet_until and _is_watched(self.show):
             print("fastreg is compiling what this call needs. That happens once: the code is kept.", file=sys.stderr)
             self.quiet_until = math.inf
