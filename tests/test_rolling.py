@@ -175,7 +175,7 @@ def test_any_thread_count_gives_the_same_bits(family, n):
         ({"window": WEEK}, r"\bon\b"),
         ({"window": 10, "min_rows": 11}, "min_rows"),
         ({"window": 10, "lag": -1}, "lag"),
-        ({"window": 10, "family": "gamma"}, "family"),
+        ({"window": 10, "family": "ordinal"}, "family"),
         ({"window": 10, "firth": True}, "firth"),
     ],
 )

@@ -162,6 +162,8 @@ def rolling(
     """
     window, lag = None if window is None else _rows_or_time("window", window, 1), _rows_or_time("lag", lag, 0)
     check_count("step", step)
+    if halflife is not None and options.get("test") == "lr":
+        raise ValueError("test='lr' trusts the likelihood, which the weights of halflife= do not give: use test='wald'")
     options["data"] = collect(options.get("data"), (X, y, on, *options.values()))
     problem, parsed = prepare("rolling", family, X, y, {**options, "firth": firth, "positive": positive})
     if problem.layout not in ("single", "groups"):
@@ -176,12 +178,14 @@ def rolling(
     starts, stops = starts[chosen], stops[chosen]
     windows = replace(problem, layout="rolling", count=len(starts), keys=None, min_rows=min_rows)
     windows.order, windows.starts, windows.stops = timeline.order, starts, stops
-    spec = spec_for(windows, parsed)
+    in_words = ""
     if halflife is not None:
         _add_decay(windows, timeline, halflife)
-        spec = spec._replace(halflife=str(halflife) if is_duration(halflife) else f"{halflife:g} rows")
-        raise ValueError("halflife= cannot be used here")
+        in_words = str(halflife) if is_duration(halflife) else f"{float(halflife):g} rows"  # type: ignore[arg-type]
+        if not (problem.family.linear or parsed.regularised or problem.clusters or parsed.cov != "classical"):
+            parsed = parsed._replace(cov="HC3")  # Classical errors would take the decay for precisions.
 
+    spec = spec_for(windows, parsed)._replace(halflife=in_words)
     fit = Fit(spec, solve_problem(windows, parsed))
     if parsed.missing == "raise":
         report(fit, windows, parsed.missing, np.ones(windows.count, bool))

@@ -125,7 +125,9 @@ class Estimates:
 
     @property
     def df_resid(self) -> Floats:
-        return self.head[:, records.NOBS] - self.rank
+        """Under a half-life, only as many rows count as the weights are worth."""
+        own: Floats | None = self.solution.extras.get("df_resid")
+        return self.head[:, records.NOBS] - self.rank if own is None else own
 
     @property
     def dispersion(self) -> Floats:
@@ -275,6 +277,8 @@ class Estimates:
 
     def _loglik(self, deviance: Floats) -> Floats:
         n, constant = self.head[:, records.NOBS], self.head[:, records.SATURATED]
+        if self.spec.halflife:  # Weights that are a choice give no likelihood.
+            return np.full(self.count, np.nan)
         return self.spec.family.loglik(constant, deviance, n, self.records[:, self.layout.totals_at :])
 
     @property
@@ -306,16 +310,21 @@ class Estimates:
 
     @property
     def sigma(self) -> Floats:
+        if "sigma" in self.solution.extras:
+            return np.asarray(self.solution.extras["sigma"])
         return np.sqrt(self.deviance / np.where(self.df_resid > 0, self.df_resid, np.nan))
 
     @property
     def adj_r2(self) -> Floats:
-        return 1 - self.sigma**2 * (self.nobs - self.spec.design.intercept) / self.null_deviance
+        rows = self.df_resid + self.rank if self.spec.halflife else self.nobs
+        return 1 - (1 - self.r2) * (rows - self.spec.design.intercept) / np.where(
+            self.df_resid > 0, self.df_resid, np.nan
+        )
 
     @property
     def model_df(self) -> Floats:
         df = self.rank - self.spec.design.intercept
-        return np.where((df > 0) & (not self.spec.regularised), df, np.nan)
+        return np.where((df > 0) & (not (self.spec.regularised or self.spec.halflife)), df, np.nan)
 
     @property
     def fstat(self) -> Floats:

@@ -51,6 +51,8 @@ def _setting(e: Estimates) -> list[str]:
     ]
     if extras:
         lines.append(f"With {' and '.join(extras)}.")
+    if spec.halflife:
+        lines.append(f"Weights fall by half over {spec.halflife}.")
     if e.means is not None:
         lines.append("Missing predictors are replaced by their means.")
     if spec.alpha:

@@ -10,6 +10,7 @@ from ..core.options import Options
 from ..core.solution import Solution
 from ..inputs.problem import Problem
 from .batch import solve
+from .decay import refit_decayed
 from .grouped_responses import has_grouped_responses, solve_each_response
 from .one_vs_rest import solve_each_class
 from .own_levels import solve_in_own_levels
@@ -47,14 +48,22 @@ def _each_response(problem: Problem, options: Options) -> Solution:
     return solve_each_response(problem, options, solve_problem)
 
 
+def _decayed(problem: Problem, options: Options) -> Solution:
+    refuse_others(options, PENALTY | PER_TERM | {"cov", "cluster", "lags", "time", "class_weight"}, "with halflife=")
+    if options.cov == "quasi":
+        raise ValueError("cov='quasi' takes weights for precisions, so it cannot be used with halflife=")
+    return refit_decayed(problem, options, solve_problem)
+
+
 ROUTES = (
     Route("each response", _each_response, frozenset(Options._fields), suits=has_grouped_responses),
+    Route("windows", solve_windows, PENALTY | PER_TERM | {"test"}, suits=can_slide),
+    Route("decayed refits", _decayed, frozenset(Options._fields), suits=lambda problem: problem.clock is not None),
     Route("one-vs-rest", _one_vs_rest, frozenset(Options._fields), needs=frozenset(["method"])),
     Route(
         "gradient descent", solve_penalised, PENALTY | PACKING | INFERENCE | {"learning_rate"}, frozenset(["solver"])
     ),
     Route("penalised", solve_penalised, PENALTY | PACKING, needs=frozenset(["alpha"])),
-    Route("windows", solve_windows, _IDLE_PENALTY | {"test"}, suits=can_slide),
     Route("shared design", solve_columns, _IDLE_PENALTY | {"test"}, suits=shares_design),
     Route("batch", solve, _IDLE_PENALTY | PACKING | INFERENCE),
 )

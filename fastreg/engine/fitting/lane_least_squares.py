@@ -50,7 +50,7 @@ class LaneModels(Model):
 
 State = LaneModels
 
-SHIFT, _PRECISION, _DOUBT, _MULTIPLIER, _VARIANCE, _SCALARS, _LEAD = range(7)  # Rows of `lane_vectors`.
+SHIFT, PRECISION, _DOUBT, _MULTIPLIER, _VARIANCE, _SCALARS, LEAD = range(7)  # Rows of `lane_vectors`.
 
 
 @inline
@@ -92,7 +92,7 @@ def _factor_row(m: LaneModels, i: int) -> None:
         entry = load(gram, (j, i, 0))
         for k in range(j):
             entry = fma(-load(lower, (j, k, 0)), load(reduced, (k, 0)), entry)
-        multiplier = entry * load(vectors, (_PRECISION, j, 0))
+        multiplier = entry * load(vectors, (PRECISION, j, 0))
         store(reduced, (j, 0), entry)
         store(lower, (i, j, 0), multiplier)
         pivot = fma(-multiplier, entry, pivot)
@@ -112,7 +112,7 @@ def _factor_row(m: LaneModels, i: int) -> None:
     sound = (cancelled <= TRUSTED * pivot) & (pivot > SMALLEST) & (pivot < LARGEST)
     doubt = load(vectors, (_DOUBT, i - 1, 0)) if i else splat(0.0)
     store(vectors, (_DOUBT, i, 0), doubt if m.frozen[i] else where(sound, doubt, 1.0))
-    store(vectors, (_PRECISION, i, 0), splat(0.0) if m.frozen[i] else 1.0 / pivot)
+    store(vectors, (PRECISION, i, 0), splat(0.0) if m.frozen[i] else 1.0 / pivot)
 
 
 @inline
@@ -122,7 +122,7 @@ def _unshift_row(m: LaneModels, i: int) -> None:
     lead = load(inverse, (i, 0, 0))
     for k in range(1, i + 1):
         lead = fma(-load(inverse, (i, k, 0)), load(shifts, (k, 0)), lead)
-    store(m.lane_vectors, (_LEAD, i, 0), lead)
+    store(m.lane_vectors, (LEAD, i, 0), lead)
 
 
 @inner
@@ -130,7 +130,7 @@ def solve(m: LaneModels, records: Floats) -> int:
     """Solve the models in the lanes, complete their records, and count those that need care."""
     q, taken, gram, inverse, vectors = m.columns, m.lanes_taken, m.lane_gram, m.lane_inverse, m.lane_vectors
     scales, variances, scalars = vectors[_MULTIPLIER], vectors[_VARIANCE], vectors[_SCALARS]
-    leads = vectors[_LEAD]
+    leads = vectors[LEAD]
     for i in range(m.lane_rows_kept, q + 1):
         _factor_row(m, i)
         _unshift_row(m, i)
@@ -139,16 +139,16 @@ def solve(m: LaneModels, records: Floats) -> int:
         scalars[0, lane] = record[NOBS] - record[RANK]
     variance = load(m.lane_upper, (q, q, 0)) / load(scalars, (0, 0))
     total, cross = load(gram, (q, q, 0)), load(gram, (0, q, 0))
-    store(scalars, (1, 0), total - cross * cross * load(vectors, (_PRECISION, 0, 0)) if m.intercept else total)
+    store(scalars, (1, 0), total - cross * cross * load(vectors, (PRECISION, 0, 0)) if m.intercept else total)
 
     for j in range(q):
         squares = splat(0.0)
         for i in range(j, q):
             entry = load(inverse, (i, j, 0)) if j else load(leads, (i, 0))
-            squares = fma(entry * load(vectors, (_PRECISION, i, 0)), entry, squares)
+            squares = fma(entry * load(vectors, (PRECISION, i, 0)), entry, squares)
         store(variances, (j, 0), sqrt(squares * variance))
         if m.keep_root:
-            store(scales, (j, 0), sqrt(variance * load(vectors, (_PRECISION, j, 0))))
+            store(scales, (j, 0), sqrt(variance * load(vectors, (PRECISION, j, 0))))
 
     pending, stderr_at, root_at = 0, m.stderr_at, m.root_at
     for lane in range(taken):

@@ -1,0 +1,114 @@
+"""Windows whose weights fall with age."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+
+import numpy as np
+
+from ..core.options import Options
+from ..core.solution import Solution, concatenate
+from ..core.threads import Progress
+from ..engine.fitting.records import N_DROPPED, NOBS
+from ..engine.rows.source import NO_CODE
+from ..engine.runtime.views import Floats, Integers
+from ..inputs.blocks import Block
+from ..inputs.columns import Array
+from ..inputs.problem import Problem
+
+_REFIT_HORIZON = 64
+"""The half-lives after which a refit leaves a row out. Its weight is then under 6e-20."""
+
+_CELLS_AT_ONCE = 1 << 22
+
+
+def _row_blocks(problem: Problem) -> dict[str, Block]:
+    values = {field.name: getattr(problem, field.name) for field in fields(problem)}
+    return {role: block for role, block in values.items() if isinstance(block, Block)}
+
+
+def _by_position(problem: Problem, values: Array) -> Array:
+    return values if problem.order is None else values[problem.order]
+
+
+def _usable_and_dropped(problem: Problem) -> tuple[Array, Array]:
+    """Which positions have a row that counts, and which a row that lacks a value."""
+    missing = np.zeros(problem.length, bool)
+    for values, _, code in (*problem.predictors, *_row_blocks(problem).values()):
+        if not isinstance(values, np.ndarray):
+            missing[np.searchsorted(values.indptr, np.flatnonzero(np.isnan(values.data)), "right") - 1] = True
+        elif code != NO_CODE or np.isnan(values.min(initial=0)):
+            missing |= (np.isnan(values[0]) if code == NO_CODE else values[0] == code).any(axis=1)
+    counts = True if problem.weights is None else problem.weights.values.ravel() != 0
+    return _by_position(problem, counts & ~missing), _by_position(problem, counts & missing)
+
+
+def _half_lives(problem: Problem, longest_gap: float) -> Floats:
+    """The time of each position, on a clock that runs on from one group to the next."""
+    assert problem.clock is not None
+    gaps = np.diff(_by_position(problem, problem.clock.values.ravel())).view(np.uint64) / problem.halflife
+    return np.append(0.0, np.cumsum(np.minimum(gaps, longest_gap)))
+
+
+def within_horizon(problem: Problem, horizon: int, solve: Callable[[Problem], Solution]) -> Solution:
+    """Solve windows without rows that are over `horizon` half-lives older than their latest, but count those too.
+
+    The starts move in strides of that length, so that a window reaches back at most twice as far.
+    """
+    starts, stops = problem.starts, problem.stops
+    assert starts is not None and stops is not None
+    if not problem.count or not stops[-1]:
+        return solve(problem)
+    strides = (_half_lives(problem, 2.0 * horizon) / horizon).astype(np.int64)
+    usable, dropped = _usable_and_dropped(problem)
+    used, places = np.append(0, np.cumsum(usable)), np.append(0, np.flatnonzero(usable))
+    seen = used[stops]
+    first_of_stride = np.searchsorted(strides, np.arange(-1, strides[-1]))
+    enough = places[(seen - max(problem.min_rows, problem.columns + 1) + 1).clip(0)]  # Keep as many as a fit needs.
+    cut = np.maximum(starts, np.minimum(first_of_stride[strides[places[seen]]], enough))
+    solution = solve(replace(problem, starts=cut))
+    solution.records[:, NOBS] = seen - used[starts]
+    if dropped.any():
+        lost = np.append(0, np.cumsum(dropped))
+        solution.records[:, N_DROPPED] = lost[stops] - lost[starts]
+    return solution
+
+
+def _copies(problem: Problem, starts: Integers, stops: Integers, usable: Array, times: Floats) -> Problem:
+    """Some windows, each with its own copy of its rows and the decay in their weights."""
+    sizes = stops - starts
+    ends = np.cumsum(sizes)
+    positions = np.arange(sizes.sum()) + np.repeat(stops - ends, sizes)
+    rows = positions if problem.order is None else problem.order[positions]
+    window, counts = np.repeat(np.arange(len(sizes)), sizes), usable[positions]
+    latest = np.zeros(len(sizes))
+    np.maximum.at(latest, window, times[positions] * counts)
+    decay = np.exp2((times[positions] - latest[window]).clip(-300, 0))
+    if not problem.family.linear:  # A dispersion is estimated for weights that average 1.
+        decay *= (np.bincount(window, counts).clip(1) / np.bincount(window, decay * counts).clip(1))[window]
+    blocks = {role: block.take(rows) for role, block in _row_blocks(problem).items()}
+    weights = decay[None, :, None] * (blocks["weights"].values if "weights" in blocks else 1.0)
+    copied = replace(problem, predictors=[block.take(rows) for block in problem.predictors], **blocks)
+    copied.weights, copied.clock, copied.length, copied.count = Block(weights), None, len(rows), len(sizes)
+    return replace(copied, order=None, starts=ends - sizes, stops=ends)
+
+
+def refit_decayed(problem: Problem, options: Options, solve: Callable[[Problem, Options], Solution]) -> Solution:
+    """Fit each window afresh with its own weights, as any family and any robust errors can be."""
+
+    def refit(windows: Problem) -> Solution:
+        starts, stops = windows.starts, windows.stops
+        assert starts is not None and stops is not None
+        usable, times, parts = _usable_and_dropped(windows)[0], _half_lives(windows, 300.0), []
+        pieces = np.cumsum(stops - starts) * (windows.columns + 8) // _CELLS_AT_ONCE
+        with Progress(options.progress, windows.count, "windows") as progress:
+            for own in np.split(np.arange(windows.count), np.flatnonzero(np.diff(pieces)) + 1):
+                copies = _copies(windows, starts[own], stops[own], usable, times)
+                parts.append(solve(copies, options._replace(progress=False)))
+                progress.reach(int(own.max(initial=-1)) + 1)
+        return concatenate(parts)
+
+    solution = within_horizon(problem, _REFIT_HORIZON, refit)
+    if not problem.family.linear:
+        return solution
+    plain = solve(replace(problem, cluster=None, clusters=0), Options(threads=options.threads, progress=False))
+    return solution._replace(extras={**solution.extras, **plain.extras})  # Those have sigma, allowing for the decay.
