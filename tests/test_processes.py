@@ -166,10 +166,9 @@ def test_a_damaged_or_misplaced_cache_file_is_compiled_again(tmp_path):
 
 def test_each_family_has_cache_files_of_its_own(tmp_path):
     """Processes that compile one kernel for two families at once must not write to the same file."""
-    script = (
-        SMALL_KERNEL + "from fastreg.engine.families import {0}\nmodel.take_counts({0}, m, state.Sums.new(settings))"
-    )
-    for process in [start(script.format(name), NUMBA_CACHE_DIR=tmp_path) for name in ("binomial", "poisson")]:
+    families = ("binomial", "poisson")
+    script = "from fastreg.engine.families import {0}\nmodel.take_counts({0}, m, state.Sums.new(settings))"
+    for process in [start(SMALL_KERNEL + script.format(name), NUMBA_CACHE_DIR=tmp_path) for name in families]:
         finish(process)
     assert len(list(tmp_path.rglob("take_counts*"))) == 2
 
