@@ -15,15 +15,16 @@ from typing import Any
 import numpy as np
 
 from . import report
-from .benchmarks.cases import TABLE, Case
+from .benchmarks.case import Case
+from .benchmarks.cases import TABLE
 from .benchmarks.checks import sample
 from .benchmarks.jobs import Contender, best
 
-DEFAULT_GROUPS = ["fits", "costs", "features"]
+DEFAULT_GROUPS = ["fits", "tables", "costs", "features"]
 PAUSE = 0.2  # seconds for the last contender's idle threads to stop spinning
 ROUNDS = 3  # quick contenders take turns, since a shared machine's speed drifts
 LIBRARIES = {"numpy", "numba", "scipy", "pandas", "polars", "polars_ds", "scikit-learn", "scikit-learn-intelex"}
-LIBRARIES |= {"statsmodels", "glum", "firthmodels", "formulaic", "dask", "dask-glm"}
+LIBRARIES |= {"statsmodels", "glum", "firthmodels", "formulaic", "dask", "dask-glm", "pyfixest"}
 
 
 def select(patterns: list[str]) -> list[tuple[str, Case]]:
@@ -85,7 +86,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--list", action="store_true", help="name every case and stop")
     parser.add_argument("--only", choices=["fastreg", "peers", "report"], help="take the rest from --json")
     parser.add_argument("--json", type=Path, help="merge the results into this file")
-    parser.add_argument("--markdown", type=Path, help="write the tables to this file")
+    parser.add_argument("--markdown", type=Path, help="write the tables, less the targets, to this file")
     parser.add_argument("--chart", type=Path, help="draw the speed-ups to this image")
     arguments = parser.parse_args()
     if arguments.only == "report" and not (arguments.json and arguments.json.exists()):
@@ -113,7 +114,7 @@ def main() -> int:
                 file.write_text(json.dumps({"environment": environment(), "rows": stored}))
     print(f"\n{report.tables(rows, 'simple')}")
     if arguments.markdown:
-        arguments.markdown.write_text(report.tables(rows, "github"))
+        arguments.markdown.write_text(report.tables(rows, "github", targets=False))
     if arguments.chart:
         report.chart(rows, arguments.chart)
     return int(any(report.judge(row).verdict in report.BROKEN for row in rows.values()))

@@ -70,7 +70,7 @@ def cells(name: str, row: Row) -> list[str]:
     return [name, _amount(row, "fastreg"), peer or "", _amount(row, peer), shown, *targets, verdict]
 
 
-def tables(rows: dict[str, Row], style: str) -> str:
+def tables(rows: dict[str, Row], style: str, targets: bool = True) -> str:
     """A table a group, with the sweep's worst ratio first, and under each what went wrong."""
     parts = []
     for group in dict.fromkeys(row["group"] for row in rows.values()):
@@ -79,7 +79,9 @@ def tables(rows: dict[str, Row], style: str) -> str:
             names.sort(key=lambda name: judge(rows[name]).ratio or 0)
         align = ["left", "right", "left", "right", "right", "right", "right", "left"]
         parts.append(f"### {group.capitalize()}")
-        parts.append(tabulate([cells(name, rows[name]) for name in names], HEADER, style, colalign=align))
+        shown = slice(None if targets else HEADER.index("Must"))
+        lines = [cells(name, rows[name])[shown] for name in names]
+        parts.append(tabulate(lines, HEADER[shown], style, colalign=align[shown]))
         parts.append("\n".join(f"- {name}: {note}" for name in names for note in judge(rows[name]).notes))
     return "\n\n".join(filter(None, parts)) + "\n"
 

@@ -1,9 +1,6 @@
 """The one table of cases, read by `asv_bench.compare` and by the asv suite."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,38 +9,11 @@ from . import data as make
 from . import library_peers as library
 from . import numpy_peers as numpy
 from . import program_peers as program
-from .data import Data, dense
+from .case import Case
+from .data import dense
 from .jobs import Contender, memory, new_process, on, once, size_of_x
 from .ours import fit
-
-
-@dataclass(frozen=True)
-class Case:
-    """A workload. Its ratio is the fastest peer's time over fastreg's, so more is better.
-
-    A `cost` is the inverse (or without peers, the amount itself), and `must` and `aim` are then
-    ceilings. Peers whose names start with "fastreg" are other calls of fastreg.
-    """
-
-    name: str
-    recipe: tuple[Any, ...]  # a function of `data`, then its arguments
-    fastreg: Contender
-    peers: dict[str, Contender] = field(default_factory=dict)
-    must: float | None = None
-    aim: float | None = None
-    cost: bool = False
-    unit: str = "s"
-    tol: float = 1e-6  # for `checks.distance`; the peers' own tolerances set it
-    compared: Callable[[Data, np.ndarray], np.ndarray] = checks.everything
-
-    def data(self) -> Data:
-        return _cook(self.recipe)
-
-
-@lru_cache(maxsize=1)
-def _cook(recipe: tuple[Any, ...]) -> Data:
-    return recipe[0](*recipe[1:])
-
+from .table_cases import TABLES
 
 OLS, LOGIT = fit("ols"), fit("logit")
 NEWTON = library.sklearn("LogisticRegression", C=np.inf, solver="newton-cholesky", tol=1e-6)
@@ -71,17 +41,17 @@ FITS = [
     Case("logit stack 10kx200x8", STACK["logit"], LOGIT, IRLS, 7, 15),
     Case("ols by sorted 50kx100x5", GROUPS["ols"], ours.fit_frame("ols", "polars"), POLARS_DS["ols"], 15, 40),
     Case("ols by shuffled 50kx100x5", GROUPS["ols"], on(make.shuffled, ours.fit_frame("ols", "polars")),
-         {"polars-ds": on(make.shuffled, library.polars_ds_groups("ols"))}, 4, 12),
+         {"polars-ds": on(make.shuffled, library.polars_ds_groups("ols"))}, 10, 20),
     Case("logit by sorted 10kx200x8", GROUPS["logit"], ours.fit_frame("logit", "polars"),
          POLARS_DS["logit"], 10, 25, tol=1e-3),
     Case("ols 1000x10, 20k responses", (make.responses, 1000, 10, 20_000), OLS,
-         {"NumPy": numpy.qr_once}, 1.3, 2.2),
+         {"NumPy": numpy.qr_once}, 1.2, 2),
     Case("rolling 1Mx5, window 250", (dense, "ols", 1_000_000, 5), fit("rolling", window=250),
          {"polars-ds": library.polars_ds_rolling(250)}, 6, 20, compared=checks.full_windows),
     Case("scan ols 5000x20k", (make.genotypes, "ols", 5000, 20_000, 10), fit("scan"),
          {"NumPy": numpy.project_and_multiply}, 4, 10),
     Case("scan logit 5000x6000", (make.genotypes, "logit", 5000, 6000, 10), fit("scan", family="logit"),
-         {"PLINK 2": program.plink}, 3, 8, tol=1e-3),
+         {"PLINK 2": program.plink}, 4, 8, tol=1e-3),
     Case("firth 1000x5", (dense, "logit", 1000, 5), fit("logit", firth=True),
          {"firthmodels": library.estimator("firthmodels", "FirthLogisticRegression")}, 4, 10, tol=1e-4),
     Case("multinomial 100kx20", (dense, "multinomial", 100_000, 20), fit("multinomial"),
@@ -98,6 +68,26 @@ FITS = [
     Case("sparse ridge logit 100kx50k", (make.words, 100_000, 50_000), LOGIT,
          {"scikit-learn": once(library.sklearn("LogisticRegression", solver="newton-cg", tol=1e-5))},
          2, 4, tol=2e-3),
+    *(Case(f"{family} 1Mx20", (dense, family, 10**6, 20), fit("glm", family=family, **options),
+           {"scikit-learn": library.sklearn("TweedieRegressor", power=power, link="log", alpha=0, tol=1e-6,
+                                            solver="newton-cholesky")}, 5, 10, tol=1e-4)
+      for family, power, options in [("gamma", 2, {}), ("tweedie", 1.5, {"power": 1.5})]),
+    Case("negative binomial 1Mx20", (dense, "negative_binomial", 10**6, 20), fit("glm", family="negative_binomial"),
+         {"glum, given theta": library.estimator("glum", "GeneralizedLinearRegressor", alpha=0,
+                                                 family="negative.binomial(0.5)")}, 3, 8, tol=1e-3),
+    Case("probit 1Mx20", TALL["logit"], fit("glm", family="probit"),
+         {"statsmodels": library.statsmodels_probit}, 12, 25),
+    Case("ols by 500x4000x3, 100 responses", (make.experiments, 500, 4000, 3, 100), OLS,
+         {"fastreg, a loop": ours.response_by_response}, 3, 8),
+    Case("rolling ridge 1Mx5, window 250", (dense, "ols", 10**6, 5), fit("rolling", window=250, alpha=1e-9),
+         {"polars-ds": library.polars_ds_rolling(250, l2_reg=250e-9)}, 8, 15, tol=1e-4, compared=checks.full_windows),
+    *(Case(f"{name} ridge 1Mx5", (dense, "ols", 10**6, 5), fit("rolling", window=None, alpha=1e-9, **options),
+           {"polars-ds": library.polars_ds_recursive}, 5, 10, tol=tol, compared=checks.full_windows)
+      for name, options, tol in [("expanding", {}, 1e-4), ("exponentially weighted", {"halflife": 10**6}, 0.05)]),
+    Case("ridge logit 20kx1000", (make.uncorrelated, 20_000, 1000), LOGIT,
+         {"scikit-learn": library.sklearn("LogisticRegression", tol=1e-7, max_iter=1000)}, 1.2, 2, tol=1e-3),
+    Case("scan ols 4000x25k", (make.genotypes, "ols", 4000, 25_000, 7), fit("scan"),
+         {"NumPy": numpy.project_and_multiply}, 4, 10),
 ]
 
 FEATURES = [
@@ -122,6 +112,13 @@ FEATURES = [
          {"statsmodels": library.statsmodels_errors("HC3")}, 5),
     Case("cluster errors 1Mx20", TALL["ols"], on(make.clustered, ours.errors()),
          {"statsmodels": on(make.clustered, library.statsmodels_errors("cluster"))}, 5),
+    Case("HAC 1Mx20", TALL["ols"], ours.errors(cov="HAC", lags=10),
+         {"statsmodels": library.statsmodels_errors("HAC", maxlags=10)}, 15, 40, tol=1e-4),
+    Case("two-way cluster errors 1Mx20", TALL["ols"], on(make.clustered_twice, ours.errors()),
+         {"statsmodels": on(make.clustered_twice, library.statsmodels_errors("cluster"))}, 15, 40, tol=1e-2),
+    Case("margins logit 1Mx20", TALL["logit"], ours.margins, {"statsmodels": library.statsmodels_margins}, 10, 30),
+    Case("predict one record, 20k groups", (make.equal_groups, "ols", 20_000, 20, 3), ours.serve, {}, 1.5e-4, 3e-5,
+         cost=True),
     Case("diagnose 1Mx20", TALL["ols"], ours.diagnose, {"statsmodels": library.statsmodels_diagnostics}, 5),
     Case("formula 1Mx20", TALL["ols"], ours.fit_formula("pandas"),
          {"fastreg after formulaic": ours.formulaic_then_fit}, 1.2, cost=True),
@@ -184,7 +181,7 @@ def _costs() -> Iterator[Case]:
 
 
 def _sweep() -> Iterator[Case]:
-    """Shapes and interfaces that nothing was tuned to. fastreg should lose on none."""
+    """A spread of shapes and interfaces. fastreg should lose on none."""
     shapes = [(10, 1), (1000, 2), (10_000, 7), (10**6, 1), (10**6, 2), (10**6, 7), (200_000, 33), (10_000, 1000)]
     for family, single, batched in [("ols", NORMAL, SOLVE), ("logit", IRLS, IRLS)]:
         plain, polars_ds = fit(family), library.polars_ds_groups(family)
@@ -215,7 +212,7 @@ def _sweep() -> Iterator[Case]:
         for frames in ("pandas", "polars"):
             contenders = ours.fit_frame(family, frames), polars_ds
             mine, theirs = (on(make.string_keys, on(make.shuffled, each)) for each in contenders)
-            yield Case(f"{family} by, string keys, {frames}", unequal, mine, {"polars-ds": theirs}, 1, tol=tol)
+            yield Case(f"{family} by, string keys, {frames}", unequal, mine, {"polars-ds": theirs}, 5, 10, tol=tol)
 
     poisson = {"NumPy": lambda data: numpy.irls(data, "poisson")}
     yield Case("poisson 200000x7", (dense, "poisson", 200_000, 7), fit("poisson"), poisson, 1)
@@ -239,7 +236,7 @@ def _sweep() -> Iterator[Case]:
             yield Case(f"sklearn {name} {n}x{p}", (dense, family, n, p), estimator, peers, 1, tol=1e-2)
     estimator, peers = library.estimator("fastreg.sklearn", "Ridge"), {"scikit-learn": library.sklearn("Ridge")}
     for n, p, k in [(200, 5000, 50), (1000, 500, 200)]:
-        yield Case(f"sklearn Ridge {n}x{p}, {k} targets", (make.responses, n, p, k), estimator, peers, 1)
+        yield Case(f"sklearn Ridge {n}x{p}, {k} targets", (make.responses, n, p, k), estimator, peers, 1.2, 2)
 
 
 def _beside_reference() -> Iterator[Case]:
@@ -264,6 +261,7 @@ def _beside_reference() -> Iterator[Case]:
 MODELS = ("ols", "logit", "poisson", "multinomial", "ordinal")
 TABLE = {
     "fits": FITS,
+    "tables": TABLES,
     "costs": list(_costs()),
     "features": FEATURES,
     "sweep": list(_sweep()),

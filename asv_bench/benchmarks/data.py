@@ -13,11 +13,18 @@ class Data(NamedTuple):
 
 
 def _response(rng: np.random.Generator, family: str, eta: np.ndarray) -> np.ndarray:
-    eta = 1.5 * (eta - eta.mean()) / eta.std()
+    return _draw(rng, family, 1.5 * (eta - eta.mean()) / eta.std())
+
+
+def _draw(rng: np.random.Generator, family: str, eta: np.ndarray) -> np.ndarray:
     if family == "ols":
         return eta + rng.standard_normal(eta.shape)
     if family == "poisson":
         return rng.poisson(np.exp(eta)).astype(float)
+    if family in ("gamma", "tweedie", "negative_binomial"):
+        amount = rng.gamma(2, np.exp(eta / 3) / 2)
+        count = rng.poisson(amount).astype(float)
+        return {"gamma": amount, "tweedie": rng.gamma(count + 1e-300), "negative_binomial": count}[family]
     if family == "multinomial":
         return np.argmax(eta + rng.gumbel(size=eta.shape), axis=-1)
     latent = eta + rng.logistic(size=eta.shape)
@@ -63,6 +70,53 @@ def responses(n: int, p: int, k: int) -> Data:
     rng = np.random.default_rng(1)
     X = dense("ols", n, p).X
     return Data(X, _response(rng, "ols", X @ rng.standard_normal((p, k))), {})
+
+
+def experiments(groups: int, n: int, p: int, k: int) -> Data:
+    """Groups with k responses each."""
+    X, y, options = equal_groups("ols", groups, n, p)
+    return Data(X, y[:, None] + np.random.default_rng(1).standard_normal((len(y), k)), options)
+
+
+def uncorrelated(n: int, p: int) -> Data:
+    """Two classes, on the columns that suit L-BFGS best, with the ridge penalty of scikit-learn's C=1."""
+    X, y, _ = grouped("logit", np.array([n]), p)
+    return Data(X, y, {"alpha": 1 / n})
+
+
+def tariff(n: int, response: str) -> Data:
+    """An insurer's table: six categoricals of 6 to 300 levels, and four numbers."""
+    import pandas as pd
+
+    rng, eta = np.random.default_rng(0), np.zeros(n)
+    X = pd.DataFrame()
+    for j, levels in enumerate([6, 11, 22, 40, 100, 300]):
+        codes = rng.integers(levels, size=n)
+        X[f"c{j}"], eta = pd.Categorical(codes), eta + rng.normal(0, 0.2, levels)[codes]
+    X[["x0", "x1", "x2", "x3"]] = rng.standard_normal((n, 4))
+    return Data(X, _draw(rng, response, eta + 0.2 * X["x0"].to_numpy() - (response == "poisson")), {})
+
+
+def panel(n: int, response: str, factors: tuple[str, ...], local: bool = False) -> Data:
+    """Ten years of workers, 23 to a firm. If `local`, they seldom move, and then only to a nearby firm."""
+    import pandas as pd
+
+    rng, workers = np.random.default_rng(0), n // 10
+    firms = workers // 23
+    firm = rng.integers(firms, size=(workers, 10))
+    if local:
+        firm[:, 1:] = rng.integers(-20, 21, (workers, 9)) * (rng.random((workers, 9)) < 0.05)
+        firm = firm.cumsum(axis=1) % firms
+    keys = {"worker": np.arange(n) // 10, "year": np.arange(n) % 10, "firm": firm.ravel()}
+    effects = {name: rng.standard_normal(codes.max() + 1)[codes] for name, codes in keys.items()}
+    X = rng.standard_normal((n, 5)) + (effects["worker"] + effects["firm"])[:, None] / 2
+    eta = (X @ [0.5, -0.3, 0.2, 0.1, -0.4] + sum(effects.values())) * {"poisson": 0.4, "logit": 0.5}.get(response, 1)
+    frame = pd.DataFrame(X, columns=[f"x{j}" for j in range(5)]).assign(**keys, y=_draw(rng, response, eta))
+    return Data(frame, None, {"formula": f"y ~ x0 + x1 + x2 + x3 + x4 | {' + '.join(factors)}"})
+
+
+def shuffled_table(data: Data) -> Data:
+    return data._replace(X=data.X.sample(frac=1, random_state=0, ignore_index=True))
 
 
 def genotypes(family: str, n: int, m: int, covariates: int) -> Data:
@@ -120,6 +174,11 @@ def string_keys(data: Data) -> Data:
 
 def clustered(data: Data) -> Data:
     return data._replace(options={"cluster": np.arange(len(data.y)) // 100})
+
+
+def clustered_twice(data: Data) -> Data:
+    rows = np.arange(len(data.y))
+    return data._replace(options={"cluster": np.column_stack([rows // 100, rows % 1000])})
 
 
 def first_tenth(data: Data) -> Data:

@@ -77,24 +77,47 @@ def polars_ds_groups(family: str) -> Contender:
     return prepare
 
 
-def polars_ds_rolling(window: int) -> Contender:
+def polars_ds_rolling(window: int, **options: Any) -> Contender:
     def prepare(data: Data) -> Job:
         import polars as pl
         import polars_ds as pds
 
         frame = pl.DataFrame(table(data))
-        model = pds.rolling_lin_reg(*columns(data), target="y", window_size=window, add_bias=True)
+        model = pds.rolling_lin_reg(*columns(data), target="y", window_size=window, add_bias=True, **options)
         return Job(lambda: frame.select(model), lambda fits: _intercept_first(fits.to_series().struct.field("coeffs")))
 
     return prepare
 
 
-def statsmodels_errors(cov_type: str) -> Contender:
+def polars_ds_recursive(data: Data) -> Job:
+    import polars as pl
+    import polars_ds as pds
+
+    frame = pl.DataFrame(table(data))
+    model = pds.recursive_lin_reg(*columns(data), target="y", start_with=20, add_bias=True, l2_reg=1e-6)
+    return Job(lambda: frame.select(model), lambda fits: _intercept_first(fits.to_series().struct.field("coeffs")))
+
+
+def statsmodels_probit(data: Data) -> Job:
+    from statsmodels.api import Probit
+
+    A = numpy_peers.design(data.X)
+    return Job(lambda: Probit(data.y, A).fit(disp=False).params, once=True)
+
+
+def statsmodels_margins(data: Data) -> Job:
+    from statsmodels.api import Logit
+
+    fit = Logit(data.y, numpy_peers.design(data.X)).fit(disp=False)
+    return Job(lambda: fit.get_margeff().margeff_se, once=True)
+
+
+def statsmodels_errors(cov_type: str, **options: Any) -> Contender:
     def prepare(data: Data) -> Job:
         from statsmodels.api import OLS
 
         A = numpy_peers.design(data.X)
-        groups = {"groups": data.options["cluster"]} if cov_type == "cluster" else None
+        groups = {"groups": data.options["cluster"]} if cov_type == "cluster" else options
         return Job(lambda: OLS(data.y, A).fit(cov_type=cov_type, cov_kwds=groups).bse, once=True)
 
     return prepare

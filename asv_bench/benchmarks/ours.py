@@ -111,6 +111,22 @@ predict = with_fit("ols", lambda fit, data: fit.predict(data.X, **data.options))
 diagnose = with_fit("ols", lambda fit, data: DIAGNOSTICS(fit.diagnose(data.X, data.y)), itemgetter(0))
 
 
+margins = with_fit("logit", lambda fit, data: fit.margins(data.X), itemgetter("stderr"))
+
+
+def response_by_response(data: Data) -> Job:
+    each = np.ascontiguousarray(data.y.T)
+    return Job(lambda: [fr.ols(data.X, y, **data.options).coef for y in each], lambda fits: np.stack(fits, axis=1))
+
+
+def serve(data: Data) -> Job:
+    """One record through a batch of formula fits."""
+    frame = import_module("pandas").DataFrame(table(data))
+    fits = fr.ols(f"y ~ {' + '.join(columns(data))}", data=frame, by="key")
+    record = dict.fromkeys(columns(data), 0.5) | {"key": 12_345}
+    return Job(lambda: fits.predict(record))
+
+
 def kernel(name: str, module: str = "fastreg.kernels") -> Contender:
     def prepare(data: Data) -> Job:
         function = getattr(import_module(module), name)

@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -14,17 +15,20 @@ NO_PACKAGE = 3
 R_SCRIPT = """
 if (!suppressMessages(require({package}))) quit(status = {no_package})
 read <- function(name) readBin(name, "double", file.size(name) / 8)
-y <- read("y"); alphas <- read("alphas"); X <- matrix(read("X"), length(y), byrow = TRUE)
-seconds <- system.time(fit <- {call})[["elapsed"]]
+for (name in list.files()) assign(name, read(name))
+{setup}
+seconds <- min(replicate({repeats}, system.time(fit <<- {call})[["elapsed"]]))
 writeBin(c(seconds, as.numeric({answer})), "out")
 """
 
 
-def _run_r(data: Data, package: str, call: str, answer: str) -> Measured:
-    """Only `call` is timed, by R itself."""
-    script = R_SCRIPT.format(package=package, no_package=NO_PACKAGE, call=call, answer=answer)
+def run_r(vectors: dict[str, Any], package: str, setup: str, call: str, answer: str, repeats: int = 1) -> Measured:
+    """Give R some vectors by name. Only `call` is timed, by R itself."""
+    script = R_SCRIPT.format(
+        package=package, no_package=NO_PACKAGE, setup=setup, call=call, answer=answer, repeats=repeats
+    )
     with TemporaryDirectory() as folder:
-        for name, values in {"X": data.X, "y": data.y, "alphas": data.options.get("alphas", [])}.items():
+        for name, values in vectors.items():
             np.asarray(values, float).tofile(Path(folder, name))
         process = subprocess.run(["Rscript", "-"], input=script.encode(), cwd=folder, capture_output=True)
         if process.returncode == NO_PACKAGE:
@@ -32,6 +36,11 @@ def _run_r(data: Data, package: str, call: str, answer: str) -> Measured:
         process.check_returncode()
         out = np.fromfile(Path(folder, "out"))
     return Measured(out[0], out[1:])
+
+
+def _run_r(data: Data, package: str, call: str, answer: str) -> Measured:
+    vectors = {"X": data.X, "y": data.y, "alphas": data.options.get("alphas", [])}
+    return run_r(vectors, package, "X <- matrix(X, length(y), byrow = TRUE)", call, answer)
 
 
 def clm(data: Data) -> Job:
