@@ -14,6 +14,8 @@ from scipy import optimize, sparse, special
 R_DATA = Path(__file__).parent / "data" / "r"
 SCALAR_FAMILIES = ["ols", "logit", "poisson"]
 FAMILIES = [*SCALAR_FAMILIES, "multinomial", "ordinal"]
+# The families that only `glm` fits, and the options that each needs.
+GLM_FAMILIES = {"probit": {}, "cloglog": {}, "gamma": {}, "tweedie": {"power": 1.4}, "negative_binomial": {}}
 
 
 def r_names(*kinds):
@@ -47,6 +49,16 @@ def draw_response(rng, family, eta):
         return (rng.random(eta.shape) < special.expit(eta)).astype(float)
     if family == "poisson":
         return rng.poisson(np.exp(eta)).astype(float)
+    if family == "probit":
+        return (eta + rng.normal(size=eta.shape) > 0).astype(float)
+    if family == "cloglog":
+        return (rng.poisson(np.exp(eta - 0.6)) > 0).astype(float)
+    if family == "gamma":
+        return rng.gamma(2.0, np.exp(eta) / 2)
+    if family == "tweedie":
+        return rng.gamma(1.5 * rng.poisson(np.exp(0.6 * eta)), np.exp(0.4 * eta) / 1.5)
+    if family == "negative_binomial":
+        return rng.poisson(rng.gamma(1.5, np.exp(eta + 1) / 1.5)).astype(float)
     if family == "ordinal":
         return np.digitize(eta + rng.logistic(size=eta.shape), [-0.5, 1.0]).astype(float)
     utilities = eta[..., None] * [0, 1, -0.5] + rng.gumbel(size=(*eta.shape, 3))
@@ -142,9 +154,9 @@ def exact_logit(X, y, weights=None):
 def _margins(family, X, y):
     """A matrix A such that no row's likelihood falls along a direction d exactly when A d >= 0."""
     D = with_intercept(X)
-    if family == "logit":
+    if family in ("logit", "probit", "cloglog"):
         return np.vstack([D[y > 0], -D[y < 1]])
-    if family == "poisson":
+    if family in ("poisson", "tweedie", "negative_binomial"):
         return np.vstack([D[y > 0], -D])
     classes, y = np.unique(y, return_inverse=True)
     unit = np.eye(len(classes))

@@ -7,13 +7,14 @@ at a time and expects a problem that has an answer: it does not check its input 
 from .classes import multinomial, ordinal
 from .kernels import cholesky_ols, irls, log_loss, log_loss_gradient, log_loss_hessian, sigmoid
 from .many import bootstrap, responses, rolling, scan
-from .models import logit, lr_pvalues, ols, poisson
+from .models import glm, logit, lr_pvalues, ols, poisson
 from .penalized import elastic_net, gradient_descent, path
 
 __all__ = [
     "bootstrap",
     "cholesky_ols",
     "elastic_net",
+    "glm",
     "gradient_descent",
     "irls",
     "log_loss",

@@ -22,6 +22,8 @@ class Model:
     null_deviance: float
     thresholds: Array = field(default_factory=lambda: np.empty(0))
     thresholds_stderr: Array = field(default_factory=lambda: np.empty(0))
+    dispersion: float = 1.0
+    theta: float | None = None
 
     @property
     def aic(self) -> float:

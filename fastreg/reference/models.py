@@ -1,4 +1,4 @@
-"""Least squares, logistic and Poisson regression."""
+"""The models that have one linear predictor."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from . import solvers
-from .families import FAMILIES, log_gamma
+from .families import Family, family_of
 from .inference import Model, kept_keys, sandwich
 from .rows import Rows, independent_columns, usable_rows
 
@@ -24,6 +24,8 @@ def fit(
     cov: str = "classical",
     cluster: Array | None = None,
     strata: Array | None = None,
+    power: float | None = None,
+    theta: float | None = None,
 ) -> Model:
     """Fit one model, dropping rows with a NaN and columns that depend on earlier ones.
 
@@ -31,7 +33,8 @@ def fit(
     ----------
     X, y : ndarray
         Predictors `(n, p)` and a numeric response `(n,)`.
-    family : {"ols", "logit", "poisson"}
+    family, power, theta
+        As in `fastreg.glm`.
     intercept, weights, offset, firth, cov, cluster
         As in `fastreg.logit`.
     strata : ndarray, optional
@@ -41,19 +44,24 @@ def fit(
     estimable = independent_columns(rows.X)
     rows = rows._replace(X=rows.X[:, estimable])
     n, rank = rows.X.shape
-    estimate, converged = _estimate(family, rows, firth)
-    deviance = _deviance(family, rows, estimate)
+    finds_theta = family == "negative_binomial" and theta is None
+    theta = solvers.estimate_theta(rows) if finds_theta else theta
+    model = family_of(family, power, theta)
+    estimate, converged = _estimate(model, rows, firth)
+    eta, dispersion = rows.X @ estimate + rows.offset, 1.0
+    if model.dispersed:
+        pearson = rows.weights @ ((rows.y - model.mean(eta)) ** 2 / model.variance(eta))
+        dispersion = pearson / (n - rank) if n > rank else np.nan
 
-    curvature = solvers.curvature(family, rows, estimate)
+    curvature = rows.weights * model.information(eta)
     covariance = solvers.inverse_gram(rows.X, curvature)
     if cov != "classical" or cluster is not None:
-        residuals = rows.y - FAMILIES[family].mean(rows.X @ estimate + rows.offset)
-        scores = (rows.weights * residuals)[:, None] * rows.X
+        scores = -(rows.weights * model.derivatives(eta, rows.y)[0])[:, None] * rows.X
         leverage = np.sum(np.linalg.qr(np.sqrt(curvature)[:, None] * rows.X).Q ** 2, axis=1)
         keys = kept_keys(cluster, rows.kept), kept_keys(strata, rows.kept)
         covariance = sandwich(covariance, scores, cov, leverage, *keys)
-    elif family == "ols":
-        covariance *= deviance / (n - rank) if n > rank else np.nan
+    else:
+        covariance *= dispersion
 
     coef, stderr = np.full((2, len(estimable)), np.nan)
     coef[estimable], stderr[estimable] = estimate, np.sqrt(np.diag(covariance))
@@ -65,10 +73,12 @@ def fit(
         converged,
         nobs=n,
         df_resid=n - rank,
-        n_parameters=rank + (family == "ols"),
-        loglik=_loglik(family, rows, estimate),
-        deviance=deviance,
-        null_deviance=_deviance(family, null, solvers.maximum_likelihood(family, null)[0]),
+        n_parameters=rank + model.dispersed + finds_theta,
+        loglik=model.loglik(solvers.total_loss(model, rows, estimate), rows.y, rows.weights),
+        deviance=_deviance(model, rows, estimate),
+        null_deviance=_deviance(model, null, solvers.maximum_likelihood(model, null)[0]),
+        dispersion=dispersion,
+        theta=theta,
     )
 
 
@@ -87,17 +97,22 @@ def poisson(X: Array, y: Array, **options: Any) -> Model:
     return fit(X, y, "poisson", **options)
 
 
+def glm(X: Array, y: Array, *, family: str, **options: Any) -> Model:
+    """Fit any family that has one linear predictor, with the options of `fit`."""
+    return fit(X, y, family, **options)
+
+
 def lr_pvalues(
     X: Array,
     y: Array,
-    family: str = "logit",
+    family: str | Family = "logit",
     *,
     intercept: bool = True,
     weights: Array | None = None,
     offset: Array | None = None,
     firth: bool = False,
 ) -> Array:
-    """Return each term's likelihood-ratio p-value, for a "logit" or "poisson" design of full rank.
+    """Return each term's likelihood-ratio p-value, for a design of full rank and a dispersion of 1.
 
     With `firth`, the restricted fit holds the term at zero but keeps the whole design's penalty.
     """
@@ -115,23 +130,11 @@ def lr_pvalues(
     return np.array([math.erfc(math.sqrt(max(least_loss(terms != j) - full, 0))) for j in terms])
 
 
-def _estimate(family: str, rows: Rows, firth: bool) -> tuple[Array, bool]:
+def _estimate(family: Family, rows: Rows, firth: bool) -> tuple[Array, bool]:
     if firth:
         return solvers.firth_estimate(rows, np.ones(rows.X.shape[1], dtype=bool))
     return solvers.maximum_likelihood(family, rows)
 
 
-def _deviance(family: str, rows: Rows, coef: Array) -> float:
-    return 2 * (solvers.total_loss(family, rows, coef) - rows.weights @ FAMILIES[family].least_loss(rows.y))
-
-
-def _loglik(family: str, rows: Rows, coef: Array) -> float:
-    """Return the log-likelihood with its constants, and for least squares at the best variance."""
-    loss, w, y, n = solvers.total_loss(family, rows, coef), rows.weights, rows.y, len(rows.y)
-    if family == "logit":
-        return np.sum(log_gamma(w + 1) - log_gamma(w * y + 1) - log_gamma(w * (1 - y) + 1)) - loss
-    if family == "poisson":
-        return -w @ log_gamma(y + 1) - loss
-    if loss == 0:
-        return np.inf
-    return (np.log(w).sum() - n * (np.log(2 * np.pi * 2 * loss / n) + 1)) / 2
+def _deviance(family: Family, rows: Rows, coef: Array) -> float:
+    return 2 * (solvers.total_loss(family, rows, coef) - rows.weights @ family.least_loss(rows.y))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy import ndarray as Array
 
-from .families import FAMILIES, sigmoid
+from .families import OLS, Family, digamma, family_of, negative_binomial, sigmoid
 from .rows import Rows
 
 MAX_ITER = 200
@@ -47,35 +47,34 @@ def least_squares(rows: Rows) -> Array:
     return np.linalg.solve(R, Q.T @ (root * (rows.y - rows.offset)))
 
 
-def total_loss(family: str, rows: Rows, coef: Array) -> float:
+def total_loss(family: str | Family, rows: Rows, coef: Array) -> float:
     """Return the weighted sum of the rows' losses."""
-    return float(rows.weights @ FAMILIES[family].loss(rows.X @ coef + rows.offset, rows.y))
+    return float(rows.weights @ family_of(family).loss(rows.X @ coef + rows.offset, rows.y))
 
 
-def gradient(family: str, rows: Rows, coef: Array) -> Array:
-    """Return the gradient of `total_loss`, X'w(mean - y)."""
-    return rows.X.T @ (rows.weights * (FAMILIES[family].mean(rows.X @ coef + rows.offset) - rows.y))
+def gradient(family: str | Family, rows: Rows, coef: Array) -> Array:
+    """Return the gradient of `total_loss`."""
+    return rows.X.T @ (rows.weights * family_of(family).derivatives(rows.X @ coef + rows.offset, rows.y)[0])
 
 
-def curvature(family: str, rows: Rows, coef: Array) -> Array:
+def curvature(family: str | Family, rows: Rows, coef: Array) -> Array:
     """Return the diagonal W for which the Hessian of `total_loss` is X'WX."""
-    return rows.weights * FAMILIES[family].variance(rows.X @ coef + rows.offset)
+    return rows.weights * family_of(family).derivatives(rows.X @ coef + rows.offset, rows.y)[1]
 
 
-def hessian(family: str, rows: Rows, coef: Array) -> Array:
+def hessian(family: str | Family, rows: Rows, coef: Array) -> Array:
     """Return the Hessian of `total_loss`."""
     return rows.X.T @ (curvature(family, rows, coef)[:, None] * rows.X)
 
 
 def maximum_likelihood(
-    family: str, rows: Rows, start: Array | None = None, max_iter: int = MAX_ITER, tol: float = TOL
+    family: str | Family, rows: Rows, start: Array | None = None, max_iter: int = MAX_ITER, tol: float = TOL
 ) -> tuple[Array, bool]:
     """Minimise `total_loss`. Return the coefficients and whether they converged."""
-    if family == "ols":
+    if family_of(family) is OLS:
         return least_squares(rows), True
     if start is None:
-        guess = np.log(rows.y + 0.5) if family == "poisson" else 2 * rows.y - 1
-        start = least_squares(rows._replace(y=guess))
+        start = least_squares(rows._replace(y=family_of(family).guess(rows.y)))
     return newton(
         lambda coef: total_loss(family, rows, coef),
         lambda coef: -inverse_gram(rows.X, curvature(family, rows, coef)) @ gradient(family, rows, coef),
@@ -83,6 +82,30 @@ def maximum_likelihood(
         max_iter,
         tol,
     )
+
+
+def estimate_theta(rows: Rows) -> float:
+    """Return the theta of the highest negative binomial likelihood, or infinity if Poisson's is higher.
+
+    The best point of a grid brackets the maximum, and bisection finds where the profile's derivative is 0.
+    """
+    y, w = rows.y, rows.weights
+
+    def profile(theta: float) -> tuple[float, Array]:
+        family = negative_binomial(theta)
+        coef = maximum_likelihood(family, rows)[0]
+        return family.loglik(total_loss(family, rows, coef), y, w), np.exp(rows.X @ coef + rows.offset)
+
+    best = max([*np.logspace(-3, 5, 17), np.inf], key=lambda theta: profile(theta)[0])
+    if best == np.inf:
+        return best
+    low, high = best / 10**0.5, best * 10**0.5
+    for _ in range(36):
+        theta = (low * high) ** 0.5
+        mean = profile(theta)[1]
+        rising = w @ (digamma(y + theta) - digamma(theta) - np.log1p(mean / theta) + (mean - y) / (mean + theta)) > 0
+        low, high = (theta, high) if rising else (low, theta)
+    return theta
 
 
 def firth_loss(rows: Rows, coef: Array) -> float:
