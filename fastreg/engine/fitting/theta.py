@@ -56,9 +56,12 @@ def _go_to(m: Search, nu: float) -> None:
 
 @kernel
 def _guess(m: Search) -> None:
-    """Start from the Poisson deviance, which is about 1 + mean / theta a row."""
-    excess = max(2.0 * m.loss / m.weight - 1.0, 0.1)
-    _go_to(m, math.log1p(m.extent[m.columns] * excess * m.weight / m.totals[1]))
+    """Start from the Poisson deviance, which is about 1 + mean / theta a row, but never near the limit.
+
+    One large count that is fitted exactly makes the limit a local maximum, however dispersed the others are.
+    """
+    excess = 2.0 * m.loss / m.weight - 1.0
+    _go_to(m, math.log1p(m.extent[m.columns] * max(0.5, excess * m.weight / m.totals[1])))
 
 
 @kernel
