@@ -9,7 +9,7 @@ from ..core.threads import run_chunks, usable_threads
 from ..engine.runtime.jit import kernel
 from ..engine.runtime.views import Integers
 from .columns import Array, as_array, is_null, is_series, is_table, plain_numbers, read_only, wrap
-from .levels import Coded, code, locate
+from .levels import Coded, code, has_quick_numbering, locate, number_text
 
 _FEW_KEYS = 4096
 """Up to here it is quicker to look each row's key up than to find runs of equal keys first."""
@@ -224,7 +224,10 @@ def _run_starts(columns: list[Any]) -> Integers | None:
 
 
 def _dense_range(columns: list[Any]) -> tuple[Array, int, int] | None:
-    """Keys that can serve as their own codes, being integers in a narrow range; with its size and lowest."""
+    """Integers in a narrow range that tell the keys apart, in any order; with the range's size and lowest."""
+    if len(columns) == 1 and has_quick_numbering(columns[0]):
+        codes, distinct = number_text(columns[0])
+        return codes, len(distinct), 0
     values = plain_numbers(columns[0].to_native()) if is_series(columns[0]) else columns[0]
     if len(columns) > 1 or values is None or values.dtype.kind != "i" or not len(values):
         return None
@@ -245,8 +248,9 @@ def group(columns: list[Any], names: tuple[str, ...], threads: int | None = 1) -
         order, starts, stops = sort_codes(*dense, threads)
         starts, stops = starts[stops > starts], stops[stops > starts]
         heads_only = [columns[0][order[starts]]]
-        keys = _keys(heads_only, names, code_rows(heads_only, names)[0], np.arange(len(starts)))
-        return Groups(keys, order, starts, stops)
+        coded, codes, _ = code_rows(heads_only, names)
+        ranked = np.argsort(codes, kind="stable")
+        return Groups(_keys(heads_only, names, coded, ranked), order, starts[ranked], stops[ranked])
     coded, codes, count = code_rows(columns, names)
     order, starts, stops = sort_codes(codes, count, 0, threads)
     return Groups(_keys(columns, names, coded, order[starts]), order, starts, stops)

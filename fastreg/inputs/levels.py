@@ -48,6 +48,15 @@ def _number_words(words: Integers, codes: Array, table: Integers, firsts: Intege
     return count
 
 
+@kernel
+def _are_alike(words: Integers, codes: Array, firsts: Integers) -> bool:
+    """Whether each word equals the first that has its code."""
+    differences = 0
+    for i in range(len(words)):
+        differences |= words[i] ^ words[firsts[codes[i]]]
+    return differences == 0
+
+
 def _number_hashed(words: Integers) -> tuple[Array, Integers]:
     """Give equal words equal codes, and return the codes and the first row of each."""
     words = read_only(words)
@@ -142,14 +151,26 @@ def is_text(wrapped: Any) -> bool:
     return wrapped.dtype in (nw.String, nw.Categorical, nw.Enum)
 
 
-def _number_polars(series: Any) -> tuple[Array, Any]:
-    """Like `_number`. Numbering hashes and checking the result is several times as quick as Polars' joins."""
-    for seed in itertools.count():
-        codes, firsts = _number_hashed(series.hash(seed).to_numpy().view(np.int64))
-        distinct = series.gather(firsts)
-        if distinct.gather(codes).equals(series):
+def number_text(series: Any) -> tuple[Array, Any]:
+    """Like `_number`, for a pandas or Polars series of text or categories. A null is a label like any other."""
+    native = series.to_native()
+    if series.implementation.is_pandas():
+        return tuple(native.factorize(use_na_sentinel=False))
+    # Numbering hashes is several times as quick as Polars' joins. A second hash shows if two labels shared a first.
+    for seed in itertools.count(0, 2):
+        codes, firsts = _number_hashed(native.hash(seed).to_numpy().view(np.int64))
+        if _are_alike(read_only(native.hash(seed + 1).to_numpy().view(np.int64)), codes, firsts):
             break
-    return codes, distinct
+    return codes, native.gather(firsts)
+
+
+def has_quick_numbering(values: Any) -> bool:
+    """Whether `number_text` takes some values, and repays its start."""
+    if not (
+        is_series(values) and len(values) > _FEW_ROWS and str(values.dtype).startswith(("String", "Categ", "Enum"))
+    ):
+        return False
+    return bool(values.implementation.is_polars() or values.implementation.is_pandas())
 
 
 def _code_series(series: Any, name: str) -> Coded:
@@ -159,7 +180,7 @@ def _code_series(series: Any, name: str) -> Coded:
         codes, distinct = series.to_native().factorize()
         inner = _code_array(as_array(np.asarray(distinct.to_numpy()), name), name)
     elif series.implementation.is_polars() and len(series) > _FEW_ROWS:
-        codes, distinct = _number_polars(series.to_native())
+        codes, distinct = number_text(series)
         inner = _code_array(as_array(nw.from_native(distinct, series_only=True).cast(nw.String), name), name)
     else:
         series = series.cast(nw.String) if series.dtype in (nw.Categorical, nw.Enum) else series
@@ -168,7 +189,7 @@ def _code_series(series: Any, name: str) -> Coded:
             return Coded(np.full(len(series), -1, np.int32), np.empty(0, object))
         codes = series.replace_strict(distinct.to_list(), range(len(distinct)), default=-1, return_dtype=nw.Int32)
         codes, inner = codes.to_numpy(), _code_array(as_array(distinct, name), name)
-    return Coded(np.append(inner.codes, np.int32(-1))[codes], inner.levels)
+    return Coded(np.append(inner.codes, np.int32(-1)).take(codes), inner.levels)
 
 
 def code(wrapped: Any, name: str, declared_order: bool = True) -> Coded:
