@@ -14,6 +14,7 @@ from ..core.threads import LARGEST_CHUNK, Progress, even_borders, row_work, run_
 from ..engine.runtime.jit import inline, kernel
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.blocks import Block
+from ..inputs.frequencies import total_weights
 from ..inputs.groups import sort_codes
 from ..inputs.problem import Problem
 from ..results.fit import Fit
@@ -68,11 +69,27 @@ class _Resampler:
         self.problem, self.seed, self.units = replace(problem, cluster=None, clusters=0), seed, problem.length
         self.members: tuple[Integers, Integers, Integers] | None = None
         if problem.cluster is not None:  # Rows without a cluster sort first, and are in no draw.
-            order, starts, stops = sort_codes(problem.cluster.values.ravel() + 1, problem.clusters + 1)
+            codes = problem.cluster.values.ravel() + 1
+            if problem.frequencies is not None:
+                codes = codes * (problem.frequencies.values.ravel() > 0)
+            order, starts, stops = sort_codes(codes, problem.clusters + 1)
             occupied = np.flatnonzero(stops[1:] > starts[1:]) + 1
             self.members, self.units = (order, starts[occupied], (stops - starts)[occupied]), len(occupied)
 
+    def _draw_copies(self, first: int, last: int, copies: Floats) -> Problem:
+        """Draws among all the rows' copies, as new frequencies."""
+        assert self.problem.weights is not None
+        copies, streams = np.nan_to_num(copies), (np.random.default_rng([self.seed, at]) for at in range(first, last))
+        total, shares = int(copies.sum()), copies / copies.sum()
+        drawn = Block(np.array([stream.multinomial(total, shares) for stream in streams])[:, :, None])
+        each = Block(self.problem.weights.values / np.maximum(copies, 1)[:, None])
+        return replace(
+            self.problem, layout="draws", count=last - first, frequencies=drawn, weights=total_weights(drawn, each)
+        )
+
     def draws(self, first: int, last: int) -> Problem:
+        if self.members is None and self.problem.frequencies is not None:
+            return self._draw_copies(first, last, self.problem.frequencies.dense()[:, 0])
         count, units = last - first, self.units
         picks = np.empty(count * units + 2, np.int64)
         _draw(self.seed, first, units, picks, np.zeros(units * (self.problem.length > _ROWS_IN_CACHE), np.int64))
@@ -197,6 +214,8 @@ def bootstrap(
     problem, parsed = prepare("bootstrap", family, X, y, keywords, ("by",), cluster=cluster)
     if problem.layout != "single":
         raise ValueError("bootstrap() takes one X (n, p) and one y (n,)")
+    if problem.ways > 1 or parsed.cov == "HAC":
+        raise ValueError("bootstrap() draws rows, or clusters of one way: it takes no multiway cluster= or cov='HAC'")
     draws, parsed = int(draws), parsed._replace(cluster=None)  # Clusters are drawn, and are no part of a fit.
     whole = replace(problem, cluster=None, clusters=0)
     if problem.cluster is not None:

@@ -46,21 +46,27 @@ def ols(X: Any, y: Any = None, **options: Unpack[Keywords]) -> Fit:
     y : array, series or column name
         The response. A formula names its own.
     data : pandas, Polars, PyArrow or Dask table, optional
-        The table whose columns `X`, `y`, `by`, `weights`, `offset` and `cluster` may name.
+        The table whose columns `X`, `y`, `by`, `weights` and the like may name.
     by : keys or column names, optional
         Fit one model for each key, in sorted order with nulls last. The rows may be in any order.
     intercept : bool, default True
         Whether to add an intercept. It is never penalised.
     weights : array or column name, optional
         What each row's log-likelihood is multiplied by. A weight of 0 removes its row.
+    frequencies : array or column name, optional
+        Whole numbers. The results are those of a table that has each row so many times.
     offset : array or column name, optional
         Added to the linear predictor.
     missing : {"drop", "raise", "mean"}, default "drop"
         Drop a model's rows that have a missing value, raise an error, or fill predictors with their means.
-    cov : {"classical", "HC0", "HC1", "HC2", "HC3"}, default "classical"
-        The kind of standard errors.
-    cluster : keys or column name, optional
-        Gives cluster-robust standard errors.
+    cov : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC", "quasi"}, default "classical"
+        The kind of standard errors. "HAC" allows for autocorrelation, and "quasi" for overdispersed counts or shares.
+    cluster : keys, column name or a list of up to three, optional
+        Gives cluster-robust standard errors, in one way for each entry. A tuple inside the list crosses columns.
+    lags : int, optional
+        How many periods apart "HAC" allows for correlation. The default is ``floor(4 * (periods / 100) ** (2 / 9))``.
+    time : keys or column name, optional
+        Each row's period for "HAC". By default each row is one, in order.
     alpha, l1_ratio : float, default 0
         Minimise the mean loss plus ``alpha * (l1_ratio * sum(abs(b)) + (1 - l1_ratio) * sum(b**2) / 2)``.
     standardize : bool, default False

@@ -165,7 +165,9 @@ def rolling(
     if halflife is not None and options.get("test") == "lr":
         raise ValueError("test='lr' trusts the likelihood, which the weights of halflife= do not give: use test='wald'")
     options["data"] = collect(options.get("data"), (X, y, on, *options.values()))
-    problem, parsed = prepare("rolling", family, X, y, {**options, "firth": firth, "positive": positive})
+    problem, parsed = prepare(
+        "rolling", family, X, y, {**options, "firth": firth, "positive": positive}, ("frequencies",)
+    )
     if problem.layout not in ("single", "groups"):
         raise ValueError("rolling() takes one X (n, p) and one y (n,): use by= for several series")
     problem.min_rows_by_terms = min_rows is None and not isinstance(window, int)

@@ -7,7 +7,7 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from ..core.options import Keywords, Options
+from ..core.options import PER_ROW, Keywords, Options
 from ..core.solution import Layout, Solution, concatenate
 from ..engine import status
 from ..engine.fitting.records import COEF, STATUS
@@ -142,7 +142,7 @@ def _scan_each(bases: list[Problem], options: Options, missing_value: Any, G: An
 
 def _one_response(problem: Problem, number: int, options: Options) -> Problem:
     """The covariates' problem for one of the responses, with their fit as the start of the candidates'."""
-    blocks = {role: getattr(problem, role) for role in ("response", "weights", "offset", "cluster")}
+    blocks = {role: getattr(problem, role) for role in ("response", "weights", "frequencies", "offset", "cluster")}
     own = {
         role: block._replace(values=block.values[number : number + 1])
         for role, block in blocks.items()
@@ -211,7 +211,7 @@ def scan(
         from ..solvers.dask.columns import check_candidates, load_shared, map_columns
 
         G, y, covariates = check_candidates(G), load_shared(y), load_shared(covariates)
-        for role in options.keys() & {"weights", "offset", "cluster"}:
+        for role in options.keys() & {*PER_ROW} - {"by"}:
             options[role] = load_shared(options[role])  # type: ignore[literal-required]
     else:
         G = _candidates(G, data)

@@ -17,10 +17,13 @@ class Keywords(TypedDict, total=False):
     by: Any
     intercept: bool
     weights: Any
+    frequencies: Any
     offset: Any
     missing: Literal["drop", "raise", "mean"]
-    cov: Literal["classical", "HC0", "HC1", "HC2", "HC3"]
+    cov: Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC", "quasi"]
     cluster: Any
+    lags: int | None
+    time: Any
     alpha: float
     l1_ratio: float
     standardize: bool
@@ -45,10 +48,13 @@ class Options(NamedTuple):
     by: Any = None
     intercept: bool = True
     weights: Any = None
+    frequencies: Any = None
     offset: Any = None
     missing: str = "drop"
     cov: str = "classical"
     cluster: Any = None
+    lags: int | None = None
+    time: Any = None
     alpha: float = 0.0
     l1_ratio: float = 0.0
     standardize: bool = False
@@ -89,7 +95,10 @@ class Options(NamedTuple):
 
 DEFAULTS = Options()
 
-COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3")
+COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "quasi")
+
+PER_ROW = ("by", "weights", "frequencies", "offset", "cluster", "time")
+"""The options that give a value for each row, or name columns that do."""
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "intercept": (True, False),
@@ -108,6 +117,7 @@ _NUMBERS = {
     "alpha": (Real, 0, math.inf, "a finite number of at least 0"),
     "l1_ratio": (Real, 0, 1, "a number from 0 to 1"),
     "learning_rate": (Real, 1e-300, math.inf, "a positive number"),
+    "lags": (Integral, 0, 2**62, "an integer of at least 0"),
     "max_iter": (Integral, 1, 2**62, "a positive integer"),
     "tol": (Real, 1e-300, math.inf, "a positive number"),
     "threads": (Integral, 1, 4096, "an integer from 1 to 4096"),
@@ -201,6 +211,20 @@ def _check_combination(family: Family, options: Options) -> None:
         (
             options.cluster is not None and options.cov not in ("classical", "HC1"),
             f"cluster= has its own small-sample factor, so it does not combine with cov={options.cov!r}",
+        ),
+        (options.lags is not None and options.cov != "HAC", "lags= needs cov='HAC'"),
+        (options.time is not None and options.cov != "HAC", "time= needs cov='HAC'"),
+        (
+            options.cov == "HAC" and options.frequencies is not None and options.time is None,
+            "cov='HAC' takes each row for a period, which a row with frequencies= is not: pass time=",
+        ),
+        (
+            options.cov == "quasi" and (family.dispersed or family.several),
+            f"cov='quasi' is for counts and shares, whose dispersion is otherwise 1, and not for {family} models",
+        ),
+        (
+            options.cov == "quasi" and options.class_weight is not None,
+            "cov='quasi' does not allow for class_weight=: leave out cov=, for robust errors",
         ),
         (
             options.cov in ("HC2", "HC3") and family.several,

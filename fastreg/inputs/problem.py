@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.families import Family
-from ..core.options import Options
+from ..core.options import PER_ROW, Options
 from ..engine.rows.source import NO_CODE
-from ..engine.rows.tiles import CLUSTER, OFFSET, WEIGHT
+from ..engine.rows.tiles import CLUSTER, FREQUENCY, OFFSET, WEIGHT
 from ..engine.runtime.views import Floats, Integers
 from .blocks import Block, place, source_table
+from .clusters import code_clusters, code_times, cross_columns, crossed_names
 from .columns import (
     Array,
     as_names,
@@ -26,9 +27,10 @@ from .columns import (
     wrap,
 )
 from .design import Design, describe, describe_columns
-from .groups import Keys, code_rows, group, key_columns, with_keys
+from .frequencies import check_frequencies, repeat_rows, total_weights
+from .groups import Keys, group, key_columns, with_keys
 from .lazy import collect
-from .levels import code, locate
+from .levels import locate
 from .own_levels import Categoricals, categoricals_of
 from .per_column import per_column_table
 from .response import Response, encode_response, response_among
@@ -61,7 +63,8 @@ class Problem:
     keys: Keys | None = None
     weights: Block | None = None
     offset: Block | None = None
-    cluster: Block | None = None
+    frequencies: Block | None = None  # `weights` are already multiplied by these.
+    cluster: Block | None = None  # The keys of `Clusters`, or with ``cov="HAC"``, the times.
     clusters: int = 0
     order: Integers | None = None
     starts: Integers | None = None
@@ -98,11 +101,21 @@ class Problem:
             )
         return replace(self, **changed)
 
+    @property
+    def ways(self) -> int:
+        """The number of ways of clustering."""
+        return 0 if self.cluster is None else self.cluster.width.bit_length()
+
     def source(self) -> Integers:
         """The engine's table of this data. It is valid for as long as the problem lives unchanged."""
         q = self.columns
         placed = [*place(self.predictors, self.design.intercept), (q, self.response)]
-        for row, block in ((WEIGHT, self.weights), (OFFSET, self.offset), (CLUSTER, self.cluster)):
+        for row, block in (
+            (WEIGHT, self.weights),
+            (OFFSET, self.offset),
+            (FREQUENCY, self.frequencies),
+            (CLUSTER, self.cluster),
+        ):
             if block is not None:
                 placed.append((q + row, block))
         return source_table(placed, self.length, self.order, self.starts, self.stops)
@@ -181,15 +194,20 @@ def _class_weights(problem: Problem, mapping: Mapping[Any, float]) -> Block:
     return Block(by_row if problem.weights is None else by_row * problem.weights.values)
 
 
-def _add_clusters(problem: Problem, cluster: Any) -> None:
-    if problem.layout in ("stack", "responses") and not is_table(cluster):
-        codes, levels = code(cluster, "cluster")
-        problem.clusters = len(levels)
-    else:
-        coded, codes, problem.clusters = code_rows(*key_columns(cluster))
-        for part in coded:
-            codes = np.where(part.codes == len(part.levels), -1, codes)
-    problem.cluster, problem.clusters = _per_row(problem, codes, "cluster", -1), max(problem.clusters, 1)
+def _add_clusters(problem: Problem, values: Any, role: str) -> None:
+    per_model = problem.layout in ("stack", "responses")
+    keys, problem.clusters = (code_times if role == "time" else code_clusters)(values, per_model)
+    first = _per_row(problem, keys[..., 0], role, -1)
+    shaped = keys[None] if keys.ndim == 2 else keys if problem.layout == "stack" else keys.swapaxes(0, 1)
+    problem.cluster = first._replace(values=shaped)
+
+
+def _add_frequencies(problem: Problem, values: Any, grouped: bool) -> None:
+    frequencies = as_numbers(values, "frequencies")
+    problem.frequencies = _per_row(problem, frequencies, "frequencies")
+    if problem.layout == "single" and not grouped:
+        check_frequencies(frequencies)
+    problem.weights = total_weights(problem.frequencies, problem.weights)
 
 
 def _add_groups(problem: Problem, by: Any, threads: int | None) -> None:
@@ -234,6 +252,10 @@ def _describe_predictors(
         if "by" in arguments and not by and "(" in X:  # Only a call can learn from a group's rows.
             table, by = with_keys(table, arguments["by"])
         design, blocks, arguments["y"] = describe_formula(X, table, intercept, reserved + by, by)
+        parts = *design.formula.responses, *design.formula.factors
+        if "frequencies" in arguments and any(part.expression.stateful for part in parts):
+            design = describe_formula(X, repeat_rows(table, arguments["frequencies"]), intercept, reserved + by, by)[0]
+            blocks, arguments["y"] = design.encode(table, strict=False), design.formula.response(table)
         return design, blocks
     if arguments["y"] is None:
         raise TypeError("y is missing: pass it, or pass a formula such as 'y ~ x' with data=")
@@ -254,7 +276,9 @@ def build(family: Family, X: Any, y: Any, options: Options, coding: Coding | Non
     """Check a call's data and arrange it. With `coding`, the data is a part of what that was chosen from."""
     table = None if options.data is None else as_table(collect(options.data, (X, y, *options)))
     X = wrap(X) if table is None or (named := as_names(X, table)) is None else named
-    given = {"by": options.by, "weights": options.weights, "offset": options.offset, "cluster": options.cluster}
+    given = {role: getattr(options, role) for role in PER_ROW}
+    crossed = None if table is None else crossed_names(options.cluster)
+    given["cluster"] = crossed or options.cluster
     arguments = {"y": y} | {role: value for role, value in given.items() if value is not None}
     names = look_up(arguments, table)
     design, blocks = _describe_predictors(
@@ -286,8 +310,10 @@ def build(family: Family, X: Any, y: Any, options: Options, coding: Coding | Non
             problem.weights = _class_weights(problem, options.class_weight)
     if options.penalty_weights is not None or options.bounds is not None:
         problem.per_column = per_column_table(design, options.penalty_weights, options.bounds)
-    if "cluster" in arguments:
-        _add_clusters(problem, arguments["cluster"])
+    if "frequencies" in arguments:
+        _add_frequencies(problem, arguments["frequencies"], "by" in arguments)
+    for role in arguments.keys() & {"cluster", "time"}:
+        _add_clusters(problem, cross_columns(table, options.cluster) if crossed else arguments[role], role)
     if "by" in arguments:
         _add_groups(problem, arguments["by"], options.threads)
     return problem

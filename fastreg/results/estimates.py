@@ -148,11 +148,16 @@ class Estimates:
         return self.spec.family.shape is not None and not self.spec.shape
 
     @property
+    def clusters(self) -> Floats:
+        """The clusters of the way that has fewest, or the periods of HAC errors."""
+        return self.head[:, records.CLUSTERS]
+
+    @property
     def test_df(self) -> Floats | None:
         """The degrees of freedom of t tests, or None for z tests."""
         if not self.dispersed:
             return None
-        df = self.head[:, records.CLUSTERS] - 1 if self.spec.cov == "cluster" else self.df_resid
+        df = self.clusters - 1 if self.spec.cov in ("cluster", "HAC") else self.df_resid
         return np.where(df > 0, df, np.nan)
 
     @property

@@ -37,9 +37,10 @@ def _named_blocks(problem: Problem) -> Iterator[tuple[list[str], Block]]:
         at += block.width
     label = (problem.names or {}).get("y", "y")
     yield ["y" if label == "y" else f"the response {label!r}"], problem.response
-    for role in ("weights", "offset", "cluster"):
-        if (other := getattr(problem, role)) is not None:
-            yield [role], other
+    weights = "weights" if problem.frequencies is None else "weights or frequencies"
+    for role, other in ((weights, problem.weights), ("offset", problem.offset), ("cluster or time", problem.cluster)):
+        if other is not None:
+            yield [role] * other.width, other
 
 
 def _suspects(problem: Problem, model: int) -> Integers:
@@ -88,7 +89,7 @@ def _bad_value(problem: Problem, imputed: bool, find: Finder) -> str:
         return "a column, the response or the weights lie beyond 1e-125 to 1e125 in magnitude: rescale them"
     if np.isinf(value):
         return f"{name} is infinite in row {row}"
-    if name == "weights":
+    if name.startswith("weights"):
         return f"weights must not be negative, but row {row} has {value:g}"
     return f"{name} must {problem.family.requirement} for {problem.family}, but row {row} has {value:g}"
 

@@ -15,7 +15,7 @@ class Spec(NamedTuple):
     """Everything about a fit but its numbers. It holds no rows of data.
 
     `layout` is "single", "stack", "responses", "groups", "grouped responses", "rolling", "scan" or "draws".
-    `names` maps "y", "by", "on", "weights", "offset" and "cluster" to the columns that they named.
+    `names` maps "y", "by", "on", "weights" and the like to the columns that they named.
     `cov` may be "cluster".
     """
 
@@ -38,6 +38,9 @@ class Spec(NamedTuple):
     tied: bool = False  # Whether some windows have the same keys, and yet differ.
     row_models: Array | None = None  # The window of each row that was fitted, or -1; unless row i has window i.
     bounded: bool = False
+    repeated: bool = False  # Whether the rows had frequencies.
+    ways: int = 1  # Of clustering.
+    lags: int = -1  # Of HAC errors. Negative leaves them to the number of periods.
     shape: float = 0.0  # The family's power or theta, if the call gave one.
 
     @property
@@ -49,7 +52,7 @@ class Spec(NamedTuple):
 def spec_for(problem: Problem, options: Options) -> Spec:
     """The spec of a call."""
     reweighted = options.class_weight is not None
-    cov = "cluster" if problem.clusters else "HC0" if reweighted and options.cov == "classical" else options.cov
+    cov = "HC0" if reweighted and options.cov == "classical" else options.cov
     return Spec(
         problem.family,
         problem.design,
@@ -60,12 +63,15 @@ def spec_for(problem: Problem, options: Options) -> Spec:
         problem.names or {},
         options.weights is not None,
         problem.offset is not None,
-        cov,
+        "cluster" if problem.clusters and cov != "HAC" else cov,
         options.test,
         options.alpha,
         options.l1_ratio,
         reweighted,
         options.method,
         shape=options.shape,
+        repeated=problem.frequencies is not None,
+        ways=max(problem.ways, 1),
+        lags=-1 if options.lags is None else int(options.lags),
         bounded=options.bounds is not None,
     )

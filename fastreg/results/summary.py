@@ -3,9 +3,9 @@
 import numpy as np
 
 from ..core.status import Status
-from ..engine.fitting import records
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.columns import Array
+from .error_notes import doubts_about_errors, kind_of_errors
 from .estimates import Estimates
 from .notes import count_flags, explain, listed
 from .page import Grid, Page, compose, number, probability
@@ -46,7 +46,7 @@ def _setting(e: Estimates) -> list[str]:
         lines.append("Classes are reweighted: probabilities are of the reweighted classes, not the data's own.")
     extras = [
         name + (f" ({spec.names[name]})" if name in spec.names else "")
-        for name, used in (("weights", spec.weighted), ("offset", spec.has_offset))
+        for name, used in (("weights", spec.weighted), ("frequencies", spec.repeated), ("offset", spec.has_offset))
         if used
     ]
     if extras:
@@ -60,11 +60,8 @@ def _setting(e: Estimates) -> list[str]:
         lines.append(f"{how}, with alpha {spec.alpha:.4g} and l1_ratio {spec.l1_ratio:g}: no standard errors.")
     elif spec.bounded:
         lines.append("The coefficients are bounded: no standard errors.")
-    elif spec.cov == "cluster":
-        clusters = f", from {e.records[0, records.CLUSTERS]:,.0f} clusters" if e.single else ""
-        lines.append(f"Standard errors are cluster-robust{clusters}.")
-    elif spec.cov != "classical":
-        lines.append(f"Standard errors are robust ({spec.cov}).")
+    else:
+        lines += kind_of_errors(e)
     if e.firth.any():
         lines.append("Firth's penalty is used" + ("." if e.single else f" in {e.firth.sum():,} models."))
     if spec.test == "lr":
@@ -83,7 +80,7 @@ def _cautions(e: Estimates) -> list[str]:
         )
     elif not (e.spec.family.has_classes or e.dispersed) and e.spec.cov == "classical" and not e.spec.regularised:
         found = (e.deviance > 2 * e.df_resid) & (special.chdtrc(e.df_resid, e.deviance) < 0.001)
-        note = "The counts look overdispersed{}, which makes these errors too small. Try cov='HC3'."
+        note = "The counts look overdispersed{}, which makes these errors too small. Try cov='quasi' or cov='HC3'."
     else:
         return []
     return [note.format("" if e.single else f" in {found.sum():,} models")] * bool(found.any())
@@ -151,7 +148,7 @@ def _one_model(e: Estimates, level: float) -> Page:
         _term_grid(e, shown, columns, marks[shown].tolist()),
         notes,
         quality,
-        explain(e) + _cautions(e),
+        [*explain(e), *_cautions(e), *doubts_about_errors(e)],
     )
 
 
@@ -216,7 +213,14 @@ def _batch(e: Estimates, level: float) -> Page:
     heading = f"{title(e)}: {e.count:,} {_UNITS.get(e.spec.layout, 'models')}{by}"
     notes.append(f"The table gives {content}. tidy() has the rest.")
     measures = spread_grid(e, {"rows": e.nobs} | ({"dropped": e.n_dropped} if e.n_dropped.any() else {}) | _measures(e))
-    return compose(heading, _setting(e) + state, _term_grid(e, shown, columns, marks), notes, measures, _cautions(e))
+    return compose(
+        heading,
+        _setting(e) + state,
+        _term_grid(e, shown, columns, marks),
+        notes,
+        measures,
+        [*_cautions(e), *doubts_about_errors(e)],
+    )
 
 
 @np.errstate(all="ignore")

@@ -22,7 +22,7 @@ COMMON = frozenset(["data", "by", "intercept", "weights", "offset", "positive", 
 COMMON |= {"max_iter", "tol", "threads", "progress"}
 """Options that are part of the `Problem`, or that every route obeys."""
 
-INFERENCE = frozenset(["cov", "cluster", "test", "firth"])
+INFERENCE = frozenset(["cov", "cluster", "lags", "time", "test", "firth"])
 PACKING = frozenset(["missing", "class_weight"])
 PENALTY = frozenset(["alpha", "l1_ratio", "standardize"])
 PER_TERM = frozenset(["penalty_weights", "bounds"])
@@ -65,7 +65,7 @@ ROUTES = (
     ),
     Route("penalised", solve_penalised, PENALTY | PACKING, needs=frozenset(["alpha"])),
     Route("shared design", solve_columns, _IDLE_PENALTY | {"test"}, suits=shares_design),
-    Route("batch", solve, _IDLE_PENALTY | PACKING | INFERENCE),
+    Route("batch", solve, _IDLE_PENALTY | PACKING | INFERENCE | {"frequencies"}),
 )
 """In order of preference."""
 
@@ -78,6 +78,8 @@ def refuse_others(options: Options, accepts: frozenset[str], where: str) -> None
 
 def choose(problem: Problem, options: Options) -> Route:
     """The first route that can take a call. If none can, the error names the options that stand in the way."""
+    if problem.ways > 1 or problem.frequencies or options.lags is not None or options.cov == "quasi":
+        raise ValueError("multiway cluster=, frequencies=, lags= and cov='quasi' have no route yet")
     asked = options.in_use() - COMMON
     candidates = [route for route in ROUTES if route.needs <= asked and route.suits(problem)]
     route = min(candidates, key=lambda route: len(asked - route.needs - route.accepts))

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..linalg.elementary import log, log1p_unit, logistic
 from ..rows.state import Model, Rows, Sums
-from ..rows.tiles import WEIGHT
+from ..rows.tiles import FREQUENCY, WEIGHT
 from ..runtime.jit import inline, inner, module_type
 from ..runtime.simd import LANES, any_lane, fma, splat, total, where
 from ..runtime.views import Floats, load, store
@@ -30,12 +30,13 @@ def survey(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
         if not any_lane(y * (1.0 - y) > 0.0):
             continue
         for r in range(i, i + LANES):
-            share, trials = tile[q, r], tile[q + WEIGHT, r]
+            copies = tile[q + FREQUENCY, r] if m.repeated else 1.0
+            share, trials = tile[q, r], tile[q + WEIGHT, r] / copies
             if 0.0 < share < 1.0:
                 entropy = -trials * (share * math.log(share) + (1.0 - share) * math.log1p(-share))
                 orders = math.lgamma(trials * share + 1.0) + math.lgamma(trials * (1.0 - share) + 1.0)
-                sums.least_loss += entropy
-                sums.saturated += math.lgamma(trials + 1.0) - orders - entropy
+                sums.least_loss += copies * entropy
+                sums.saturated += copies * (math.lgamma(trials + 1.0) - orders - entropy)
     sums.totals[0] += total(failures)
     sums.totals[1] += total(successes)
 

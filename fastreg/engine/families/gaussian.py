@@ -7,7 +7,7 @@ import numpy as np
 from .. import status
 from ..linalg.elementary import log
 from ..rows.state import Model, Rows, Sums
-from ..rows.tiles import WEIGHT
+from ..rows.tiles import FREQUENCY, WEIGHT
 from ..runtime.jit import inline, inner, module_type
 from ..runtime.simd import LANES, fma, splat, total, where
 from ..runtime.views import Floats, load, store
@@ -30,7 +30,8 @@ def survey(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
         logs = splat(0.0)
         for i in range(0, n, LANES):
             w = load(tile, (m.columns + WEIGHT, i))
-            logs += log(where(w > 0.0, w, 1.0))
+            copies = load(tile, (m.columns + FREQUENCY, i)) if m.repeated else splat(1.0)
+            logs += copies * log(where(w > 0.0, w / copies, 1.0))
         sums.saturated += 0.5 * total(logs)
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.families import Family
-from ...core.options import Options
+from ...core.options import PER_ROW, Options
+from ...inputs.clusters import crossed_names
 from ...inputs.columns import Array, as_array, as_names, is_dask, wrap
 from ...inputs.design import MAX_LEVELS
 from ...inputs.levels import code, is_text
@@ -15,7 +16,7 @@ from ...inputs.response import MAX_CLASSES
 from ..one_vs_rest import against_rest
 from .partitions import Arguments, Partitions, as_rows, is_frame, join, length_of, take
 
-_PER_ROW = ("data", "by", "weights", "offset", "cluster")
+_PER_ROW = ("data", *PER_ROW)
 
 _TRIAL_ROWS = 64
 
@@ -52,7 +53,7 @@ def _check_dimensions(arguments: Arguments) -> None:
     stack = arguments["X"].shape if "X" in arguments and arguments["X"].ndim > 2 else ()
     if len(stack) > 3:
         raise ValueError(f"X must have the shape (n,), (n, p) or (models, n, p), not {stack}")
-    for role in sorted(arguments.keys() & {"y", "weights", "offset"}):
+    for role in sorted(arguments.keys() & {"y", "weights", "frequencies", "offset"}):
         values = arguments[role]
         if stack and not is_frame(values) and values.shape not in (stack[:2], stack[1:2]):
             shapes = f"{stack[1:2]} or {stack[:2]}"
@@ -69,6 +70,7 @@ def separate_rows(family: Family, X: Any, y: Any, options: Options) -> tuple[Rea
         raise TypeError(f"with Dask input, data must be a Dask or pandas data frame, not {type(data).__name__}")
     for role, value in {"X": X, "y": y, **{role: getattr(options, role) for role in _PER_ROW[1:]}}.items():
         names = value if isinstance(value, str) else None if data is None else as_names(value, data)
+        names = value if role == "cluster" and data is not None and crossed_names(value) else names
         if value is None or names is not None or (role == "X" and data is not None and isinstance(value, list | tuple)):
             named[role] = value if names is None else names
             continue
@@ -76,7 +78,7 @@ def separate_rows(family: Family, X: Any, y: Any, options: Options) -> tuple[Rea
     _check_dimensions(arguments)
     formula = None
     if data is not None:
-        used = {name for value in named.values() for name in names_in(value)}
+        used = {name for value in named.values() for name in crossed_names(value) or names_in(value)}
         if isinstance(X, str) and "~" in X:
             from .formulas import Outline
 
