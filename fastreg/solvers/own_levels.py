@@ -12,6 +12,7 @@ import numpy as np
 
 from ..core.compact import gather
 from ..core.crossing import Crossing, Levels
+from ..core.families import Family
 from ..core.options import Options
 from ..core.solution import Part, Solution
 from ..core.sparse_rows import borders_of, ranges
@@ -51,6 +52,33 @@ def narrow(problem: Problem, imputed: bool, columns: Integers, owners: Integers 
         if (missing := sum(map(missing_cells, coded), np.zeros((1, 1), bool))).any():
             own.response = own.response._replace(values=np.where(missing[..., None], np.nan, own.response.values))
     return own
+
+
+class OwnLevels(NamedTuple):
+    """The levels that one model meets, for solvers that are given its rows in another way than by the planner."""
+
+    crossing: Crossing
+    levels: Levels
+    imputed: bool
+
+    @classmethod
+    def of(cls, problem: Problem, options: Options, met: Array | None = None) -> "OwnLevels | None":
+        """Those of a problem, or those that `met` marks; or None if the model lacks none."""
+        if problem.categoricals is None:
+            return None
+        crossing, imputed = problem.categoricals.crossing, options.missing == "mean"
+        met = met_in_shared_rows(problem, imputed) if met is None else met
+        return None if met.all() else cls(crossing, next(by_shape(crossing, 1, *np.nonzero(met)))[1], imputed)
+
+    def narrow(self, problem: Problem) -> Problem:
+        """A problem in the model's own columns."""
+        return narrow(replace(problem, categoricals=None), self.imputed, self.crossing.own_columns(self.levels))
+
+    def widen(self, family: Family, solution: Solution) -> Solution:
+        """From solutions of that problem to those of the whole design."""
+        models = np.arange(len(solution.records))
+        levels = tuple(met.repeat(len(models), axis=0) for met in self.levels)
+        return gather(family, self.crossing, [Part(models, levels, solution)])
 
 
 def _same_levels(problem: Problem, imputed: bool, columns: Integers, models: Integers) -> Problem:
