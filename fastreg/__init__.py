@@ -10,11 +10,11 @@ from .api.models import glm, logit, multinomial, ols, ordinal, poisson
 from .api.path import Path, path
 from .api.rolling import rolling
 from .api.scan import Scan, scan
-from .api.warmup import warmup
 from .core.status import FitWarning, Status
 from .core.version import VERSION
 from .results.compare import compare
 from .results.fit import Fit
+from .warmup import warmup
 
 __version__ = VERSION
 

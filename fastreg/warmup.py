@@ -7,13 +7,13 @@ from typing import Any
 import numba
 import numpy as np
 
-from .. import kernels
-from ..core.status import FitWarning
-from ..engine.runtime.views import Floats
-from .bootstrap import bootstrap
-from .models import logit, multinomial, ols, ordinal, poisson
-from .path import path
-from .rolling import rolling
+from . import kernels
+from .api.bootstrap import bootstrap
+from .api.models import logit, multinomial, ols, ordinal, poisson
+from .api.path import path
+from .api.rolling import rolling
+from .core.status import FitWarning
+from .engine.runtime.views import Floats
 
 # A model of the first shape is fitted in one kernel. One of the second has a kernel for each step and pass.
 _SMALL, _TALL, _WIDE = (200, 3), (40_000, 20), (30, 300)
