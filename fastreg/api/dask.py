@@ -18,7 +18,7 @@ from ..inputs.problem import Problem
 from ..results.fit import Fit
 from ..results.report import Cell, first_cell, report
 from ..results.spec import Spec, spec_for
-from ..solvers.batch import NO_START, plan_for, request_for
+from ..solvers.batch import NO_START, coding_of, plan_for, request_for
 from ..solvers.dask.columns import load_shared
 from ..solvers.dask.partitions import Arguments, Partitions, length_of
 from ..solvers.dask.reader import Reader, equalise, names_in, separate_rows, survey, try_formula
@@ -42,8 +42,9 @@ def _solve_one(problem: Problem, options: Options, rows: PartitionedRows) -> Sol
 
 def _solve_tall(reader: Reader, partitions: Partitions, sample: Problem) -> Solution:
     options = reader.options
+    coding = coding_of(sample, request_for(sample, options), is_sample=True)
     with Progress(options.progress, None, "passes") as progress:
-        rows = PartitionedRows(partitions, Sources(reader), progress)
+        rows = PartitionedRows(partitions, Sources(reader), progress, coding)
         if options.method != "ovr":
             return _solve_one(sample, options, rows)
         fits = []

@@ -20,6 +20,7 @@ from ..engine.rows.state import TILE, Settings
 from ..engine.runtime.jit import Likelihood
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.problem import Problem
+from .coded.plan import Coding, plan_coding
 from .robust import fit_with_errors
 from .tall import ChunkedRows, solve_tall
 
@@ -188,6 +189,15 @@ def take_care(plan: Plan, source: Integers, first: int, records: Floats, start: 
     return parts
 
 
+def coding_of(problem: Problem, request: Request, is_sample: bool = False) -> Coding | None:
+    """The columns that a problem's large models keep as codes, if any."""
+    if request.robust or request.firth:
+        return None
+    if type(problem) is not Problem:  # Another kind may change the design's columns as they are packed.
+        return None
+    return plan_coding(problem.predictors, request.intercept, request.impute, is_sample)
+
+
 def solve(problem: Problem, options: Options, request: Request | None = None, solver: Any = None) -> Solution:
     """Fit every model of a problem, by default without a penalty."""
     request, start = (request or request_for(problem, options), NO_START if problem.start is None else problem.start)
@@ -197,7 +207,8 @@ def solve(problem: Problem, options: Options, request: Request | None = None, so
     plan = plan_for(problem.family, request, rounded_length(longest), solver)
     source, records = problem.source(), np.empty((count, plan.layout.record_length))
     work = row_work(plan.layout.size)
-    tall = (TALL_ALONE if count == 1 else _TALL_IN_BATCH) / work
+    coding = coding_of(problem, request) if (longest + plan.layout.size) * work >= TALL_ALONE else None
+    tall = (TALL_ALONE if count == 1 or coding else _TALL_IN_BATCH) / work
     overhead = 40 + plan.layout.size  # Factoring and the record cost as much as this many rows.
     # Brief work on one thread needs no chunks, unless their borders decide where a model starts from.
     brief = count * (longest + overhead) * work * plan.passes < LARGEST_CHUNK and not options.progress
@@ -223,7 +234,7 @@ def solve(problem: Problem, options: Options, request: Request | None = None, so
         for done, model in enumerate(sorted(large), count - len(large) + 1):
             bounds = (0, longest) if starts is None or stops is None else (int(starts[model]), int(stops[model]))
             settings = settings_for(plan.likelihood, request, TILE, careful=solver is None)
-            rows = ChunkedRows(settings, source, model, *bounds, options.threads)
+            rows = ChunkedRows(settings, source, model, *bounds, options.threads, coding)
             rows.progress = progress if count == 1 else None
             detail = solve_tall(plan.careful, plan.likelihood, settings, rows, start, records[model])
             parts.append(worth_keeping(records, np.array([model]), detail[None]))

@@ -7,19 +7,35 @@ import numpy as np
 
 from ..core.details import blank
 from ..core.threads import Progress, even_borders, row_work, run_chunks
-from ..engine.fitting.passes import find_shift, merge
+from ..engine import status
+from ..engine.fitting.cholesky import TOLERABLE
+from ..engine.fitting.passes import find_shift
 from ..engine.rows.state import TILE, Model, Rows, Settings, Sums
 from ..engine.runtime.jit import Likelihood, row_pass
 from ..engine.runtime.views import Floats, Integers
+from .coded.basis import NeedsDenseRows
+from .coded.plan import Coding
+from .coded.rows import structs_for, with_codes
 from .robust import revise_tall
 
 
 class ChunkedRows:
-    """Positions `start` to `stop` of one model of a source table, in the role of the solvers' `rows`."""
+    """Positions `start` to `stop` of one model of a source table, in the role of the solvers' `rows`.
+
+    With a `coding`, `with_codes` can make their passes cheaper.
+    """
 
     def __init__(
-        self, settings: Settings, source: Integers, model: int, start: int, stop: int, threads: int | None
+        self,
+        settings: Settings,
+        source: Integers,
+        model: int,
+        start: int,
+        stop: int,
+        threads: int | None,
+        coding: Coding | None = None,
     ) -> None:
+        self.coding, (self.rows_kind, self.sums_kind, self.merge) = coding, structs_for(settings)
         self.settings, self.source, self.model, self.start, self.threads = (settings, source, model, start, threads)
         # A chunk has enough rows to outweigh the adding up of its sums.
         least = TILE * (1 + int(settings.order) // 128)
@@ -29,11 +45,21 @@ class ChunkedRows:
         self.progress: Progress | None = None
         self.passes = 0
 
+    def narrowed(self, settings: Settings) -> "ChunkedRows":
+        """The same rows, for the coded passes that have these settings."""
+        assert self.coding is not None
+        length, source = self.borders[-1], self.coding.narrow(self.source)
+        rows = ChunkedRows(settings, source, self.model, self.start, self.start + length, self.threads)
+        numbers = settings.coded_columns * (settings.dense_columns + settings.paired_columns + 32)
+        rows.borders = even_borders(length, self.coding.work * settings.pairs, TILE * (1 + int(numbers) // 2048))
+        rows.progress = self.progress
+        return rows
+
     def _apply(self, kernel: row_pass, family: Likelihood, m: Model, sums: Sums, first: int, last: int) -> None:
         try:
             rows = self.idle_rows.pop()
         except IndexError:
-            rows = Rows.new(self.settings)
+            rows = self.rows_kind.new(self.settings)
             rows.source, rows.model, rows.slots = self.source.ctypes.data, self.model, 0
         rows.start, rows.stop, rows.first_tile = self.start + first, self.start + last, first // TILE
         rows.stamps[0] = 0  # A pass counts the rows only of tiles that it packs itself.
@@ -52,14 +78,14 @@ class ChunkedRows:
             try:
                 part = self.idle_sums.pop() if first else sums
             except IndexError:
-                part = Sums.new(self.settings)
+                part = self.sums_kind.new(self.settings)
             self._apply(kernel, family, m, part, first, last)
             with lock:
                 finished[first] = last, part
                 while merged in finished:
                     merged, part = finished.pop(merged)
                     if part is not sums:
-                        merge(sums, part)
+                        self.merge(sums, part)
                         self.idle_sums.append(part)
 
         run_chunks(task, self.borders, 1 if m.tally else self.threads)  # Chunks add to a tally in turn.
@@ -70,9 +96,18 @@ class ChunkedRows:
 
 def solve_tall(solver: Any, family: Likelihood, settings: Settings, rows: Any, start: Floats, record: Floats) -> Floats:
     """Fit one model with a careful solver, through any `rows` that can ``run`` a pass, and return its details."""
+    try:
+        return _solve(solver, family, settings, with_codes(family, settings, rows), start, record)
+    except NeedsDenseRows:
+        return _solve(solver, family, settings, rows, start, record)
+
+
+def _solve(solver: Any, family: Likelihood, settings: Settings, rows: Any, start: Floats, record: Floats) -> Floats:
     detail = blank(1, settings.size, settings.columns)[0]
     with np.errstate(all="ignore"):
         m = solver.State.new(settings)
         solver.solve(family, rows, m, Sums.new(settings), start, record, detail)
+        if m.pivoted and not m.amplification <= TOLERABLE and not m.status & status.NO_ESTIMATE:
+            raise NeedsDenseRows
         revise_tall(family, settings, rows, m, record)
     return detail

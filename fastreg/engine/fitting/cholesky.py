@@ -11,6 +11,9 @@ from ..runtime.views import Floats, load, span, store
 TRUSTED = 1e5
 """The most that cancellation may amplify rounding errors in a result, which leaves 11 digits."""
 
+TOLERABLE = 1e8
+"""The amplification up to which standard errors keep 8 digits."""
+
 SMALLEST, LARGEST = 1e-250, 1e250
 """Sums of squares outside this range risk underflow or overflow."""
 

@@ -15,7 +15,7 @@ from ..rows.state import FIRTH_ALWAYS, HC2, RATIOS_ALWAYS, Model, Rows, Sums
 from ..runtime.jit import Likelihood, kernel, module_type, portable
 from ..runtime.views import Floats
 from . import firth
-from .cholesky import TRUSTED
+from .cholesky import TOLERABLE, TRUSTED
 from .fallback import begin, count_rank, finish
 from .fallback_state import Fallback
 from .model import is_nearly_constant, null_start, take_dispersion
@@ -25,9 +25,6 @@ from .records import COEF, to_original
 from .separation import separate
 
 _numba_type_, State = module_type(__name__), Fallback
-
-_TOLERABLE = 1e8
-"""The amplification up to which standard errors keep 8 digits."""
 
 
 @portable
@@ -59,7 +56,7 @@ def _search(family: Likelihood, rows: Rows, m: Fallback, sums: Sums, outcome: in
     """Look for separation between steps, until the fit is over or only its conditioning holds it back."""
     for _ in range(m.max_iter):
         converged, ill_conditioned = outcome == CONVERGED, not m.amplification <= TRUSTED
-        if _is_over(m, outcome) or (converged and m.amplification <= _TOLERABLE):
+        if _is_over(m, outcome) or (converged and m.amplification <= TOLERABLE):
             break
         found = m.iterations > 0 and separate(family, rows, m, sums)
         if found and m.firth:
@@ -182,7 +179,7 @@ def conclude(
             iterate(family, rows, m, sums, 1, math.inf)  # 1 / (1 - leverage) magnifies the last step's error.
         if m.limited:
             m.status |= status.SEPARATED
-        if outcome == CONVERGED and m.amplification <= _TOLERABLE:
+        if outcome == CONVERGED and m.amplification <= TOLERABLE:
             take_dispersion(m, count_rank(m))
         else:
             m.status |= status.NOT_CONVERGED

@@ -107,6 +107,33 @@ def add_nuisance_terms(family: Likelihood, rows: Rows, m: Model, sums: Sums, til
         sums.pearson += total(squares)
 
 
+@inline
+def add_tile_derivatives(family: Likelihood, rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
+    """One tile's part of `add_derivatives`, from its row terms. Only half of each square block is formed."""
+    add_nuisance_terms(family, rows, m, sums, tile, n)
+    for a in range(m.predictors):
+        left = span(tile, m.first_column[a], m.width[a])
+        add_dots(sums.gradient, m.first_parameter[a], left, rows.score[a], n)
+        if m.with_hessian and len(left):
+            for b in range(a, m.predictors):
+                if m.width[b] and family.curvature(rows, m, tile, n, a, b):
+                    corner, square = (m.first_parameter[a], m.first_parameter[b]), m.width[a] == m.width[b]
+                    right = span(tile, m.first_column[b], m.width[b])
+                    add_products(sums.hessian, corner, left, right, n, square, rows.curvature, rows.panel, rows.stream)
+
+
+@inline
+def mirror_blocks(m: Model, sums: Sums) -> None:
+    """Complete the square blocks between two predictors, which are symmetric."""
+    for a in range(m.predictors):
+        for b in range(a + 1, m.predictors):
+            if m.width[a] == m.width[b]:
+                top, left = m.first_parameter[a], m.first_parameter[b]
+                for i in range(m.width[a]):
+                    for j in range(i):
+                        sums.hessian[top + i, left + j] = sums.hessian[top + j, left + i]
+
+
 @row_pass
 def add_derivatives(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
     """The loss at `m.coef`, minus its gradient and, if `m.with_hessian`, its Hessian.
@@ -119,21 +146,9 @@ def add_derivatives(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> Non
     for number in tile_numbers(rows, m):
         tile, n = pack(rows, m, sums, number)
         sums.loss += row_terms(family, rows, m, tile, n)
-        add_nuisance_terms(family, rows, m, sums, tile, n)
-        for a in range(m.predictors):
-            left = span(tile, m.first_column[a], m.width[a])
-            add_dots(sums.gradient, m.first_parameter[a], left, rows.score[a], n)
-            for b in range(a, m.predictors if m.with_hessian and len(left) else a):
-                if m.width[b] and family.curvature(rows, m, tile, n, a, b):
-                    corner, square = (m.first_parameter[a], m.first_parameter[b]), m.width[a] == m.width[b]
-                    right = span(tile, m.first_column[b], m.width[b])
-                    add_products(sums.hessian, corner, left, right, n, square, rows.curvature, rows.panel, rows.stream)
-    for a in range(m.predictors if m.with_hessian else 0):
-        for b in range(a + 1, m.predictors):  # Square blocks are symmetric, and only half of each was formed.
-            top, left_edge = m.first_parameter[a], m.first_parameter[b]
-            for i in range(m.width[a] if m.width[a] == m.width[b] else 0):
-                for j in range(i):
-                    sums.hessian[top + i, left_edge + j] = sums.hessian[top + j, left_edge + i]
+        add_tile_derivatives(family, rows, m, sums, tile, n)
+    if m.with_hessian:
+        mirror_blocks(m, sums)
 
 
 @kernel

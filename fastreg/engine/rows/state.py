@@ -66,6 +66,14 @@ class Settings(Struct):
     lag_slots: int
     lane_order: int
 
+    # The extents of `fastreg.engine.coded`.
+    dense_columns: int
+    coded_columns: int
+    paired_columns: int
+    pairs: int  # Of predictors.
+    depth: int  # The most entries that a row has,
+    tile_entries: int  # and a tile.
+
     # Where the parts of a record start.
     stderr_at: int
     root_at: int

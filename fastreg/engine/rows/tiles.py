@@ -56,7 +56,7 @@ def _take_shift(m: Packing, tile: Floats, n: int) -> None:
                     m.shift[j] = tile[j, i] if abs(tile[j, i]) < abs(m.shift[j]) else m.shift[j]
                 return
             for j in range(1, q):
-                m.shift[j] = tile[j, i]
+                m.shift[j] = 0.0 if m.coded[j] else tile[j, i]
             m.shifted = True
             if m.linear:
                 m.shift[q] = tile[q, i] - tile[q + OFFSET, i]

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from ...core.threads import Progress
-from ...engine.fitting.passes import find_shift, merge
+from ...engine.fitting.passes import find_shift
 from ...engine.rows.source import LENGTH
-from ...engine.rows.state import Model, Rows, Settings, Sums
+from ...engine.rows.state import Model, Settings, Sums
 from ...engine.runtime.jit import Likelihood, row_pass
 from ...engine.runtime.structs import Struct
 from ...engine.runtime.views import Floats, Integers
+from ..coded.plan import Coding
+from ..coded.rows import structs_for
 from .partitions import Arguments, Partitions
 from .reader import Reader
 
@@ -29,12 +31,12 @@ class Sources:
     memory that it points to is still there, as that of persisted data is. No rows are kept alive for this.
     """
 
-    def __init__(self, reader: Reader) -> None:
-        self.reader = reader
+    def __init__(self, reader: Reader, coding: Coding | None = None) -> None:
+        self.reader, self.coding = reader, coding
         self.known: dict[int, tuple[Integers, list[weakref.ref[Any]]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Sources, (self.reader,)  # Addresses mean nothing in another process.
+        return Sources, (self.reader, self.coding)  # Addresses mean nothing in another process.
 
     def find(self, number: int, arguments: Arguments) -> tuple[Integers, list[Any]]:
         """A partition's table, and the objects that must outlive its use."""
@@ -45,7 +47,8 @@ class Sources:
                 return source, owners
         problem = self.reader.problem(arguments)
         blocks = [*problem.predictors, problem.response, problem.weights, problem.offset]
-        source, owners = problem.source(), [_owner(block.values) for block in blocks if block is not None]
+        source = problem.source() if self.coding is None else self.coding.narrow(problem.source())
+        owners = [_owner(block.values) for block in blocks if block is not None]
         self.known[number] = source, [weakref.ref(owner) for owner in owners]
         return source, owners
 
@@ -59,7 +62,7 @@ def _run_pass(
 ) -> tuple[int, Sums]:
     """A partition's length and sums. Partitions may be short, so each is sampled from another tile on."""
     (source, _owners), settings = sources.find(number, arguments), _settings_of(m)
-    rows, sums = Rows.new(settings), Sums.new(settings)
+    rows, sums = (kind.new(settings) for kind in structs_for(settings)[:2])
     rows.source, rows.stop = source.ctypes.data, source[LENGTH]
     rows.first_tile = number // stride % m.thinning
     kernel.compiled(family, rows, m, sums)
@@ -68,7 +71,8 @@ def _run_pass(
 
 def _add_up(parts: list[tuple[int, Sums]]) -> tuple[int, Sums]:
     """Add into new sums: a scheduler may use a task's inputs again."""
-    total, length = Sums.new(_settings_of(parts[0][1])), 0
+    _, kind, merge = structs_for(settings := _settings_of(parts[0][1]))
+    total, length = kind.new(settings), 0
     for own_length, part in parts:
         merge(total, part)
         total.fingerprint += length * part.drift
@@ -91,8 +95,15 @@ def _shift_of(sources: Sources, family: Likelihood, model: Model, number: int, a
 class PartitionedRows:
     """A model's rows in Dask partitions, in the role of the solvers' `rows`."""
 
-    def __init__(self, partitions: Partitions, sources: Sources, progress: Progress) -> None:
+    def __init__(
+        self, partitions: Partitions, sources: Sources, progress: Progress, coding: Coding | None = None
+    ) -> None:
         self.partitions, self.sources, self.progress, self.passes = partitions, sources, progress, 0
+        self.coding = coding
+
+    def narrowed(self, settings: Settings) -> "PartitionedRows":
+        """The same rows, for coded passes."""
+        return PartitionedRows(self.partitions, Sources(self.sources.reader, self.coding), self.progress)
 
     def run(self, kernel: row_pass, family: Likelihood, m: Model, sums: Sums) -> None:
         """Make a pass. The tree of additions is fixed, so the scheduler changes no bit of the total."""
@@ -106,6 +117,6 @@ class PartitionedRows:
         sent.thinning //= stride
         job = functools.partial(_run_pass, self.sources, kernel, family, sent, stride)
         total = self.partitions.reduce(job, _add_up, range(stride // 2, count, stride))
-        sums.words[:] = (Sums.new(_settings_of(m)) if total is None else total[1]).words
+        sums.words[:] = (type(sums).new(_settings_of(m)) if total is None else total[1]).words
         self.passes += 1
         self.progress.reach(self.passes)

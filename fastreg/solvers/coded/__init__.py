@@ -1,0 +1,1 @@
+"""One large model whose categorical and sparse columns stay codes, in the passes and in the factorisation."""

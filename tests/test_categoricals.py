@@ -1,0 +1,154 @@
+"""Large models whose categorical and sparse columns stay codes."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import fastreg as fr
+from fastreg import reference
+from fastreg.reference import models
+from fastreg.reference.families import FAMILIES
+from fastreg.solvers.tall import ChunkedRows
+
+PREDICTORS = ["x", "big", "few", "z", "mid"]
+
+
+@pytest.fixture
+def table(rng):
+    n = 6000
+    big, mid, few = rng.integers(0, 70, n), rng.integers(0, 12, n), rng.integers(0, 3, n)
+    x, z = rng.normal(size=n), 50 + rng.normal(size=n)
+    eta = 0.3 * (rng.normal(size=70)[big] + rng.normal(size=12)[mid] + few + x)
+    codes = {"big": pd.Categorical(big), "mid": pd.Categorical(mid), "few": pd.Categorical(few)}
+    return pd.DataFrame(
+        {"x": x, "z": z, "w": rng.uniform(0.5, 2, n), "shift": 0.1 * rng.normal(size=n)} | codes
+    ).assign(
+        ols=eta + rng.normal(size=n),
+        logit=1 * (eta + rng.logistic(size=n) > 0),
+        poisson=rng.poisson(np.exp(eta)),
+        grade=np.digitize(eta + rng.logistic(size=n), [-0.5, 1.0]),
+    )
+
+
+@pytest.fixture
+def routes(monkeypatch):
+    """The passes that ran on codes, and those that ran on dense tiles of all the columns."""
+    seen, run = {"coded": [], "dense": []}, ChunkedRows.run
+
+    def watched(self, kernel, *arguments):
+        seen["coded" if self.settings.coded_columns else "dense"].append(kernel.name)
+        run(self, kernel, *arguments)
+
+    monkeypatch.setattr(ChunkedRows, "run", watched)
+    return seen
+
+
+def indicators(table, names=PREDICTORS):
+    """The design as an array, with NaN in the rows of a null."""
+    parts = [
+        pd.get_dummies(table[name], drop_first=True, dtype=float).mask(table[name].isna())
+        if table[name].dtype == "category"
+        else table[[name]]
+        for name in names
+    ]
+    return np.hstack(parts)
+
+
+def coded_fit(routes, function, *arguments, **options):
+    """A fit that is known to have kept its codes in every pass."""
+    routes["coded"].clear(), routes["dense"].clear()
+    fit = quietly(function, *arguments, **options)
+    assert routes["coded"] and not routes["dense"], routes
+    return fit
+
+
+def quietly(function, *arguments, **options):
+    with warnings.catch_warnings(action="ignore", category=fr.FitWarning):
+        return function(*arguments, **options)
+
+
+def assert_same(fit, expected, rtol=1e-7):
+    assert_allclose(fit.coef, expected.coef, rtol=rtol, atol=rtol * 1e-2)
+    assert_allclose(np.nan_to_num(fit.stderr), np.nan_to_num(expected.stderr), rtol=rtol)
+    assert_allclose(fit.deviance, expected.deviance, rtol=1e-9)
+
+
+@pytest.mark.parametrize("family", ["ols", "logit", "poisson"])
+class TestOnePredictor:
+    def test_weights_offsets_and_nulls(self, table, routes, family):
+        table.loc[::17, "big"], table.loc[::29, "x"], table.loc[::31, "w"] = None, np.nan, 0.0
+        fit = coded_fit(routes, getattr(fr, family), PREDICTORS, family, data=table, weights="w", offset="shift")
+        extras = {"weights": table.w.to_numpy(), "offset": table["shift"].to_numpy()}
+        expected = models.fit(indicators(table), table[family].to_numpy(), family, **extras)
+        assert_same(fit, expected)
+        assert_allclose(fit.null_deviance, expected.null_deviance)
+        assert fit.nobs == expected.nobs
+
+    @pytest.mark.parametrize("intercept", [True, False])
+    def test_sparse_matrices(self, table, routes, rng, family, intercept):
+        X = np.c_[indicators(table), rng.normal(size=(len(table), 20)) * (rng.random((len(table), 20)) < 0.1)]
+        X[5, 3] = np.nan
+        fit = coded_fit(routes, getattr(fr, family), sparse.csr_array(X), table[family], intercept=intercept)
+        assert_same(fit, models.fit(X, table[family].to_numpy(), family, intercept=intercept))
+
+    @pytest.mark.parametrize(
+        "names",
+        [
+            ["x", "region", "big", "z"],
+            ["big", "x", "region"],
+            ["size", "x", "big", "mid"],
+            ["big", "size", "twin", "x", "region", "mid"],
+        ],
+    )
+    def test_aliased_levels(self, table, routes, rng, family, names):
+        table["region"] = pd.Categorical(table.big.cat.codes // 7)
+        table["size"] = rng.normal(size=70)[table.big.cat.codes]
+        table["twin"] = 3.0 * table.x + table["size"]
+        fit = coded_fit(routes, getattr(fr, family), names, family, data=table, weights="w")
+        X = indicators(table, names)
+        expected = models.fit(X, table[family].to_numpy(), family, weights=table.w.to_numpy())
+        assert fit.status == fr.Status.ALIASED
+        assert_same(fit, expected)
+        eta = expected.coef[0] + X @ np.nan_to_num(expected.coef[1:])
+        assert_allclose(fit.predict(table), FAMILIES[family].mean(eta), atol=1e-8)
+
+    def test_an_ill_conditioned_trend_and_a_rare_baseline(self, table, routes, rng, family):
+        year = 2000.0 + rng.integers(0, 12, len(table))
+        table = table.assign(year=year, square=year**2, cube=year**3)
+        table.loc[table.big == 0, "w"] = 1e-4
+        names = ["year", "big", "square", "cube", "mid"]
+        fit = coded_fit(routes, getattr(fr, family), names, family, data=table, weights="w")
+        assert_same(fit, getattr(fr, family)(indicators(table, names), table[family], weights=table.w))
+
+
+@pytest.mark.parametrize("family", ["logit", "poisson"])
+@pytest.mark.parametrize("levels", [[5], [0, 9]])
+def test_levels_without_events(table, routes, family, levels):
+    table.loc[table.big.isin(levels) | (table.mid == 3), family] = 0
+    fit = coded_fit(routes, getattr(fr, family), PREDICTORS, family, data=table)
+    assert fit.status == fr.Status.SEPARATED
+    kept = table[~table.big.isin(levels) & (table.mid != 3)]
+    expected = models.fit(indicators(kept), kept[family].to_numpy(), family)
+    for name, column in (("x", 1), ("z", 73)):
+        at = fit.terms.index(name)
+        assert_allclose([fit.coef[at], fit.stderr[at]], [expected.coef[column], expected.stderr[column]], rtol=1e-7)
+    assert fit.coef[fit.terms.index("mid[T.3]")] == -np.inf
+    assert_array_equal(fit.predict(table) == 0, ~table.index.isin(kept.index))
+
+
+@pytest.mark.parametrize("family", ["multinomial", "ordinal"])
+def test_several_predictors(table, routes, family):
+    fit = coded_fit(routes, getattr(fr, family), PREDICTORS, "grade", data=table, weights="w")
+    expected = getattr(reference, family)(indicators(table), table.grade.to_numpy(), weights=table.w.to_numpy())
+    assert_same(fit, expected)
+
+
+def test_threads_change_no_bit(table):
+    long = pd.concat([table] * 20, ignore_index=True)
+    one, two = (fr.logit(PREDICTORS, "logit", data=long, threads=threads) for threads in (1, 2))
+    assert_array_equal(one.coef, two.coef)
+    assert_array_equal(one.stderr, two.stderr)
