@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .absorbed import Factor
 from .blocks import Block, checked_sparse, sparse_block
 from .columns import Array, as_numbers, is_series, is_sparse, is_table, plain_numbers, positions_of, wrap
 from .levels import Coded, code, declared_levels, is_text, locate, recode
@@ -30,6 +31,7 @@ class Design:
 
     `names` are a table's columns, or None for an array. `levels` holds those of each categorical column.
     A `formula` does the work in their place, through its own ``variables`` and ``encode``.
+    The effects of any `absorbed` factors stand in for the intercept.
     """
 
     width: int
@@ -37,15 +39,21 @@ class Design:
     names: tuple[Any, ...] | None = None
     levels: dict[Any, Array] = field(default_factory=dict)
     formula: Any = None
+    absorbed: tuple[Factor, ...] = ()
 
     @property
     def columns(self) -> int:
         """The number of `terms`, without the cost of naming them."""
         return self.width + self.intercept
 
+    @property
+    def has_constant(self) -> bool:
+        """Whether the model can fit a constant, by an intercept or by absorbed effects."""
+        return self.intercept or bool(self.absorbed)
+
     def _keeps_baseline(self, name: Any) -> bool:
         """Without an intercept, the first categorical column needs an indicator for every level."""
-        return not self.intercept and name == next(iter(self.levels))
+        return not self.has_constant and name == next(iter(self.levels))
 
     @functools.cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -126,7 +134,7 @@ def code_predictor(values: Any, name: Any, intended: bool) -> Coded:
     if len(coded.levels) > MAX_LEVELS:
         raise ValueError(
             f"column {name!r} has {len(coded.levels):,} levels, and the limit is {MAX_LEVELS:,}: "
-            "leave it out if it is an ID, or use it as by= or cluster="
+            "absorb its effects with absorb= or after a | in the formula, or use it as by= or cluster="
         )
     if len(coded.levels) < 2:
         raise ValueError(f"column {name!r} has fewer than two levels, so it can explain nothing: leave it out")

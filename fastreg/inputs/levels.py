@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.runtime.jit import inline, kernel
-from ..engine.runtime.views import Integers
+from ..engine.runtime.views import Integers, span
 from .columns import Array, as_array, is_large, is_null, is_series, read_only, wrap
 
 _FEW_ROWS = 4096
@@ -80,7 +80,28 @@ def _number(values: Array) -> tuple[Array, Array]:
     return codes, values[firsts]
 
 
+@kernel
+def _mark_values(values: Integers, low: int, codes: Array, met: Array) -> None:
+    codes_, met_ = span(codes, 0, len(codes)), span(met, 0, len(met))
+    for i in range(len(values)):
+        codes_[i] = values[i] - low
+        met_[values[i] - low] = 1
+
+
+def _code_narrow_range(values: Array) -> Coded | None:
+    """Integers in a range no wider than their number need no hashing, and no sorting."""
+    low, high = int(values.min()), int(values.max())
+    if high - low >= min(len(values), 2**31):
+        return None
+    codes, met = np.empty(len(values), np.int32), np.zeros(high - low + 1, np.int8)
+    _mark_values(read_only(np.ascontiguousarray(values, np.int64)), low, codes, met)
+    levels = (np.flatnonzero(met) + low).astype(values.dtype)
+    return Coded(codes if met.all() else (np.cumsum(met, dtype=np.int32) - 1).take(codes), levels)
+
+
 def _code_array(values: Array, name: str) -> Coded:
+    if values.dtype.kind == "i" and len(values) > _FEW_ROWS and (coded := _code_narrow_range(values)):
+        return coded
     if values.dtype.kind in "OUST":
         labels = values.tolist()
         try:

@@ -106,7 +106,7 @@ def _width(term: Term, factors: list[Factor]) -> int:
     if width > MAX_LEVELS:
         raise ValueError(
             f"the term {term.name} has {width:,} columns, and the limit is {MAX_LEVELS:,}: "
-            "merge levels, or use one of its factors as by="
+            "absorb it by writing it after a | (or in absorb=), merge levels, or use one of its factors as by="
         )
     return width
 

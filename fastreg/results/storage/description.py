@@ -7,6 +7,7 @@ import numpy as np
 
 from ...core.families import FAMILIES
 from ...core.options import COVARIANCES
+from ...inputs.absorbed import Factor
 from ...inputs.design import Design
 from ..spec import Spec
 from .keys import describe_keys, rebuild_keys
@@ -34,6 +35,7 @@ def _describe_design(design: Design) -> dict[str, Any]:
         "columns": design.names,
         "levels": design.levels,
         "formula": formula,
+        "absorbed": [list(factor) for factor in design.absorbed],
     }
 
 
@@ -45,7 +47,10 @@ def _rebuild_design(fields: dict[str, Any]) -> Design:
         formula = rebuild_formula(fields["formula"])
     expect(type(fields["width"]) is int and 0 <= fields["width"] < 2**31, "the design has no valid width")
     expect(all(name in columns and values.ndim == 1 for name, values in levels.items()), "levels lack a column")
-    design = Design(fields["width"], bool(fields["intercept"]), columns, levels, formula)
+    absorbed = tuple(Factor(*parts) for parts in fields.get("absorbed", ()))
+    for names, own in absorbed:
+        expect(len(names) == len(own) > 0 and all(each.ndim == 1 for each in own), "a factor lacks its levels")
+    design = Design(fields["width"], bool(fields["intercept"]), columns, levels, formula, absorbed)
     if formula is not None or columns is not None:
         expect(len(design.terms) == design.columns, "the terms and the design's width differ")
     return design
