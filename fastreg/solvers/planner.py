@@ -15,7 +15,7 @@ from .grouped_responses import has_grouped_responses, solve_each_response
 from .one_vs_rest import solve_each_class
 from .own_levels import solve_in_own_levels
 from .penalised import solve_penalised
-from .shared_design import shares_design, solve_columns
+from .shared_design import groups_share_designs, shares_design, solve_columns, solve_groups
 from .windows import can_slide, solve_windows
 
 COMMON = frozenset(["data", "by", "intercept", "weights", "offset", "positive", "classes", "power", "theta"])
@@ -48,6 +48,10 @@ def _each_response(problem: Problem, options: Options) -> Solution:
     return solve_each_response(problem, options, solve_problem)
 
 
+def _share_by_group(problem: Problem, options: Options) -> Solution:
+    return solve_groups(problem, options, solve_problem)
+
+
 def _decayed(problem: Problem, options: Options) -> Solution:
     refuse_others(options, PENALTY | PER_TERM | {"cov", "cluster", "lags", "time", "class_weight"}, "with halflife=")
     if options.cov == "quasi":
@@ -56,6 +60,7 @@ def _decayed(problem: Problem, options: Options) -> Solution:
 
 
 ROUTES = (
+    Route("shared design by group", _share_by_group, _IDLE_PENALTY | {"test"}, suits=groups_share_designs),
     Route("each response", _each_response, frozenset(Options._fields), suits=has_grouped_responses),
     Route("windows", solve_windows, PENALTY | PER_TERM | {"test"}, suits=can_slide),
     Route("decayed refits", _decayed, frozenset(Options._fields), suits=lambda problem: problem.clock is not None),

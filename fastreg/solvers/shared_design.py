@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,37 +11,63 @@ from ..core.details import Dependencies, compose, dependencies_of
 from ..core.options import Options
 from ..core.solution import NO_MODELS, SharedRoot, Solution, assemble
 from ..core.sparse_rows import SparseRows
-from ..core.threads import LARGEST_CHUNK, Progress, even_borders, run_chunks, usable_threads
+from ..core.threads import LARGEST_CHUNK, Progress, borders_by_work, even_borders, run_chunks, usable_threads
 from ..engine import status
 from ..engine.families import gaussian
 from ..engine.fitting.cholesky import TRUSTED, factor
+from ..engine.fitting.lane_least_squares import LaneModels
 from ..engine.fitting.model import reset
-from ..engine.fitting.panels import Panel, fit_columns
+from ..engine.fitting.panels import Panel
 from ..engine.fitting.passes import add_gram
 from ..engine.fitting.records import COEF, NOBS, STATUS
 from ..engine.fitting.settings import slots_for
-from ..engine.rows.state import TILE, Model, Settings, Sums
-from ..engine.runtime.simd import LANES
-from ..engine.runtime.views import Floats, Integers
-from ..inputs.blocks import Block, source_table
+from ..engine.fitting.shared_columns import fit_columns, fit_groups
+from ..engine.rows.source import NO_CODE
+from ..engine.rows.state import TILE, Model, Rows, Settings, Sums
+from ..engine.runtime.simd import HALF, LANES
+from ..engine.runtime.views import Floats, Integers, array_address
+from ..inputs.blocks import Block
+from ..inputs.columns import CODES
 from ..inputs.problem import Problem
-from .batch import NO_START, Request, layout_of, plan_for, request_for, settings_for, solve, take_care
+from .batch import NO_START, Request, layout_of, plan_for, request_for, rounded_length, settings_for, solve, take_care
+from .grouped_responses import Solver, has_grouped_responses, solve_some
 from .tall import ChunkedRows
 
 _MOST_COLUMNS = 1_000
 _CHUNK_WORDS = 1 << 22
 
 
+def _has_one_design(problem: Problem) -> bool:
+    per_row = [block for block in (problem.weights, problem.offset) if block is not None]
+    is_shared = all(len(block.values) == 1 for block in per_row)
+    return problem.family.linear and is_shared and 0 < problem.columns <= min(_MOST_COLUMNS, problem.length - 1)
+
+
 def shares_design(problem: Problem) -> bool:
     """Whether `solve_columns` suits a problem."""
-    per_row = [block for block in (problem.weights, problem.offset) if block is not None]
-    return (
-        problem.family.linear
-        and problem.layout in ("responses", "scan")
-        and all(len(block.values) == 1 for block in per_row)
-        and 0 < problem.columns <= min(_MOST_COLUMNS, problem.length - 1)
-        and problem.count >= max(4, problem.columns // 16)
-    )
+    enough = problem.count >= max(4, problem.columns // 16)
+    return problem.layout in ("responses", "scan") and enough and _has_one_design(problem)
+
+
+def groups_share_designs(problem: Problem) -> bool:
+    """Whether `solve_groups` suits a problem."""
+    enough = problem.count > 0 and len(problem.response.values) >= max(3, problem.columns // 16)
+    return has_grouped_responses(problem) and enough and _has_one_design(problem)
+
+
+def _zeros(problem: Problem) -> Block:
+    return Block(np.broadcast_to(0.0, (1, problem.length, 1)))
+
+
+def _workspace(settings: Settings, source: Integers, own: int, varying: Block) -> tuple[Any, ...]:
+    """The leading arguments of the kernels, for models whose column `own` is `varying`."""
+    panel, rows, values, size = Panel.new(settings), Rows.new(settings), varying.values, int(settings.columns) + 1
+    panel.own, panel.origin, panel.dtype = own, array_address(values), CODES[values.dtype]
+    panel.across, panel.down = values.strides[:2]
+    panel.missing, rows.source = math.nan if varying.missing == NO_CODE else varying.missing, array_address(source)
+    width = min(TILE, len(values) + LANES, _CHUNK_WORDS // size**2 + LANES) // LANES * LANES
+    lost = np.empty((width, size, -(-size // HALF) * HALF))
+    return panel, rows, LaneModels.new(settings), Sums.new(settings), lost
 
 
 @functools.lru_cache(maxsize=16)
@@ -61,7 +88,7 @@ def _borders(problem: Problem, record_length: int, threads: int) -> list[int]:
 
 def solve_columns(problem: Problem, options: Options) -> Solution:
     """Fit the models of a scan, whose last predictor varies, or those of many responses."""
-    q, zeros = problem.columns, Block(np.broadcast_to(0.0, (1, problem.length, 1)))
+    q, zeros = problem.columns, _zeros(problem)
     if problem.layout == "scan":
         own, varying = q - 1, problem.predictors[-1]
         common = replace(problem, predictors=[*problem.predictors[:-1], zeros])
@@ -77,14 +104,13 @@ def solve_columns(problem: Problem, options: Options) -> Solution:
         return solve(problem, options)
 
     with_roots, bare = (_settings(each, problem.length) for each in (request, request._replace(keep_root=False)))
-    layout, transposed = layout_of(bare), varying._replace(values=varying.values.transpose(2, 0, 1))
+    layout = layout_of(bare)
     records, parts = np.empty((problem.count, layout.record_length)), []
     own_roots = {-1: (NO_MODELS, np.empty((0, q * q * request.keep_root)))}
 
     def fit(settings: Settings, first: int, chunk: Floats) -> Integers:
         """Fill in records, and return the models that need a root of their own."""
-        columns = source_table([(0, transposed)], 0)
-        fit_columns(m, shared, Panel.new(settings), settings.words, source, columns, own, first, chunk)
+        fit_columns(*_workspace(settings, source, own, varying), first, chunk, m, shared)
         return np.flatnonzero(chunk[:, STATUS] + (shared.used - chunk[:, NOBS]))
 
     def fit_chunk(first: int, last: int) -> None:
@@ -107,6 +133,29 @@ def solve_columns(problem: Problem, options: Options) -> Solution:
         return solution
     models, roots = map(np.concatenate, zip(*(own_roots[first] for first in sorted(own_roots)), strict=True))
     return solution._replace(shared=SharedRoot(_unit_root(m), models, roots.reshape(-1, q, q)))
+
+
+def solve_groups(problem: Problem, options: Options, solve_any: Solver) -> Solution:
+    """Fit many responses in each group. `solve_any` takes the models that float64 cannot be trusted with."""
+    assert problem.starts is not None and problem.stops is not None
+    k, q, sizes = len(problem.response.values), problem.columns, problem.stops - problem.starts
+    common = replace(problem, response=_zeros(problem))
+    settings, source = _settings(request_for(problem, options), rounded_length(int(sizes.max()))), common.source()
+    records = np.empty((problem.count, int(settings.record_length)))
+
+    def fit_chunk(first: int, last: int) -> None:
+        workspace = _workspace(settings, source, q, problem.response)
+        fit_groups(*workspace, first, records[first:last], gaussian, Sums.new(settings), k)
+
+    cuts = np.array(borders_by_work((sizes + 8.0 * q) * (q + 8))[:-1])
+    borders = sorted({*(cuts - cuts % k % TILE).tolist(), problem.count})  # At the start of a group or a panel.
+    with Progress(options.progress, problem.count, "models") as progress:
+        run_chunks(fit_chunk, borders, options.threads, progress)
+    doubtful, parts = np.flatnonzero(records[:, STATUS] == status.NEEDS_CARE), []
+    if len(doubtful):
+        redone = solve_some(problem, options, solve_any, doubtful)
+        records[doubtful], parts = redone.records, [(doubtful[redone.flagged], redone.details)]
+    return assemble(layout_of(settings), records, parts)
 
 
 def _unit_root(m: Model) -> Floats:

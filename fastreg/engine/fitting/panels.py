@@ -1,257 +1,319 @@
-"""Least squares models that differ in one column, `own`, of [X y].
+"""The sums of least squares models that differ in one column, `own`, of [X y].
 
 Each model needs only that column's products with the shared ones. They come from one matrix product for a panel
-of 32 rows and up to 256 models, which is worked through in strips of one vector of models.
+of 32 rows and up to 256 models, which is worked through in strips of one vector of models. A model that lacks a row
+notes that row's shared sums, to be taken out again.
 """
 
 import math
 
-import numpy as np
-
-from ..linalg.products import add_multiplied, clear, copy
-from ..rows.source import ADDRESS, COLUMN_STRIDE, COUNT, DTYPE, MISSING, NO_CODE, ROW_STRIDE, WIDTH, gather, select
-from ..rows.state import TILE, Model, Settings, Sums, workspace
+from ..linalg.products import clear
+from ..rows.source import ORDER
+from ..rows.state import TILE, Model, Rows, Settings, Sums
 from ..rows.tiles import WEIGHT, pack, tile_numbers
-from ..runtime.jit import entry_point, inline, inner
-from ..runtime.memory import ITEM_SIZES, keep_alive, prefetch, read_run
-from ..runtime.simd import LANES, Lanes, any_lane, fma, lane_numbers, splat, total, where
+from ..runtime.jit import inline, inner
+from ..runtime.memory import DTYPES, ITEM_SIZES, prefetch, read_four, read_index, read_run, read_square
+from ..runtime.simd import HALF, LANES, any_lane, fma, lane_numbers, splat, total, where
 from ..runtime.structs import floats, integers, padded
-from ..runtime.views import Floats, Integers, address_of, load, span, store
-from . import lane_least_squares
-from .lane_least_squares import LaneModels
-from .model import reset
-from .records import RANK
+from ..runtime.views import Floats, Integers, address_of, load, load_half, span, store
 
-_HEIGHT = 32
-_LOST_WORDS = 1 << 22
+HEIGHT = 32
 
-_SHIFT, _SQUARES, _FINGERPRINT, _LOST_ROWS, _LOST_LOG_WEIGHT = range(5)
+_FUSED = 4
+"""The products that are formed as a strip is read. With the squares, their sums leave AVX2 a few registers."""
+
+_FLOAT64, _INT8 = (list(map(str, DTYPES)).index(name) for name in ("float64", "int8"))
+
+SHIFT, SQUARES, LOST_ROWS, LOST_LOG_WEIGHT, LOST_RANKS, LOST_RANKED_OFFSETS = range(6)  # Rows of `tallies`.
 
 
 class Panel(Settings):
-    """The rows in hand, and each model's sums so far."""
+    """The models' own columns, the rows in hand, and each model's sums so far."""
 
-    # Where the rows are read from: the caller's array if the models are adjacent there, and otherwise `copied`.
+    # Model b's number in row i lies at the address origin + b * across + i * down.
+    own: int
     origin: int
+    across: int
     down: int
     dtype: int
-    missing: float
-    copied: Floats = floats(_HEIGHT, TILE)
-    ahead: int  # The address of the next rows,
-    offsets: Integers = integers(2 * _HEIGHT * TILE // LANES)  # and of their cache lines from there.
+    missing: float  # The code of a missing value, or NaN.
 
+    width: int
     height: int
-    plain: bool  # Whether these rows have weights of 1, no offset and no code for missing values.
-    weights: Floats = floats(_HEIGHT)
-    ranks: Floats = floats(_HEIGHT)  # Each row's part in a fingerprint.
-    rank_total: float
-    added: Floats = floats(_HEIGHT)  # To a response: minus the offset.
-    factors: Floats = floats("tile_rows", _HEIGHT)  # The shared columns times the weights.
-    strip: Floats = floats(_HEIGHT, LANES)
+    starts: Integers = integers(HEIGHT)  # The address of each row's first model,
+    copies: Integers = integers(HEIGHT)  # and of its row of `copied`, for models that are not adjacent.
+    copied: Floats = floats(HEIGHT, LANES)
+    strip: Floats = floats(HEIGHT, LANES)
 
+    ahead: int  # The address of the next rows,
+    lines: Integers = integers(2 * HEIGHT * TILE // LANES)  # and of their cache lines from there.
+    lines_each: int  # Those that a strip asks for.
+    scattered: bool  # Whether the rows are out of order. Every strip then has the same lines.
+
+    plain: bool  # Whether these rows have weights of 1, no offset and no code for missing values.
+    has_gaps: bool  # Whether the last strip lacked a value, which makes it likely that the next one does.
+    weights: Floats = floats(HEIGHT)
+    added: Floats = floats(HEIGHT)  # To a response: minus the offset.
+    factors: Floats = floats("tile_rows", HEIGHT)  # The shared columns times the weights.
+    shared_rows: Floats = floats(HEIGHT, "lane_order")
+    has_shared_rows: bool
+    gaps: Integers = integers(HEIGHT * LANES + 1)
+
+    # A row's rank is its weight times its position, as in a fingerprint.
+    ranks: float
+    ranked_offsets: float
     products: Floats = floats(TILE // LANES, "tile_rows", LANES)
-    tallies: Floats = floats(5, TILE)
+    tallies: Floats = floats(6, TILE)
 
 
 @inline
-def _plan_prefetching(panel: Panel, down: int, across: int, width: int) -> None:
+def _plan_prefetching(panel: Panel) -> None:
     """Spread a panel's cache lines over its strips, in the order of its memory.
 
-    Prefetches that come in bursts are dropped, so each row of a strip makes two.
+    Prefetches that come in bursts are dropped, so each row of a strip makes at most two.
     """
-    by_rows = abs(across) < abs(down)
-    runs, between = (_HEIGHT, down) if by_rows else (width, across)
-    length = width * across if by_rows else _HEIGHT * down
-    slots = 2 * _HEIGHT * padded(width) // LANES
+    if abs(panel.across) < abs(panel.down):
+        runs, between, length = HEIGHT, panel.down, panel.width * panel.across
+    else:
+        runs, between, length = panel.width, panel.across, HEIGHT * panel.down
+    panel.lines_each = 2 * HEIGHT if panel.scattered else min(2 * HEIGHT, LANES * ITEM_SIZES[panel.dtype] * 2)
+    slots = panel.lines_each * padded(panel.width) // LANES
     for slot in range(slots):
         place = slot * runs / slots
-        panel.offsets[slot] = int(place) * between + int((place - int(place)) * length)
+        panel.lines[slot] = int(place) * between + int((place - int(place)) * length)
 
 
 @inline
-def _take_shared_rows(panel: Panel, tile: Floats, top: int, position: int, own: int) -> None:
-    """Prepare the panel for the packed rows from `top` on, the first of which is the data's row `position`."""
-    panel.rank_total, panel.plain = 0.0, math.isnan(panel.missing)
+def _locate_rows(panel: Panel, rows: Rows, position: int, first: int) -> None:
+    """Find the rows from a position on, for the models from `first` on, and the rows to prefetch."""
+    corner, order, down = panel.origin + first * panel.across, read_index(rows.source, ORDER), panel.down
+    if panel.scattered:
+        for r in range(panel.height):
+            panel.starts[r] = corner + read_index(order, position + r) * down
+            later = read_index(order, min(position + r + HEIGHT, rows.stop - 1)) * down
+            panel.lines[2 * r], panel.lines[2 * r + 1] = later, later + LANES // 2 * panel.across
+        panel.ahead = corner
+    else:
+        for r in range(panel.height):
+            panel.starts[r] = corner + (position + r) * down
+        panel.ahead = corner + (position + HEIGHT) * down
+
+
+@inline
+def _take_shared_rows(panel: Panel, tile: Floats, top: int, position: int) -> None:
+    """Weight the packed rows from `top` on, the first of which is the models' row `position`.
+
+    The factors are the shared columns in order, and then the ranks.
+    """
+    q, own, factors = panel.columns, panel.own, panel.factors
+    panel.plain, panel.has_shared_rows = math.isnan(panel.missing), False
     for r in range(0, panel.height, LANES):
-        weights = load(tile, (panel.columns + WEIGHT, top + r))
+        weights, added = load(tile, (q + WEIGHT, top + r)), load(tile, (own, top + r))
         ranks = weights * (lane_numbers() + (position + r + 1))
         store(panel.weights, r, weights)
-        store(panel.ranks, r, ranks)
-        store(panel.added, r, load(tile, (own, top + r)))
-        panel.rank_total += total(ranks)
-        panel.plain &= not any_lane((weights != 1.0) | (load(panel.added, r) != 0.0))
-        for i in range(panel.columns):
-            store(panel.factors, (i, r), load(tile, (i + (i >= own), top + r)) * weights)
+        store(panel.added, r, added)
+        panel.ranks += total(ranks)
+        panel.ranked_offsets -= total(ranks * added)
+        panel.plain &= not any_lane((lane_numbers() < panel.height - r) & ((weights != 1.0) | (added != 0.0)))
+        for i in range(q):
+            store(factors, (i, r), load(tile, (i + (i >= own), top + r)) * weights)
+        store(factors, (q, r), ranks)
 
 
 @inner
-def _lose_row(panel: Panel, tile: Floats, row: int, lost: Floats, model: int) -> None:
-    """Note the shared sums of a row that one model lacks."""
-    size, w, tallies = panel.columns + 1, tile[panel.columns + WEIGHT, row], panel.tallies
-    for i in range(0 if tallies[_LOST_ROWS, model] else size):
-        for j in range(size):
-            lost[model, i, j] = 0.0
-    tallies[_LOST_ROWS, model] += 1.0
-    tallies[_LOST_LOG_WEIGHT, model] += 0.0 if w == 1.0 else math.log(w)
-    for i in range(size):
-        for j in range(i, size):
-            lost[model, i, j] += w * tile[i, row] * tile[j, row]
-
-
-@inner
-def _mend_strip(panel: Panel, tile: Floats, top: int, c: int, lost: Floats) -> tuple[Lanes, Lanes]:
-    """Zero the strip's missing cells and unusable rows, and return its squares and fingerprints without them."""
-    address = panel.origin + c * ITEM_SIZES[panel.dtype]
-    squares, fingerprint = splat(0.0), splat(math.pi * panel.rank_total)
-    for r in range(panel.height):
-        x, value = read_run(panel.dtype, (address + r * panel.down,)), load(panel.strip, (r, 0))
-        absent = (x != x) | (x == panel.missing)
-        if panel.weights[r] and any_lane(absent):
-            store(panel.strip, (r, 0), where(absent, 1.0, 0.0))
-            for lane in range(LANES):
-                if panel.strip[r, lane]:
-                    _lose_row(panel, tile, top + r, lost, c + lane)
-        used = ~absent & (splat(panel.weights[r]) > 0.0)
-        value = where(used, value, 0.0)
-        store(panel.strip, (r, 0), value)
-        squares = fma(panel.weights[r] * value, value, squares)
-        fingerprint = fma(where(used, x, -math.pi), panel.ranks[r], fingerprint)
-    return squares, fingerprint
-
-
-@inner
-def _add_strip(panel: Panel, tile: Floats, top: int, c: int, lost: Floats, sets_shift: bool) -> None:
-    """Add the panel's rows to the sums of one vector of models, from model `c` on."""
-    strip, weights, ranks, added, tallies = (panel.strip, panel.weights, panel.ranks, panel.added, panel.tallies)
-    address, down, dtype = panel.origin + c * ITEM_SIZES[panel.dtype], panel.down, panel.dtype
-    ahead, offsets = panel.ahead, span(panel.offsets, 2 * _HEIGHT * c // LANES, 2 * _HEIGHT)
-    code, plain = panel.missing, panel.plain
-    if sets_shift:
-        x = read_run(dtype, (address,))
-        store(tallies, (_SHIFT, c), where((x * 0.0 == 0.0) & (x != code), x, 0.0))
-    shift, squares, fingerprint = load(tallies, (_SHIFT, c)), splat(0.0), splat(math.pi * panel.rank_total)
-    factors, products = panel.factors, panel.products[c // LANES]
-    # The first six products cost little while this loop waits for memory. Both ways of adding round alike.
-    s0, s1, s2 = load(products, (0, 0)), load(products, (1, 0)), load(products, (2, 0))
-    s3, s4, s5 = load(products, (3, 0)), load(products, (4, 0)), load(products, (5, 0))
-    for r in range(panel.height):
-        prefetch(ahead + offsets[2 * r])
-        prefetch(ahead + offsets[2 * r + 1])
-        x = read_run(dtype, (address + r * down,))
-        v = weighted = x - shift
-        if not plain:
-            v = where(x == code, math.nan, v + added[r])
-            weighted = weights[r] * v
-        store(strip, (r, 0), v)
-        squares, fingerprint = fma(weighted, v, squares), fma(x, ranks[r], fingerprint)
-        s0, s1, s2 = fma(factors[0, r], v, s0), fma(factors[1, r], v, s1), fma(factors[2, r], v, s2)
-        s3, s4, s5 = fma(factors[3, r], v, s3), fma(factors[4, r], v, s4), fma(factors[5, r], v, s5)
-    done = 0 if any_lane(squares != squares) else 6
-    for i in range(done):
-        store(products, (i, 0), (s0, s1, s2, s3, s4, s5)[i])
-    if not done:
-        squares, fingerprint = _mend_strip(panel, tile, top, c, lost)
-    store(tallies, (_SQUARES, c), load(tallies, (_SQUARES, c)) + squares)
-    store(tallies, (_FINGERPRINT, c), load(tallies, (_FINGERPRINT, c)) + fingerprint)
-    rest = panel.columns - done
-    if rest > 0:
-        values = span(strip, 0, panel.height)
-        add_multiplied(span(products, done, rest), span(factors, done, rest), values, 0, LANES, False)
+def _copy_strip(panel: Panel, c: int) -> None:
+    """Bring the models from `c` on side by side in `copied`. The last of them also fills any spare lanes."""
+    copied, starts, dtype, across, last = panel.copied, panel.starts, panel.dtype, panel.across, panel.width - 1
+    adjacent = panel.height & -4 if panel.down == ITEM_SIZES[dtype] and not panel.scattered else 0
+    for lane in range(0, LANES, 4):
+        w, x = min(c + lane, last) * across, min(c + lane + 1, last) * across
+        y, z = min(c + lane + 2, last) * across, min(c + lane + 3, last) * across
+        for r in range(0, adjacent, 4):
+            at = starts[r]
+            square = read_square(dtype, (at + w, at + x, at + y, at + z))
+            store(copied, (r, lane), square[0])
+            store(copied, (r + 1, lane), square[1])
+            store(copied, (r + 2, lane), square[2])
+            store(copied, (r + 3, lane), square[3])
+        for r in range(adjacent, panel.height):
+            at = starts[r]
+            store(copied, (r, lane), read_four(dtype, (at + w, at + x, at + y, at + z)))
 
 
 @inline
-def _enter_shared_sums(m: LaneModels, shared: Sums, lane: int, own: int, lost: Floats, lacks_rows: bool) -> None:
-    gram, shifts = m.lane_gram, m.lane_vectors[lane_least_squares.SHIFT]
-    for i in range(m.columns + 1):
-        shifts[i, lane] = m.shift[i]
-        for j in range(i, m.columns + 1):
-            gram[i, j, lane] = shared.hessian[i, j] - (lost[i, j] if lacks_rows else 0.0)
-        if i != own and gram[i, i, lane] < 0.05 * shared.hessian[i, i]:
-            shifts[i, lane] = math.inf  # The subtraction lost digits: ask for the careful solver.
-    m.lane_is_shared[lane], m.lane_rows_kept = not lacks_rows, 0
+def _lines_of(panel: Panel, c: int) -> tuple[int, Integers]:
+    """An address, and the cache lines from there that the strip from model `c` on prefetches."""
+    if panel.scattered:
+        return panel.ahead + c * panel.across, span(panel.lines, 0, panel.lines_each)
+    return panel.ahead, span(panel.lines, panel.lines_each * (c // LANES), panel.lines_each)
+
+
+@inline
+def _read_plain(panel: Panel, c: int, starts: Integers, offset: int, dtype: int) -> bool:
+    """Read a strip of plain rows, and add its squares and first products; or return False if it has a gap."""
+    strip, factors, products, tallies = panel.strip, panel.factors, panel.products[c // LANES], panel.tallies
+    (ahead, lines), shift, squares = _lines_of(panel, c), load(tallies, (SHIFT, c)), load(tallies, (SQUARES, c))
+    s0, s1, s2, s3 = load(products, (0, 0)), load(products, (1, 0)), load(products, (2, 0)), load(products, (3, 0))
+    for r in range(panel.height):
+        if 2 * r < len(lines):
+            prefetch(ahead + lines[2 * r])
+            prefetch(ahead + lines[2 * r + 1])
+        v = read_run(dtype, (starts[r] + offset,)) - shift
+        store(strip, (r, 0), v)
+        squares = fma(v, v, squares)
+        s0, s1 = fma(factors[0, r], v, s0), fma(factors[1, r], v, s1)
+        s2, s3 = fma(factors[2, r], v, s2), fma(factors[3, r], v, s3)
+    if any_lane(squares != squares):
+        return False
+    store(tallies, (SQUARES, c), squares)
+    store(products, (0, 0), s0)
+    store(products, (1, 0), s1)
+    store(products, (2, 0), s2)
+    store(products, (3, 0), s3)
+    return True
 
 
 @inner
-def _solve_panel(
-    m: LaneModels, shared: Sums, sums: Sums, own: int, panel: Panel, lost: Floats, records: Floats
-) -> None:
-    """Solve a panel's models. While the lanes hold the shared sums, their factorisation is kept."""
-    gram, shifts, tallies = m.lane_gram, m.lane_vectors[lane_least_squares.SHIFT], panel.tallies
-    for model in range(len(records)):
-        missing, products = tallies[_LOST_ROWS, model], panel.products[model // LANES]
-        sums.used, sums.dropped, sums.bad = shared.used - missing, shared.dropped + missing, 0.0
-        sums.saturated = shared.saturated - 0.5 * tallies[_LOST_LOG_WEIGHT, model]
-        sums.fingerprint = tallies[_FINGERPRINT, model]
-        lane = lane_least_squares.take_lane(m, sums, records, model)
-        if lane >= 0:
-            if missing or not m.lane_is_shared[lane]:
-                _enter_shared_sums(m, shared, lane, own, lost[model], missing > 0.0)
-            for i in range(m.columns):
-                other = i + (i >= own)
-                gram[min(other, own), max(other, own), lane] = products[i, model & (LANES - 1)]
-            gram[own, own, lane] = tallies[_SQUARES, model]
-            shifts[own, lane] = tallies[_SHIFT, model] + m.shift[own]
-            records[model, RANK] = m.parameters
-        if m.lanes_taken == LANES or (model == len(records) - 1 and m.lanes_taken):
-            m.keep_root = sums.keep_root and not m.lane_rows_kept  # Otherwise all have the shared root.
-            lane_least_squares.solve(m, records)
-            m.lane_rows_kept = own
+def _lose_rows(panel: Panel, tile: Floats, top: int, c: int, count: int, lost: Floats) -> None:
+    """Note the shared sums of the first `count` of `gaps`, each of which is a row times LANES plus a lane."""
+    size, tallies, shared_rows = panel.columns + 1, panel.tallies, panel.shared_rows
+    if not panel.has_shared_rows:
+        panel.has_shared_rows = True
+        for j in range(size):
+            for r in range(panel.height):
+                shared_rows[r, j] = tile[j, top + r]
+    for gap in range(count):
+        r, model = panel.gaps[gap] // LANES, c + panel.gaps[gap] % LANES
+        w, rank, row, sums = panel.weights[r], panel.factors[size - 1, r], shared_rows[r], lost[model]
+        if not tallies[LOST_ROWS, model]:
+            clear(sums, size)
+        tallies[LOST_ROWS, model] += 1.0
+        tallies[LOST_RANKS, model] += rank
+        tallies[LOST_RANKED_OFFSETS, model] -= rank * panel.added[r]
+        if w != 1.0:
+            tallies[LOST_LOG_WEIGHT, model] += math.log(w)
+        for k in range(0, size, HALF):
+            weighted = w * load_half(row, k)
+            for i in range(min(k + HALF, size)):
+                store(sums, (i, k), fma(row[i], weighted, load_half(sums, (i, k))))
 
 
-@entry_point
-def fit_columns(
-    common: Model,
-    shared: Sums,
-    panel: Panel,
-    settings: Integers,
-    source: Integers,
-    columns: Integers,
-    own: int,
-    first: int,
-    records: Floats,
-) -> None:
-    """Fit the models from `first` on, whose own columns are the rows of the one block in `columns`.
+@inner
+def _read_any(panel: Panel, c: int, starts: Integers, offset: int, dtype: int) -> int:
+    """Read a strip with zeros for what cannot be used, add its squares, and list and count its `gaps`.
 
-    `source` has zeros in the place of that column, and `common` and `shared` are its model and Gram matrix.
+    For plain rows it rounds as `_read_plain` does, so no model depends on the others in its strip.
     """
-    memory, rows, m, sums = workspace(lane_least_squares, span(settings, 0, len(settings)))
-    q = m.columns
-    most = min(TILE, padded(len(records)), padded(_LOST_WORDS // ((q + 1) * (q + 1)) + 1))
-    lost_memory = np.empty((most, q + 1, q + 1))
-    lost, block = span(lost_memory, 0, most), span(columns, WIDTH, WIDTH)
-    address, down, across = block[ADDRESS], block[COLUMN_STRIDE], block[ROW_STRIDE]
-    panel.missing = math.nan if block[MISSING] == NO_CODE else block[MISSING]
+    strip, gaps, weights, tallies, count = panel.strip, panel.gaps, panel.weights, panel.tallies, 0
+    (ahead, lines), shift, squares = _lines_of(panel, c), load(tallies, (SHIFT, c)), load(tallies, (SQUARES, c))
+    for r in range(panel.height):
+        if 2 * r < len(lines):
+            prefetch(ahead + lines[2 * r])
+            prefetch(ahead + lines[2 * r + 1])
+        v = splat(0.0)
+        if weights[r]:
+            x = read_run(dtype, (starts[r] + offset,))
+            absent = (x != x) | (x == panel.missing)
+            v = where(absent, 0.0, x - shift + panel.added[r])
+            squares = fma(weights[r] * v, v, squares)
+            if any_lane(absent):
+                store(strip, (r, 0), where(absent, 1.0, 0.0))
+                for lane in range(LANES):  # Gaps fall at random, so a branch here would often be mispredicted.
+                    gaps[count] = r * LANES + lane
+                    count += strip[r, lane] != 0.0
+        store(strip, (r, 0), v)
+    store(tallies, (SQUARES, c), squares)
+    return count
 
-    reset(m)
-    copy(m.shift, common.shift, m.tile_rows)
-    m.shifted, m.parameters = True, q
-    for j in range(q):
-        m.frozen[j] = common.frozen[j]
-        m.parameters -= m.frozen[j]
-    for left in range(0, len(records), most):
-        width = min(most, len(records) - left)
-        in_place = across == ITEM_SIZES[block[DTYPE]] and width == padded(width)
-        panel.dtype, panel.down = (block[DTYPE], down) if in_place else (0, 8 * len(panel.copied[0]))
-        clear(panel.tallies, len(panel.tallies))
-        for strip in range(len(panel.products)):
-            clear(panel.products[strip], panel.tile_rows)
-        if left == 0 or width < most:
-            _plan_prefetching(panel, down, across, width)
-        select(rows, address_of(source), 0)
-        for number in tile_numbers(rows, m):
-            rows.source = address_of(source)
-            tile, _ = pack(rows, m, sums, number)
-            rows.source = address_of(columns)
-            for position in range(number * TILE, min(number * TILE + TILE, rows.stop), _HEIGHT):
-                top, panel.height = position - number * TILE, min(_HEIGHT, rows.stop - position)
-                block[ADDRESS], block[COUNT] = address + position * down, panel.height
-                corner, is_last = block[ADDRESS] + (first + left) * across, position + _HEIGHT >= rows.stop
-                panel.origin = corner if in_place else address_of(panel.copied)
-                panel.ahead = corner + (width * across - position * down if is_last else _HEIGHT * down)
-                if not in_place:
-                    gather(rows, panel.copied, first + left, width)
-                _take_shared_rows(panel, tile, top, position, own)
-                for c in range(0, width, LANES):
-                    _add_strip(panel, tile, top, c, lost, position == 0 and m.intercept != 0)
-        _solve_panel(m, shared, sums, own, panel, lost, span(records, left, width))
-    keep_alive((memory, lost_memory))
+
+@inline
+def _multiply(panel: Panel, products: Floats, first: int, count: int) -> None:
+    """Add the strip's products with 3, 5 or 6 factors from `first` on. Given a constant, the tests compile away."""
+    strip, factors, zero = panel.strip, span(panel.factors, first, count), splat(0.0)
+    s0, s1, s2 = load(products, (first, 0)), load(products, (first + 1, 0)), load(products, (first + 2, 0))
+    s3, s4 = (load(products, (first + 3, 0)), load(products, (first + 4, 0))) if count > 3 else (zero, zero)
+    s5 = load(products, (first + 5, 0)) if count > 5 else zero
+    for r in range(panel.height):
+        v = load(strip, (r, 0))
+        s0, s1, s2 = fma(factors[0, r], v, s0), fma(factors[1, r], v, s1), fma(factors[2, r], v, s2)
+        if count > 3:
+            s3, s4 = fma(factors[3, r], v, s3), fma(factors[4, r], v, s4)
+        if count > 5:
+            s5 = fma(factors[5, r], v, s5)
+    store(products, (first, 0), s0)
+    store(products, (first + 1, 0), s1)
+    store(products, (first + 2, 0), s2)
+    if count > 3:
+        store(products, (first + 3, 0), s3)
+        store(products, (first + 4, 0), s4)
+    if count > 5:
+        store(products, (first + 5, 0), s5)
+
+
+@inner
+def _take_shifts(panel: Panel, c: int, starts: Integers, offset: int, dtype: int) -> None:
+    """Shift each model by its first usable value among the rows in hand."""
+    shift = splat(0.0)
+    for r in range(panel.height - 1, -1, -1):
+        if panel.weights[r]:
+            x = read_run(dtype, (starts[r] + offset,))
+            shift = where((x * 0.0 == 0.0) & (x != panel.missing), x, shift)
+    store(panel.tallies, (SHIFT, c), shift)
+
+
+@inline
+def _add_strip(panel: Panel, tile: Floats, top: int, c: int, lost: Floats, sets_shift: bool) -> None:
+    """Add the rows in hand to the sums of one vector of models, from model `c` on."""
+    starts, offset, dtype = panel.starts, c * panel.across, panel.dtype
+    if panel.across != ITEM_SIZES[dtype] or c + LANES > panel.width:
+        _copy_strip(panel, c)
+        starts, offset, dtype = panel.copies, 0, _FLOAT64
+    if sets_shift:
+        _take_shifts(panel, c, starts, offset, dtype)
+
+    if panel.has_gaps or not panel.plain:
+        is_read = False
+    elif dtype == _INT8:  # A constant takes the choice among dtypes out of the loop.
+        is_read = _read_plain(panel, c, starts, offset, _INT8)
+    elif dtype == _FLOAT64:
+        is_read = _read_plain(panel, c, starts, offset, _FLOAT64)
+    else:
+        is_read = _read_plain(panel, c, starts, offset, dtype)
+    if not is_read:
+        gaps = _read_any(panel, c, starts, offset, dtype)
+        panel.has_gaps = gaps > 0
+        if gaps:
+            _lose_rows(panel, tile, top, c, gaps, lost)
+
+    products, stop = panel.products[c // LANES], panel.columns + (panel.own == panel.columns)
+    for first in range(_FUSED if is_read else 0, stop, 6):
+        if stop - first > 5:
+            _multiply(panel, products, first, 6)
+        elif stop - first > 3:
+            _multiply(panel, products, first, 5)
+        else:
+            _multiply(panel, products, first, 3)
+
+
+@inner
+def sum_panel(panel: Panel, rows: Rows, m: Model, unused: Sums, first: int, width: int, lost: Floats) -> None:
+    """Sum all of `rows` for `width` models from `first` on. `lost` (models, columns + 1, padded) is scratch."""
+    if width != panel.width:
+        panel.width, panel.scattered = width, read_index(rows.source, ORDER) != 0
+        _plan_prefetching(panel)
+        for r in range(HEIGHT):
+            panel.copies[r] = address_of(panel.copied[r])
+    panel.ranks = panel.ranked_offsets = 0.0
+    for c in range(0, width, LANES):
+        clear(panel.products[c // LANES], panel.tile_rows)
+        for tally in range(len(panel.tallies)):
+            store(panel.tallies, (tally, c), splat(0.0))
+    for number in tile_numbers(rows, m):
+        tile, _ = pack(rows, m, unused, number)
+        for top in range(0, min(TILE, rows.stop - rows.start - number * TILE), HEIGHT):
+            position = number * TILE + top
+            panel.height = min(HEIGHT, rows.stop - rows.start - position)
+            _locate_rows(panel, rows, rows.start + position, first)
+            _take_shared_rows(panel, tile, top, position)
+            for c in range(0, width, LANES):
+                _add_strip(panel, tile, top, c, lost, position == 0 and m.intercept != 0)
