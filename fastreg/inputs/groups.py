@@ -1,5 +1,7 @@
 """Keys: which rows belong to which model, and what each model is called."""
 
+import contextlib
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -53,6 +55,10 @@ class Keys:
 
     def leading(self) -> tuple["Keys", Integers]:
         """The distinct keys that remain without the last column, and which of them each model has."""
+        return self._leading
+
+    @functools.cached_property
+    def _leading(self) -> tuple["Keys", Integers]:
         _, groups, count = code_rows(list(self.codes[:-1]), self.names[:-1])
         members = np.empty(count, np.int64)
         members[groups] = np.arange(len(groups))
@@ -75,6 +81,33 @@ class Keys:
         values = (list(column) if column.dtype.kind in "mM" else column.tolist() for column in columns)
         return np.fromiter(zip(*values, strict=True), object, self.codes.shape[1])
 
+    @functools.cached_property
+    def _sorted(self) -> list[tuple[Integers, Array]]:
+        """For each column, the order of its levels, and the levels in that order."""
+        return [(order := np.argsort(levels, kind="stable"), levels[order]) for levels in self.levels]
+
+    def _locate(self, number: int, labels: Array) -> Integers:
+        """The level of each label in a column, or -1. A few labels are compared only with their neighbours."""
+        levels = self.levels[number]
+        if 16 * len(labels) < len(levels):
+            with contextlib.suppress(TypeError, ValueError, OverflowError, Warning), np.errstate(all="ignore"):
+                order, ordered = self._sorted[number]
+                near = order[np.searchsorted(ordered, labels.astype(levels.dtype)).clip(max=len(order) - 1)]
+                return np.append(near, -1)[locate(labels, levels[near])]
+        return locate(labels, levels)
+
+    @functools.cached_property
+    def _tree(self) -> tuple[list[Integers], Integers]:
+        """The sorted numbers of the keys' first two columns, first three and so on; and the model of each last one."""
+        ranks, size, steps = self.codes[0], len(self.levels[0]) + 2, []
+        for levels, codes in zip(self.levels[1:], self.codes[1:], strict=True):
+            ranks, numbers = code(ranks.astype(np.int64) * (len(levels) + 2) + codes, "by")
+            steps.append(numbers)
+            size = len(numbers) + 1
+        models = np.full(size, -1)
+        models[ranks] = np.arange(len(ranks))
+        return steps, models
+
     def find(self, columns: list[Any]) -> Integers:
         """The model of each row of key columns, or -1."""
         if len(columns) != len(self.names):
@@ -82,20 +115,18 @@ class Keys:
         if len(columns[0]) > _FEW_KEYS and (heads := _run_starts(columns)) is not None:
             runs = self.find([values[heads] for values in columns])
             return np.repeat(runs, np.diff(heads, append=len(columns[0])))
-        count, joined = self.codes.shape[1], []
-        for values, name, levels, own in zip(columns, self.names, self.levels, self.codes, strict=True):
-            coded = code(values, name)
-            known = np.append(locate(coded.levels, levels), len(levels))
+        steps, models = self._tree
+        for number, (values, name, levels) in enumerate(zip(columns, self.names, self.levels, strict=True)):
+            codes, labels = code(values, name)
+            known = np.append(self._locate(number, labels), len(levels))
             known[known < 0] = len(levels) + 1
-            if len(columns) == 1:
-                models = np.full(len(levels) + 2, -1)
-                models[own] = np.arange(count)
-                return models[known][coded.codes]
-            joined.append((np.concatenate([own, known[coded.codes]]), len(levels) + 2))
-        codes, size = _combine(joined)
-        models = np.full(size, -1)
-        models[codes[:count]] = np.arange(count)
-        return models[codes[count:]]
+            if not number:
+                ranks, rows = known, codes
+                continue
+            rows, pairs = code(ranks[rows] * (len(levels) + 2) + known[codes], "by")
+            ranks = np.searchsorted(step := steps[number - 1], pairs)
+            ranks[step[ranks.clip(max=len(step) - 1)] != pairs if len(step) else slice(None)] = len(step)
+        return np.asarray(models[ranks][rows])
 
     def index(self, key: Any) -> int:
         """The model with a key."""

@@ -25,7 +25,7 @@ class Categoricals(NamedTuple):
         return self._replace(crossing=self.crossing._replace(products=(*self.crossing.products, (Axis(columns),))))
 
 
-def _coded_factors(formula: Any) -> list[int]:
+def coded_factors(formula: Any) -> list[int]:
     """The numbers of a formula's factors whose columns are indicators of their levels."""
     used = {part for term in formula.terms for product in term.products for part in product}
     return [
@@ -46,7 +46,7 @@ def crossing_of(design: Design) -> Crossing:
             products.append((Axis(width, numbers.get(name, -1), name in numbers and width < len(design.levels[name])),))
         counts = tuple(map(len, design.levels.values()))
         return Crossing(design.intercept, tuple(products), counts, (0,) * len(counts))
-    coded = _coded_factors(formula)
+    coded = coded_factors(formula)
 
     def axis(number: int, reduced: bool) -> Axis:
         factor = formula.factors[number]
@@ -67,7 +67,7 @@ def categoricals_of(design: Design, blocks: Sequence[Block], table: Any) -> Cate
     codes = []
     for number, (count, baseline) in enumerate(zip(crossing.counts, crossing.baselines, strict=True)):
         if number not in alone:  # The columns of an interaction do not tell every level apart.
-            codes.append(design.formula.factors[_coded_factors(design.formula)[number]].values(table, False))
+            codes.append(design.formula.factors[coded_factors(design.formula)[number]].values(table, False))
             continue
         given, levels = alone[number].values[0, :, 0], np.arange(count, dtype=np.int32)
         if alone[number].width == count:

@@ -83,3 +83,12 @@ def by_part(
         return cells
 
     return wrapped
+
+
+def models_in_use(e: Estimates, rows: NewRows) -> tuple[Estimates, NewRows]:
+    """For a few rows, only the models that they need, so that what follows does not depend on the number of models."""
+    if rows.models is None or 4 * len(rows.models) >= e.count:
+        return e, rows
+    used = np.unique(rows.models.clip(0))
+    models = np.where(rows.models < 0, -1, np.searchsorted(used, rows.models))
+    return Estimates(e.spec._replace(keys=None), e.solution.take(used)), replace(rows, models=models)

@@ -28,16 +28,16 @@ def learn_groups(table: Any, names: Sequence[Any]) -> dict[str, Any]:
     return {"columns": tuple(names), "levels": keys.levels, "codes": keys.codes}
 
 
-def find_groups(groups: dict[str, Any], columns: list[Any]) -> Array:
-    """The group of each row of key columns, or -1."""
-    return Keys(tuple(map(str, groups["columns"])), groups["levels"], groups["codes"]).find(columns)
+def keys_of(groups: dict[str, Any]) -> Keys:
+    """The keys that `learn_groups` found."""
+    return Keys(tuple(map(str, groups["columns"])), groups["levels"], groups["codes"])
 
 
 def of_one_group(state: dict[Any, Any], key: list[Any]) -> dict[Any, Any]:
     """The state that a call on the rows of one group would have. `key` has a label in each of its columns."""
     if GROUPS not in state:
         return state
-    own = find_groups(state[GROUPS], key[: len(state[GROUPS]["columns"])])
+    own = keys_of(state[GROUPS]).find(key[: len(state[GROUPS]["columns"])])
     return {
         name: {BY_GROUP: learned[BY_GROUP][..., own]} if is_by_group(learned) else learned
         for name, learned in state.items()

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..columns import Array, column
+from ..groups import Keys
 from . import by_group
 from .transforms import apply_stateful, is_stateful, without_gaps
 
@@ -24,9 +25,11 @@ class Calls:
         learn: bool,
         by: Sequence[Any],
         shared: Collection[int],
+        keys: Keys | None,
     ) -> None:
         self.state, self.table, self.index, self.learn, self.by = state, table, index, learn, by
         self.shared = shared  # The calls that learn from all rows, even with groups.
+        self.keys = keys  # Those in the state, if the caller has them at hand.
 
     @functools.cached_property
     def groups(self) -> Array:
@@ -34,7 +37,7 @@ class Calls:
             self.state[by_group.GROUPS] = by_group.learn_groups(self.table, self.by)
         if (keys := self.state.get(by_group.GROUPS)) is None:  # The state is that of one group.
             return np.zeros(len(self.table), np.int64)
-        return by_group.find_groups(keys, [column(self.table, name) for name in keys["columns"]])
+        return (self.keys or by_group.keys_of(keys)).find([column(self.table, name) for name in keys["columns"]])
 
     def __call__(self, number: int, function: Any, /, *args: Any, **keywords: Any) -> Any:
         groups_learn = self.learn and len(self.by) and number not in self.shared

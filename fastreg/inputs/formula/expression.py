@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from ..columns import Array, as_array, as_numbers, column
+from ..groups import Keys
 from ..levels import code, declared_levels, is_ordered, is_text, recode
 from . import by_group
 from .calls import Calls
@@ -127,12 +128,13 @@ class _Instrumenter(ast.NodeTransformer):
 
 
 @functools.lru_cache(maxsize=256)
-def _compile(source: str) -> Any:
+def compiled(source: str) -> Any:
+    """The code of an expression, which needs the names ``Q``, ``__call`` and ``__number``."""
     tree = ast.Expression(_Instrumenter().visit(parse(source)))
     return compile(ast.fix_missing_locations(tree), "<formula>", "eval")
 
 
-def _number(value: Any) -> Any:
+def as_number(value: Any) -> Any:
     """NumPy would add two booleans by ``or``."""
     return value.astype(np.float64) if getattr(value, "dtype", None) == np.dtype(bool) else value
 
@@ -203,6 +205,11 @@ class Expression:
         """The names of the columns that say which group's state a row gets."""
         return tuple(self.state.get(by_group.GROUPS, {}).get("columns", ()))
 
+    @functools.cached_property
+    def groups(self) -> Keys | None:
+        """The keys of those groups. Ask only once the expression has learned."""
+        return by_group.keys_of(self.state[by_group.GROUPS]) if self.key_columns else None
+
     @property
     def stateful(self) -> bool:
         """Whether a call learned something from the training rows. One such as ``log(2)`` did not."""
@@ -225,12 +232,14 @@ class Expression:
         missing = np.zeros(len(table), bool)
         for name in set(_columns_in(parse(self.source), _SEES_MISSING)):
             missing |= inputs[name].isna().to_numpy() if inputs[name].dtype != bool else _nulls(table, name)
-        calls = Calls(self.state, table, index, learn, by, _shaping_a_basis(self.source))
+        calls = Calls(
+            self.state, table, index, learn, by, _shaping_a_basis(self.source), None if learn else self.groups
+        )
         names: dict[str, Any] = {name: import_module(module) for name, module in self.modules.items()}
-        names |= self.context | NAMESPACE | {"Q": inputs.__getitem__, "__call": calls, "__number": _number}
+        names |= self.context | NAMESPACE | {"Q": inputs.__getitem__, "__call": calls, "__number": as_number}
         try:
             with np.errstate(all="ignore"):
-                value = eval(_compile(self.source), names)
+                value = eval(compiled(self.source), names)
             if isinstance(value, pd.Series) and not value.index.equals(index) and index.isin(value.index).all():
                 value = value.reindex(index)  # pandas has aligned it with a series of the caller's.
         except Exception as error:
