@@ -174,7 +174,8 @@ def test_summary_shows_the_fit(passengers):
     assert "1,046 rows (263 dropped" in page
     row = next(line for line in page.splitlines() if line.startswith("sex"))
     shown = np.array(row.split()[1:], float)
-    assert_allclose(shown[[0, 1, 6]], [fit.coef[2], fit.stderr[2], fit.odds_ratio[2]], rtol=1e-3)
+    beside = [fit.odds_ratio[2], *fit.odds_ratio_int()[2]]
+    assert_allclose(shown[[0, 1, 4, 5, 6]], [fit.coef[2], fit.stderr[2], *beside], rtol=1e-3)
     assert repr(page) == str(page)
     assert pickle.loads(pickle.dumps(page))._repr_html_() == page._repr_html_()
 

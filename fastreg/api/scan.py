@@ -72,9 +72,9 @@ class Scan:
         """Wald intervals of the candidates' coefficients, with the lower and upper ends as a last axis."""
         return self._fits.conf_int(level).reshape(*self._shape, 2)
 
-    def tidy(self, level: float = 0.95, exponentiate: bool = False) -> Any:
-        """A table with a row for each response and candidate, like `Fit.tidy`."""
-        return self._fits.tidy(level=level, exponentiate=exponentiate)
+    def tidy(self, level: float = 0.95, exponentiate: bool = False, *, terms: Any = None, adjust: Any = None) -> Any:
+        """A table with a row for each response and candidate, like `Fit.tidy`. `adjust` counts all of the rows."""
+        return self._fits.tidy(level, exponentiate, terms=terms, adjust=adjust)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the scan to a file that `fastreg.load` reads."""

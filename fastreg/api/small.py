@@ -77,6 +77,8 @@ def fit_small(family: Family, X: Any, y: Any, keywords: Mapping[str, Any]) -> Fi
     if family.several or not (prepared := prepare_small(family, X, y, keywords)):
         return None
     spec, plan, source = prepared
+    if not spec.design.intercept and len(X) and np.any((X[0] == X[-1]) | (X[0] == 0)):
+        return None  # Its columns may span a constant, which changes the null model.
     records, layout = solve_small(plan, source), plan.layout
     records.setflags(write=False)
     record = records[0]

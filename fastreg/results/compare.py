@@ -8,6 +8,7 @@ import numpy as np
 from ..engine import status
 from ..engine.fitting import records
 from ..engine.runtime.views import Floats
+from ..inputs.nesting import is_within
 from .estimates import Estimates
 from .fit import Fit
 from .tables import build_table
@@ -21,6 +22,8 @@ def _check_alike(a: Estimates, b: Estimates, number: int) -> None:
             f"the family differs: fit 0 is {kinds[0]} and fit {number} is {kinds[1]}, so their likelihoods "
             "are on different scales. Use evaluate to set their predictions side by side"
         )
+    if (shape := a.spec.family.shape) and a.spec.shape != b.spec.shape:
+        raise ValueError(f"fit 0 and fit {number} differ in {shape.name}=, so their deviances cannot be compared")
     same_keys = a.count == b.count and len(a.keys.names) == len(b.keys.names)
     if (
         a.single != b.single
@@ -29,11 +32,10 @@ def _check_alike(a: Estimates, b: Estimates, number: int) -> None:
     ):
         raise ValueError(f"fit 0 and fit {number} are not batches of the same models: their keys differ")
     both = a.estimated & b.estimated
-    fields: list[int] = [records.FINGERPRINT]
-    if a.spec.design.intercept == b.spec.design.intercept and not (a.spec.has_offset or b.spec.has_offset):
-        fields.append(records.NULL_DEVIANCE)
-    close = np.isclose(a.records[:, fields], b.records[:, fields], [1e-12, 1e-7][: len(fields)], 0, True)
-    if (differ := np.flatnonzero(both & ((a.nobs != b.nobs) | ~close.all(axis=1)))).size:
+    close = np.isclose(a.head[:, records.FINGERPRINT], b.head[:, records.FINGERPRINT], 1e-12, 0, True)
+    if not (a.spec.has_offset or b.spec.has_offset or a.estimates_shape):
+        close &= (a.constant != b.constant) | np.isclose(a.null_deviance, b.null_deviance, 1e-7, 0, True)
+    if (differ := np.flatnonzero(both & ((a.nobs != b.nobs) | ~close))).size:
         model = differ[0]
         where = "" if a.single else f" for the key {a.keys.labels()[model]}"
         if a.nobs[model] != b.nobs[model]:
@@ -46,16 +48,19 @@ def _check_alike(a: Estimates, b: Estimates, number: int) -> None:
 def _within(small: Estimates, large: Estimates) -> bool:
     """Whether one fit is known to be a special case of another."""
     offsets = [(e.spec.has_offset, e.spec.names.get("offset")) for e in (small, large)]
-    inner, outer = small.spec.design, large.spec.design
-    formulas = inner.formula is not None and outer.formula is not None and outer.intercept
-    return offsets[0] == offsets[1] and (
-        set(inner.terms) <= set(outer.terms) or (formulas and outer.formula.spans(inner.formula))
-    )
+    inner, marks = small.spec.design, np.unique(small.solution.extras.get("constant", 0))
+    ones = [inner.terms[mark - 2] for mark in marks if mark > 1]
+    return offsets[0] == offsets[1] and is_within(inner, large.spec.design, large.constant[large.estimated].all(), ones)
+
+
+def _size(e: Estimates) -> float:
+    """The number of estimated coefficients, which redundant columns do not raise."""
+    return float(e.rank[e.estimated].sum())
 
 
 def _maximised(e: Estimates) -> Any:
     """Whether each model's deviance is the least possible, as the tests assume."""
-    plain = not (e.spec.alpha or e.spec.reweighted or e.spec.method == "ovr")
+    plain = not (e.spec.regularised or e.spec.shrunk or e.spec.reweighted or e.spec.method == "ovr")
     return e.estimated & ~e.firth & (e.status & status.NOT_CONVERGED == 0) & plain
 
 
@@ -63,16 +68,17 @@ def _test(a: Estimates, b: Estimates, largest: Estimates, nested: bool | None) -
     """The degrees of freedom, statistic and p-value of the step from a to b."""
     from scipy import special
 
-    small, large = sorted((a, b), key=lambda e: e.layout.size)
-    df, gain = (abs(large.rank - small.rank), (small.deviance - large.deviance) * np.sign(large.rank - small.rank))
+    small, large = sorted((a, b), key=_size)
+    df, gain = (abs(large.rank - small.rank), (small.misfit - large.misfit) * np.sign(large.rank - small.rank))
     # A larger model that fits worse cannot hold the smaller one.
     valid = _maximised(a) & _maximised(b) & (df > 0) & (gain >= -1e-8 * small.null_deviance)
     df = np.where(valid & (_within(small, large) if nested is None else nested), df, np.nan)
     gain = np.maximum(gain, 0) + 0 * df
-    if not a.linear:
+    if not large.dispersed:
         return df, gain, special.chdtrc(df, gain)
-    scale = largest if (nested or _within(large, largest)) and not largest.spec.alpha else large
-    statistic = gain / df / scale.sigma**2
+    usable = largest.dispersed and not largest.spec.regularised
+    scale = largest if usable and (nested or _within(large, largest)) else large
+    statistic = gain / df / scale.dispersion
     return df, statistic, special.fdtrc(df, scale.df_resid, statistic)
 
 
@@ -92,8 +98,8 @@ def compare(*fits: Fit, nested: bool | None = None) -> Any:
     -------
     table of the first fit's library, or dict of arrays
         A row for each key and fit, with ``aic`` and ``bic``. ``df``, ``statistic`` and ``pvalue`` are of the
-        classical F test for `ols`, and otherwise of the likelihood-ratio test. They are NaN unless the
-        pair is nested and both maximise the likelihood.
+        classical F test where the dispersion is estimated, as in `ols`, and otherwise of the likelihood-ratio
+        test. They are NaN unless the pair is nested and both maximise the likelihood.
 
     Raises
     ------
@@ -105,7 +111,7 @@ def compare(*fits: Fit, nested: bool | None = None) -> Any:
     each = [fit._estimates for fit in fits]
     for number, e in enumerate(each[1:], 1):
         _check_alike(each[0], e, number)
-    count, largest = each[0].count, max(each, key=lambda e: e.layout.size)
+    count, largest = each[0].count, max(each, key=_size)
     names = ("nobs", "df_resid", "loglik", "deviance", "aic", "bic")
     with np.errstate(all="ignore"):
         columns = {name: np.column_stack([getattr(e, name) for e in each]).ravel() for name in names}

@@ -124,6 +124,11 @@ class Estimates:
         return self.head[:, records.RANK]
 
     @property
+    def constant(self) -> np.ndarray:
+        """Whether each model's columns span a constant, with an intercept or otherwise."""
+        return np.asarray(self.solution.extras.get("constant", np.full(self.count, self.spec.design.intercept)) > 0)
+
+    @property
     def df_resid(self) -> Floats:
         """Under a half-life, only as many rows count as the weights are worth."""
         own: Floats | None = self.solution.extras.get("df_resid")
@@ -249,7 +254,8 @@ class Estimates:
             stderr = np.where(exact & negligible, np.nan, stderr)
         return coef / stderr
 
-    def _test(self) -> tuple[Floats, Floats | None]:
+    @property
+    def test(self) -> tuple[Floats, Floats | None]:
         """The statistic and degrees of freedom behind the p-values."""
         df = None if self.test_df is None else self.test_df[:, None]
         if self.spec.test == "wald":
@@ -262,11 +268,11 @@ class Estimates:
 
     @property
     def pvalue(self) -> Floats:
-        return tails.two_sided(*self._test())
+        return tails.two_sided(*self.test)
 
     @property
     def log10_pvalue(self) -> Floats:
-        return tails.log10_two_sided(*self._test())
+        return tails.log10_two_sided(*self.test)
 
     def conf_int(self, level: float) -> Floats:
         width = tails.critical_value(level, self.test_df)[..., None] * self.stderr
@@ -279,6 +285,11 @@ class Estimates:
     @property
     def null_deviance(self) -> Floats:
         return self.head[:, records.NULL_DEVIANCE]
+
+    @property
+    def misfit(self) -> Floats:
+        """What likelihood-ratio tests take differences of. Deviances under different shapes cannot be compared."""
+        return -2 * self.loglik if self.estimates_shape else self.deviance
 
     def _loglik(self, deviance: Floats) -> Floats:
         n, constant = self.head[:, records.NOBS], self.head[:, records.SATURATED]
@@ -322,13 +333,11 @@ class Estimates:
     @property
     def adj_r2(self) -> Floats:
         rows = self.df_resid + self.rank if self.spec.halflife else self.nobs
-        return 1 - (1 - self.r2) * (rows - self.spec.design.intercept) / np.where(
-            self.df_resid > 0, self.df_resid, np.nan
-        )
+        return 1 - (1 - self.r2) * (rows - self.constant) / np.where(self.df_resid > 0, self.df_resid, np.nan)
 
     @property
     def model_df(self) -> Floats:
-        df = self.rank - self.spec.design.intercept
+        df = self.rank - self.constant
         return np.where((df > 0) & (not (self.spec.regularised or self.spec.halflife)), df, np.nan)
 
     @property

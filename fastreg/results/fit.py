@@ -14,11 +14,11 @@ from ..inputs.groups import Keys
 from . import storage, tables
 from .diagnose import diagnose
 from .evaluate import Evaluation, evaluate
-from .fields import Fields
 from .findings import Diagnosis
 from .new_rows import NewRows, read_rows
 from .page import Page
 from .predict import classify_cells, interval_cells, predict_cells
+from .questions import Questions
 from .summary import summarise
 from .windows import index_of, select_windows
 
@@ -34,7 +34,7 @@ class _Lazy(Protocol):
     def __dask_graph__(self) -> Any: ...
 
 
-class Fit(Fields):
+class Fit(Questions):
     """One fitted model, or a batch of them.
 
     A fit is immutable and holds no training rows. In a batch every field has a leading axis of models,
@@ -45,7 +45,14 @@ class Fit(Fields):
         """A report to print, with intervals of coverage `level`. In a notebook it shows as HTML."""
         return summarise(self._estimates, level)
 
-    def tidy(self, level: float = 0.95, exponentiate: bool = False) -> Any:
+    def tidy(
+        self,
+        level: float = 0.95,
+        exponentiate: bool = False,
+        *,
+        terms: Any = None,
+        adjust: Literal["BH", "holm", "bonferroni"] | None = None,
+    ) -> Any:
         """A table with a row for each model and coefficient.
 
         Parameters
@@ -54,21 +61,22 @@ class Fit(Fields):
             The coverage of ``lower`` and ``upper``.
         exponentiate : bool
             Give ``coef``, ``lower`` and ``upper`` as odds or rate ratios.
+        terms : str or list of str, optional
+            The terms or variables to list. By default, all.
+        adjust : {"BH", "holm", "bonferroni"}, optional
+            Add ``adjusted_pvalue``, which allows for testing each term in all the models. "BH" controls the share
+            of false discoveries, and the others the chance of any.
 
         Returns
         -------
         table of the library that the fit was given, or dict of arrays
             Its ``status`` is the model's, except that ALIASED marks only the terms of a dependency.
         """
-        return tables.tidy(self._estimates, level, exponentiate)
+        return tables.tidy(self._estimates, level, exponentiate, terms, adjust)
 
     def glance(self) -> Any:
         """A table with a row for each model: its key and its statistics."""
         return tables.glance(self._estimates)
-
-    def term_tests(self) -> Any:
-        """A table with a joint Wald test of each variable's terms: F for `ols`, and otherwise chi-squared."""
-        return tables.term_tests(self._estimates)
 
     def _rows(self, X: Any, offset: Any, by: Any, *others: Any) -> NewRows:
         return read_rows(self._estimates, X, offset, by, *others)

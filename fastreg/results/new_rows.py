@@ -148,6 +148,11 @@ def _named_columns(spec: Spec, *arguments: Any) -> Iterator[Any]:
     yield from (spec.design.names, *spec.names.values(), spec.keys and spec.keys.names, *arguments)
 
 
+def in_memory(spec: Spec, X: Any, *arguments: Any) -> Any:
+    """`wrap` of some rows. A lazy frame gives only the columns that the fit or the `arguments` name."""
+    return wrap(X if type(X) is np.ndarray else collect(X, _named_columns(spec, *arguments)))
+
+
 def read_rows(e: Estimates, X: Any, offset: Any = None, by: Any = None, *others: Any) -> NewRows:
     """Check new rows for a fit. `others` are further arguments that may name its columns."""
     spec, count = e.spec, e.count
@@ -160,7 +165,7 @@ def read_rows(e: Estimates, X: Any, offset: Any = None, by: Any = None, *others:
         raise ValueError("by= routes rows to groups, and this fit has none")
     if offset is not None and spec.family.nominal:
         raise ValueError("offset= does not apply to multinomial models")
-    X = wrap(X if type(X) is np.ndarray else collect(X, _named_columns(spec, offset, by, *others)))
+    X = in_memory(spec, X, offset, by, *others)
     if keyed and is_table(X) and (by is not None or not set(keyed) <= set(X.columns)):
         named = list(e.keys.names) if by is None and set(e.keys.names) <= set(X.columns) else by
         X = with_keys(X, NewRows(spec, X, [], len(X)).argument("by", named, required=True), keyed)[0]

@@ -24,7 +24,7 @@ def _with_constant(e: Estimates, vectors: Floats) -> Floats:
     return np.concatenate([lead, vectors], axis=-1)
 
 
-def _by_predictor(e: Estimates, flat: Floats, present: Array, beyond: float, cumulative: bool) -> Floats:
+def by_predictor(e: Estimates, flat: Floats, present: Array, beyond: float, cumulative: bool) -> Floats:
     """From (models, size) to the shape of `Rule.coef`. An absent class gets the constant -`beyond`.
 
     An ordinal model has the predictor x'b, or if `cumulative` the log-odds of each y <= j.
@@ -46,10 +46,22 @@ def _by_predictor(e: Estimates, flat: Floats, present: Array, beyond: float, cum
     return np.concatenate([cuts[:, :, None], np.repeat(-slopes[:, None], cuts.shape[1], axis=1)], axis=2)
 
 
+def by_coefficient(e: Estimates, gradient: Floats) -> Floats:
+    """The transpose of `by_predictor`: from a gradient in the shape of `Rule.coef` to one (models, size)."""
+    if not e.spec.family.ordered:
+        gradient = gradient[..., 1 - e.spec.design.intercept :]
+        return (gradient * e.present[..., None] if e.several else gradient).reshape(e.count, e.layout.size)
+    cuts = np.arange(gradient.shape[1])
+    below = np.maximum.accumulate(np.where(e.present[:, :-1], cuts, -1), axis=1)
+    thresholds = np.einsum("mk,mkj->mj", gradient[..., 0], below[..., None] == cuts)
+    gradient = np.hstack([-gradient[..., 1:].sum(axis=1), thresholds])
+    return gradient if e.absent is None else np.where(e.absent, 0.0, gradient)
+
+
 def rule_of(e: Estimates, cumulative: bool = True) -> Rule:
     """The finite part of each model's coefficients, with what limits their use."""
     flagged, flat, present = e.solution.flagged, e.finite, e.present
-    rule = Rule(np.ascontiguousarray(_by_predictor(e, flat, present, np.inf, cumulative)))
+    rule = Rule(np.ascontiguousarray(by_predictor(e, flat, present, np.inf, cumulative)))
     rule.coef[~e.estimated] = np.nan
     if e.means is not None:
         rule = rule._replace(means=np.ascontiguousarray(_with_constant(e, e.means)))
@@ -57,7 +69,7 @@ def rule_of(e: Estimates, cumulative: bool = True) -> Rule:
         return rule
     slots = np.full(len(flat), -1)
     slots[flagged] = np.arange(len(flagged))
-    directions = _by_predictor(e, direction_of(e.solution.details, e.layout.size), present[flagged], 0.0, cumulative)
+    directions = by_predictor(e, direction_of(e.solution.details, e.layout.size), present[flagged], 0.0, cumulative)
     owners, dependencies = e.dependencies.vectors()
     return rule._replace(
         slots=slots,
@@ -135,7 +147,7 @@ def _class_spread(e: Estimates, root: Floats, rows: NewRows, p: Floats) -> Float
     ordinal, means, variance = e.spec.family.ordered, rule_of(e).means, np.zeros_like(p)
     lower, upper = np.cumsum(p, axis=-1)[..., :-1], np.cumsum(p[..., ::-1], axis=-1)[..., -2::-1]
     for row in root.swapaxes(0, 1):
-        rule = Rule(np.ascontiguousarray(_by_predictor(e, row, e.present, 0.0, True)), means)
+        rule = Rule(np.ascontiguousarray(by_predictor(e, row, e.present, 0.0, True)), means)
         move = apply_rule(rule, rows, IDENTITY, None)
         if ordinal:
             variance += np.diff(lower * upper * move, prepend=0.0, append=0.0) ** 2

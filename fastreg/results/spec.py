@@ -38,6 +38,9 @@ class Spec(NamedTuple):
     tied: bool = False  # Whether some windows have the same keys, and yet differ.
     row_models: Array | None = None  # The window of each row that was fitted, or -1; unless row i has window i.
     bounded: bool = False
+    shrunk: tuple[str, ...] = ()  # The terms that `Fit.shrink` replaced. The prior is that of the last.
+    prior_mean: float = 0.0
+    prior_sd: float = 0.0
     repeated: bool = False  # Whether the rows had frequencies.
     ways: int = 1  # Of clustering.
     lags: int = -1  # Of HAC errors. Negative leaves them to the number of periods.

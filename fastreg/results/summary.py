@@ -65,7 +65,11 @@ def _setting(e: Estimates) -> list[str]:
     if e.firth.any():
         lines.append("Firth's penalty is used" + ("." if e.single else f" in {e.firth.sum():,} models."))
     if spec.test == "lr":
-        lines.append("P-values are of likelihood-ratio tests; intervals are Wald's.")
+        lines.append("P-values are of likelihood-ratio tests; intervals are Wald's. profile() gives ones that agree.")
+    if spec.shrunk:
+        prior = f"a prior of mean {number(spec.prior_mean)} and standard deviation {number(spec.prior_sd)}"
+        lines.append(f"Shrunk: {listed(spec.shrunk)}, {'the last ' * (len(spec.shrunk) > 1)}towards {prior}.")
+        lines.append("The measures of fit are from before shrinking.")
     return lines
 
 
@@ -119,20 +123,23 @@ def _measures(e: Estimates) -> dict[str, Floats]:
 def _one_model(e: Estimates, level: float) -> Page:
     coef, flags = e.coef[0], term_status(e)[0]
     shown, notes = _shown(e, abs(coef))
-    numbers = {"coef": coef}
+    numbers, ratio = {"coef": coef}, e.spec.family.link.ratio
     if not e.spec.regularised:
-        lower, upper = e.conf_int(level)[0].T
-        numbers |= {"stderr": e.stderr[0], "t" if e.dispersed else "z": e.statistic[0], "p": e.pvalue[0]}
-        numbers |= {f"{50 - 50 * level:g}%": lower, f"{50 + 50 * level:g}%": upper}
-    if ratio := e.spec.family.link.ratio:
+        numbers |= {"stderr": e.stderr[0], "z" if e.test_df is None else "t": e.statistic[0], "p": e.pvalue[0]}
+    plain = len(numbers)
+    if ratio:
         numbers[ratio] = np.exp(coef)
+    if not e.spec.regularised:  # The interval is on the scale of the ratio that it stands beside.
+        lower, upper = (np.exp if ratio else np.asarray)(e.conf_int(level)[0].T)
+        numbers |= {f"{50 - 50 * level:g}%": lower, f"{50 + 50 * level:g}%": upper}
     formats = {"p": probability, "t": "{:.2f}".format, "z": "{:.2f}".format}
     columns = [
         [name, *("NaN" if np.isnan(value) else formats.get(name, number)(value) for value in values[shown])]
         for name, values in numbers.items()
     ]
     if e.spec.family.ordered:  # A threshold is not an effect.
-        columns[-1][1:] = np.where(shown < e.spec.design.width, columns[-1][1:], "").tolist()
+        for column in columns[plain:]:
+            column[1:] = np.where(shown < e.spec.design.width, column[1:], "").tolist()
     marks = np.select([np.isinf(coef), flags & Status.ALIASED > 0], ["SEPARATED", "ALIASED"], "")
 
     dropped = f" ({e.n_dropped[0]:,} dropped for missing values)" if e.n_dropped[0] else ""

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from ..core.options import check_choice
 from ..core.status import Status
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.columns import Array
 from ..inputs.levels import Coded
+from . import tails
+from .adjust import ADJUSTMENTS, adjusted
 from .estimates import Estimates
-from .wald import wald
+from .notes import listed
 
 _STATUS_NAMES = np.array([Status(flags).name for flags in range(2 * max(Status))], object)
 
@@ -69,23 +72,54 @@ def term_status(e: Estimates) -> Integers:
     return flags
 
 
-def _repeated(labels: Coded, count: int) -> Coded:
-    return Coded(np.tile(labels.codes, count), labels.levels)
+def model_table(e: Estimates, labels: Mapping[str, Coded], numbers: Mapping[str, Any]) -> Any:
+    """A row for each model and each of k `labels`, with `numbers` (models, k), which may be `Coded`."""
+    each = next(iter(numbers.values())).shape[1]
+    columns: dict[str, Any] = {name: Coded(np.tile(codes, e.count), levels) for name, (codes, levels) in labels.items()}
+    for name, values in numbers.items():
+        columns[name] = Coded(values.codes.ravel(), values.levels) if isinstance(values, Coded) else values.ravel()
+    return build_table(e, np.repeat(np.arange(e.count), each), columns)
+
+
+def places_of(e: Estimates, name: Any, variables: bool = False) -> Integers:
+    """The places of a term's coefficient in each class, or else, if `variables` count, of all of a variable's."""
+    codes, terms = term_labels(e)["term"]
+    if len(places := np.flatnonzero((terms == str(name))[codes])):
+        return places
+    if (own := coefficients_of_variables(e).get(str(name))) is None:
+        raise ValueError(f"the model has no term {name!r}: its terms are {listed(terms)}")
+    if not variables:
+        raise ValueError(f"{name!r} is a variable, not a term: name one of {listed(terms[np.unique(codes[own])])}")
+    return own
 
 
 @np.errstate(all="ignore")
-def tidy(e: Estimates, level: float, exponentiate: bool) -> Any:
+def inference(e: Estimates, places: Integers | slice, level: float) -> dict[str, Floats]:
+    """(models, any): some coefficients, with their errors, tests and intervals."""
+    coef, stderr, (statistic, df) = e.coef[:, places], e.stderr[:, places], e.test
+    width = tails.critical_value(level, e.test_df)[..., None] * stderr
+    numbers = {"coef": coef, "stderr": stderr, "statistic": e.statistic[:, places]}
+    return numbers | {"pvalue": tails.two_sided(statistic[:, places], df), "lower": coef - width, "upper": coef + width}
+
+
+@np.errstate(all="ignore")
+def tidy(e: Estimates, level: float, exponentiate: bool, terms: Any = None, adjust: str | None = None) -> Any:
     """A row for each model and coefficient."""
-    if exponentiate and e.spec.family.link.ratio is None:
+    check_choice("adjust", adjust, (None, *ADJUSTMENTS))
+    if exponentiate and not e.spec.family.link.ratio:
         raise ValueError(f"exponentiate=True gives odds or rate ratios, which {e.spec.family} fits do not have")
-    scale = np.exp if exponentiate else np.asarray
-    ends = scale(e.conf_int(level))
-    numbers = {"coef": scale(e.coef), "stderr": e.stderr, "statistic": e.statistic, "pvalue": e.pvalue}
-    numbers |= {"lower": ends[..., 0], "upper": ends[..., 1]}
-    columns: dict[str, Any] = {name: _repeated(labels, e.count) for name, labels in term_labels(e).items()}
-    columns |= {name: values.ravel() for name, values in numbers.items()}
-    columns["status"] = Coded(term_status(e).ravel(), _STATUS_NAMES)
-    return build_table(e, np.repeat(np.arange(e.count), e.layout.size), columns)
+    places: Any = slice(None)
+    if terms is not None:
+        names = terms if np.ndim(terms) else [terms]
+        places = np.array(list(dict.fromkeys(at for name in names for at in places_of(e, name, True))), np.int64)
+    numbers: dict[str, Any] = inference(e, places, level)
+    if exponentiate:
+        numbers |= {name: np.exp(numbers[name]) for name in ("coef", "lower", "upper")}
+    numbers["status"] = Coded(term_status(e)[:, places], _STATUS_NAMES)
+    if adjust:
+        numbers["adjusted_pvalue"] = adjusted(numbers["pvalue"], adjust)
+    labels = {name: Coded(codes[places], levels) for name, (codes, levels) in term_labels(e).items()}
+    return model_table(e, labels, numbers)
 
 
 @np.errstate(all="ignore")
@@ -112,25 +146,3 @@ def coefficients_of_variables(e: Estimates) -> dict[str, Integers]:
         places[name] = np.add.outer(starts, np.arange(at, at + len(terms))).ravel()
         at += len(terms)
     return places
-
-
-@np.errstate(all="ignore")
-def term_tests(e: Estimates) -> Any:
-    """A row for each model and variable: F for `ols`, and otherwise chi-squared."""
-    from scipy import special
-
-    places, coef, stderr, root = coefficients_of_variables(e), e.coef, e.stderr, e.root
-    statistic, df = np.full((e.count, len(places)), np.nan), np.zeros((e.count, len(places)), np.int64)
-    for number, (name, own) in enumerate(() if e.spec.regularised else places.items()):
-        if root is None and len(own) > 1:
-            raise ValueError(f"a joint test of {name!r} needs the covariance, which this fit does not keep")
-        part = None if root is None else root[:, :, own]
-        statistic[:, number], df[:, number] = wald(coef[:, own], stderr[:, own], part)
-    if e.test_df is None:
-        pvalue = special.chdtrc(df, statistic)
-    else:
-        statistic /= df
-        pvalue = special.fdtrc(df, e.test_df[:, None], statistic)
-    labels = _repeated(Coded(np.arange(len(places)), np.array(list(places), object)), e.count)
-    columns = {"term": labels, "df": df.ravel(), "statistic": statistic.ravel(), "pvalue": pvalue.ravel()}
-    return build_table(e, np.repeat(np.arange(e.count), len(places)), columns)

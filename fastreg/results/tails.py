@@ -1,8 +1,11 @@
 """Tail probabilities, and their logarithms where they underflow."""
 
+from numbers import Real
+from typing import Any
+
 import numpy as np
 
-from ..engine.runtime.views import Floats
+from ..engine.runtime.views import Floats, Integers
 
 
 def two_sided(statistic: Floats, df: Floats | None) -> Floats:
@@ -36,10 +39,21 @@ def log10_two_sided(statistic: Floats, df: Floats | None) -> Floats:
     return np.asarray(logs / np.log(10))
 
 
+def joint_test(statistic: Floats, df: Integers, test_df: Floats | None) -> dict[str, Any]:
+    """A table's columns for Wald statistics (models, any): chi-squared, or F with each model's `test_df`."""
+    from scipy import special
+
+    statistic = np.where(df > 0, statistic if test_df is None else statistic / df, np.nan)
+    pvalue = special.chdtrc(df, statistic) if test_df is None else special.fdtrc(df, test_df[:, None], statistic)
+    return {"df": df, "statistic": statistic, "pvalue": pvalue}
+
+
 def check_level(level: float) -> None:
     """Raise unless `level` can be an interval's coverage."""
-    if not 0 < level < 1:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
+    if float(level) <= 0.1:
+        raise ValueError(f"level is the coverage, not alpha: write {1 - level:.10g} in place of {level:g}")
 
 
 def critical_value(level: float, df: Floats | None) -> Floats:

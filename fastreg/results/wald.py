@@ -30,15 +30,28 @@ def _correlation_factor(root: Floats, free: Array) -> tuple[Floats, Array]:
     return upper, regular
 
 
-def wald(coef: Floats, stderr: Floats, root: Floats | None) -> tuple[Floats, Integers]:
-    """b' (R'R)^-1 b over the coefficients that have an estimate, and their number. One needs no `root`."""
-    free = ~np.isnan(coef) & ~((coef == 0) & ~(stderr > 0))  # Not aliased, absent or a softmax baseline.
-    z, df = np.where(free, coef / stderr, 0.0), free.sum(axis=1)
-    valid = np.isfinite(z).all(axis=1) & (df > 0)
+def is_free(coef: Floats, stderr: Floats) -> Array:
+    """Whether each coefficient was estimated: it is not aliased, absent or a baseline."""
+    return np.asarray(~np.isnan(coef) & ~((coef == 0) & ~(stderr > 0)))
+
+
+def whitened(coef: Floats, stderr: Floats, root: Floats | None) -> tuple[Floats, Floats]:
+    """z with z'z = b' (R'R)^-1 b over the free coefficients, or NaN; and the U of U'z = b / stderr.
+
+    One coefficient needs no `root`.
+    """
+    free = is_free(coef, stderr)
+    z, upper = np.where(free, coef / stderr, 0.0), np.ones((len(coef), 1, 1))
+    valid = np.isfinite(z).all(axis=1)
     if root is not None and coef.shape[1] > 1:
         upper, regular = _correlation_factor(root, free)
         z, valid = np.linalg.solve(upper.swapaxes(1, 2), np.nan_to_num(z)[..., None])[..., 0], valid & regular
-    return np.where(valid, np.sum(z**2, axis=1), np.nan), df
+    return np.where(valid[:, None], z, np.nan), upper
+
+
+def wald(coef: Floats, stderr: Floats, root: Floats | None) -> tuple[Floats, Integers]:
+    """The joint statistic of the free coefficients, and their number."""
+    return np.sum(whitened(coef, stderr, root)[0] ** 2, axis=1), is_free(coef, stderr).sum(axis=1)
 
 
 def inflation(root: Floats, groups: list[Integers]) -> tuple[Floats, list[Floats]]:

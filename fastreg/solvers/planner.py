@@ -10,6 +10,7 @@ from ..core.options import Options
 from ..core.solution import Solution
 from ..inputs.problem import Problem
 from .batch import solve
+from .constant import with_constant_null
 from .decay import refit_decayed
 from .grouped_responses import has_grouped_responses, solve_each_response
 from .one_vs_rest import solve_each_class
@@ -41,22 +42,22 @@ class Route(NamedTuple):
 
 
 def _one_vs_rest(problem: Problem, options: Options) -> Solution:
-    return solve_each_class(problem, options, solve_problem)
+    return solve_each_class(problem, options, _solve_columns)
 
 
 def _each_response(problem: Problem, options: Options) -> Solution:
-    return solve_each_response(problem, options, solve_problem)
+    return solve_each_response(problem, options, _solve_columns)
 
 
 def _share_by_group(problem: Problem, options: Options) -> Solution:
-    return solve_groups(problem, options, solve_problem)
+    return solve_groups(problem, options, _solve_columns)
 
 
 def _decayed(problem: Problem, options: Options) -> Solution:
     refuse_others(options, PENALTY | PER_TERM | {"cov", "cluster", "lags", "time", "class_weight"}, "with halflife=")
     if options.cov == "quasi":
         raise ValueError("cov='quasi' takes weights for precisions, so it cannot be used with halflife=")
-    return refit_decayed(problem, options, solve_problem)
+    return refit_decayed(problem, options, _solve_columns)
 
 
 ROUTES = (
@@ -93,8 +94,12 @@ def choose(problem: Problem, options: Options) -> Route:
     return route
 
 
+def _solve_columns(problem: Problem, options: Options) -> Solution:
+    if problem.categoricals is not None:
+        return solve_in_own_levels(problem, options, _solve_columns)
+    return choose(problem, options).solve(problem, options)
+
+
 def solve_problem(problem: Problem, options: Options) -> Solution:
     """Fit every model of a problem."""
-    if problem.categoricals is not None:
-        return solve_in_own_levels(problem, options, solve_problem)
-    return choose(problem, options).solve(problem, options)
+    return with_constant_null(problem, options, _solve_columns(problem, options), _solve_columns)

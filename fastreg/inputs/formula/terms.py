@@ -165,20 +165,6 @@ class Formula(NamedTuple):
 
         return Formula(tuple(map(own, self.responses)), tuple(map(own, self.factors)), self.terms)
 
-    def spans(self, other: "Formula") -> bool:
-        """Whether, with an intercept, this formula is sure to include every model that `other` does."""
-        own, names = {term.factors for term in self.terms}, {term.name for term in self.terms}
-        # A spline spans a line only with a constant's help, so an interaction needs its margins too.
-        if not all(len(term) == 1 or term - {number} in own for term in own for number in term):
-            return False
-
-        def includes(needed: frozenset[int]) -> bool:
-            choices = (choice for term in own for choice in itertools.permutations(term, len(needed)))
-            pairings = (zip(choice, needed, strict=True) for choice in choices)
-            return any(all(self.factors[a].spans(other.factors[b]) for a, b in pairs) for pairs in pairings)
-
-        return all(term.name in names or includes(term.factors) for term in other.terms)
-
     def blocks(self, values: Sequence[Array], rows: int) -> list[Block]:
         """The design's columns, from the values of each factor."""
         return [

@@ -1,0 +1,120 @@
+"""Products of some of a design's columns with each model's coefficients, and their weighted sums by model."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from ..core.threads import even_borders, run_chunks
+from ..engine.runtime.jit import kernel
+from ..engine.runtime.views import Floats, Integers
+from ..inputs.blocks import Block
+from ..inputs.columns import Array, read_only
+from .new_rows import NewRows
+
+Columns = Mapping[int, Block]
+"""Blocks by the place of their first column. Place 0 is the constant."""
+
+_NONE = read_only(np.empty(0, np.int64))
+
+Entries = tuple[Integers, Integers, Floats]
+"""(rows, shifts, values): entry [b, t, j] of `values` lies in row rows[t] and column shifts[t] + j of copy b.
+
+Without `rows`, that row is t, and without `shifts` they are 0. A negative shift stands for no entry.
+"""
+
+
+@kernel
+def _add_sums(out: Floats, entries: Entries, models: Integers, weights: Floats, factors: Floats) -> None:
+    """out[model of the cell, column] += weight * factor * value, where the weight is not 0."""
+    rows, shifts, values = entries
+    for b in range(values.shape[0]):
+        for t in range(values.shape[1]):
+            i, shift = rows[t] if len(rows) else t, shifts[t] if len(shifts) else 0
+            if weights[b, i] != 0.0 and shift >= 0:
+                model, multiple = models[b * weights.shape[1] + i] if len(models) else b, weights[b, i] * factors[b, i]
+                for j in range(values.shape[2]):
+                    out[model, shift + j] += multiple * values[b, t, j]
+
+
+@kernel
+def _add_products(out: Floats, entries: Entries, models: Integers, coef: Floats) -> None:
+    """out[cell] += coef[model of the cell, column] * value. A row without a model gets NaN."""
+    rows, shifts, values = entries
+    for b in range(values.shape[0]):
+        for t in range(values.shape[1]):
+            i, shift = rows[t] if len(rows) else t, shifts[t] if len(shifts) else 0
+            model = models[b * out.shape[1] + i] if len(models) else b
+            if model < 0:
+                out[b, i] = math.nan
+            elif shift >= 0:
+                for j in range(values.shape[2]):
+                    out[b, i] += coef[model, shift + j] * values[b, t, j]
+
+
+def _entries(block: Block, rows: NewRows) -> Entries:
+    """A block's entries. A null code has none."""
+    at, shifts, values = _NONE, _NONE, block.values
+    if not isinstance(values, np.ndarray):
+        at, shifts = np.repeat(np.arange(rows.length), np.diff(values.indptr)), values.indices
+        values = values.data[None, :, None]
+    elif block.levels is not None:
+        shifts, values = np.subtract(values[0, :, 0], 1, dtype=np.int64), np.ones((1, 1, 1))
+    length = rows.length if at is _NONE else len(at)
+    values = np.broadcast_to(values.astype(np.float64, copy=False), (rows.copies, length, values.shape[2]))
+    return read_only(at), read_only(shifts.astype(np.int64, copy=False)), values
+
+
+def _models(rows: NewRows) -> Integers:
+    return _NONE if rows.models is None else read_only(np.ascontiguousarray(rows.models, np.int64))
+
+
+def placed(blocks: Iterable[Block]) -> dict[int, Block]:
+    """All of a design's blocks as `Columns`."""
+    columns, first = {}, 1
+    for block in blocks:
+        columns[first], first = block, first + block.width
+    return columns
+
+
+def constant(rows: NewRows) -> Block:
+    """A column of ones."""
+    return Block(np.broadcast_to(1.0, (1, rows.length, 1)))
+
+
+def filled(columns: Columns, rows: NewRows, means: Floats) -> Columns:
+    """The columns with each model's `means` (models, 1 + width) in place of missing values."""
+    blocks = dict(columns)
+    for first, block in columns.items():
+        copies = len(block.values) if isinstance(block.values, np.ndarray) else 1
+        values = np.stack([block.dense(copy) for copy in range(copies)])
+        if (missing := np.isnan(values)).any():
+            blocks[first] = Block(np.where(missing, rows.of_model(means[:, first : first + block.width]), values))
+    return blocks
+
+
+def products(columns: Columns, rows: NewRows, coef: Floats) -> Floats:
+    """The cells of x . coef over some columns, for `coef` (models, 1 + width)."""
+    out = np.zeros((rows.copies, rows.length))
+    for first, block in columns.items():
+        own = np.ascontiguousarray(coef[:, first : first + block.width])
+        _add_products(out, _entries(block, rows), _models(rows), own)
+    return out
+
+
+def column_sums(columns: Columns, rows: NewRows, count: int, weights: Array, factors: Array) -> Floats:
+    """(count, 1 + width): each model's sum of weight * factor * x over its cells, or 0 outside `columns`.
+
+    A row without a model must have the weight 0.
+    """
+    out, blocks = np.zeros((count, 1 + rows.spec.design.width)), list(columns.items())
+    models, weights, factors = _models(rows), read_only(weights), read_only(factors)
+
+    def task(start: int, stop: int) -> None:
+        for first, block in blocks[start:stop]:
+            sums = np.zeros((count, block.width))
+            _add_sums(sums, _entries(block, rows), models, weights, factors)
+            out[:, first : first + block.width] = sums
+
+    run_chunks(task, even_borders(len(blocks), 40.0 * weights.size), None)
+    return out

@@ -1,0 +1,79 @@
+"""The delta method: inference on functions of the coefficients, from their gradients."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine import status
+from ..engine.runtime.views import Floats
+from ..inputs.columns import Array
+from ..inputs.levels import Coded
+from . import tails
+from .estimates import Estimates
+from .tables import model_table
+
+_ROUNDING = 1e-12
+"""A robust error under this share of those that cancel in it is zero but for rounding."""
+
+
+class Quantities(NamedTuple):
+    """Estimates of k quantities for each model."""
+
+    coef: Floats  # (models, k)
+    stderr: Floats  # (models, k)
+    root: Floats | None = None  # (models, any, k): R with their covariance R'R.
+
+
+def _involves(marked: Array, gradients: Floats) -> Array:
+    """(models, k): whether each quantity depends on a coefficient that is `marked` (models, size)."""
+    if not marked.any():
+        return np.zeros((len(marked), gradients.shape[2]), bool)
+    return np.asarray(np.matmul(marked[:, None], gradients != 0, dtype=np.float32)[:, 0] > 0)
+
+
+def without_inference(e: Estimates) -> Array:
+    """(models, size): the coefficients that have an estimate but no error. A baseline's 0 is no estimate."""
+    return np.asarray(np.isnan(e.stderr) & np.isfinite(e.coef) & (e.coef != 0))
+
+
+def _without_limit(e: Estimates) -> Array:
+    """(models, size): the coefficients that no combination can rescue, unlike aliased ones."""
+    lost = ~np.isfinite(e.coef) & (e.status & (status.SEPARATED | status.NO_ESTIMATE) > 0)[:, None]
+    return np.asarray(lost if e.absent is None else lost | e.absent)
+
+
+def delta(e: Estimates, values: Floats, gradients: Floats, changes: Floats | None = None) -> Quantities:
+    """Standard errors of `values` (models, k) with `gradients` (models or 1, size, k). What is not estimable is NaN.
+
+    A quantity that compares two sets of rows also gives the mean difference of their columns, as `changes`.
+    Separated rows have no gradient, so only that shows whether it rests on an infinite coefficient.
+    """
+    unknown = np.isnan(values) | _involves(_without_limit(e), gradients if changes is None else changes)
+    unknown |= e.undetermined(gradients)
+    values, root = np.where(unknown, np.nan, values), e.root_times(gradients)
+    if root is None:  # The error of a single coefficient needs no covariance.
+        stderr = np.matmul(np.nan_to_num(e.stderr)[:, None], abs(gradients))[:, 0]
+        unknown |= np.count_nonzero(gradients, axis=1) > 1
+    else:
+        stderr = np.sqrt(np.einsum("mik,mik->mk", root, root))
+    if e.spec.cov != "classical":
+        unknown |= stderr < _ROUNDING * np.matmul(np.nan_to_num(e.stderr)[:, None], abs(gradients))[:, 0]
+    unknown |= (stderr == 0) | _involves(without_inference(e), gradients)
+    return Quantities(values, np.where(unknown, np.nan, stderr), root)
+
+
+def quantity_table(e: Estimates, labels: Mapping[str, Coded], found: Quantities, level: float, null: float = 0) -> Any:
+    """A row for each model and quantity, with a Wald test of the value `null`, and an interval."""
+    coef, stderr, df = found.coef, found.stderr, e.test_df
+    statistic, width = (coef - null) / stderr, tails.critical_value(level, df)[..., None] * stderr
+    pvalue = tails.two_sided(statistic, None if df is None else df[:, None])
+    numbers = {"coef": coef, "stderr": stderr, "statistic": statistic, "pvalue": pvalue}
+    return model_table(e, labels, numbers | {"lower": coef - width, "upper": coef + width})
+
+
+def require_covariance(e: Estimates, purpose: str) -> None:
+    """Refuse a fit that has standard errors but has not kept their covariance."""
+    if not (e.spec.regularised or e.keeps_root):
+        kind = "one-vs-rest" if e.spec.method == "ovr" else e.spec.layout
+        raise ValueError(f"{purpose} needs the coefficients' covariance, which {kind} fits do not keep")

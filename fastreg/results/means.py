@@ -1,0 +1,83 @@
+"""The mean response, or each class's probability, and its derivatives in the linear predictors.
+
+The predictors are those of `fastreg.results.predict.rule_of`. Arrays of cells have a last axis of predictors.
+"""
+
+import functools
+
+import numpy as np
+
+from ..engine.runtime.views import Floats
+from .estimates import Estimates
+from .new_rows import NewRows
+from .predict import predict_cells
+
+
+class Mean:
+    """The mean of a family with one linear predictor, which counts as one class."""
+
+    def __init__(self, e: Estimates, rows: NewRows) -> None:
+        self.link, self.eta = e.spec.family.link, predict_cells(e, rows, link=True)[..., None]
+        self.missing = np.isnan(self.eta[..., 0])
+
+    @functools.cached_property
+    def values(self) -> Floats:
+        """(copies, length, classes)."""
+        return self.link.mean(self.eta)
+
+    def _unless_certain(self, derivative: Floats) -> Floats:
+        derivative[np.isinf(self.eta)] = 0.0
+        return derivative
+
+    def slopes(self, label: int) -> Floats:
+        """d value / d predictors, for one class."""
+        return self._unless_certain(self.link.slope(self.eta))
+
+    def second_slopes(self, label: int, move: Floats | float) -> Floats:
+        """The derivative of `slopes` as the predictors change by `move`."""
+        return self._unless_certain(self.link.second_slope(self.eta)) * move
+
+
+class SoftmaxMean(Mean):
+    """p = softmax(predictors)."""
+
+    def __init__(self, e: Estimates, rows: NewRows) -> None:
+        self.values = predict_cells(e, rows)
+        self.missing = np.isnan(self.values[..., 0])
+
+    def _others(self, label: int) -> Floats:
+        """The class's indicator less p. Summing the other classes loses nothing when p is near 1."""
+        others = -self.values
+        others[..., label] = 0.0
+        others[..., label] = -others.sum(axis=-1)
+        return others
+
+    def slopes(self, label: int) -> Floats:
+        return self.values[..., [label]] * self._others(label)
+
+    def second_slopes(self, label: int, move: Floats | float) -> Floats:
+        p = self.values
+        change = p * (move - np.sum(p * move, axis=-1, keepdims=True))
+        return np.asarray(change[..., [label]] * self._others(label) - p[..., [label]] * change)
+
+
+class CumulativeMean(Mean):
+    """p = differences of logistic(predictors)."""
+
+    def __init__(self, e: Estimates, rows: NewRows) -> None:
+        self.values = p = predict_cells(e, rows)
+        self.missing = np.isnan(p[..., 0])
+        self.lower, self.upper = np.cumsum(p, axis=-1)[..., :-1], np.cumsum(p[..., ::-1], axis=-1)[..., -2::-1]
+
+    def slopes(self, label: int) -> Floats:
+        cuts = np.arange(self.lower.shape[-1])
+        return np.asarray(self.lower * self.upper * (1.0 * (cuts == label) - (cuts == label - 1)))
+
+    def second_slopes(self, label: int, move: Floats | float) -> Floats:
+        return self.slopes(label) * (self.upper - self.lower) * move
+
+
+def mean_of(e: Estimates, rows: NewRows) -> Mean:
+    """The mean of each cell."""
+    family = e.spec.family
+    return (SoftmaxMean if family.nominal else CumulativeMean if family.ordered else Mean)(e, rows)
