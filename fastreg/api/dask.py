@@ -14,6 +14,7 @@ from ..core.threads import Progress
 from ..engine.rows.state import TILE
 from ..engine.runtime.views import Floats
 from ..inputs.columns import as_array, is_dask
+from ..inputs.levels_met import met_in_shared_rows
 from ..inputs.problem import Problem
 from ..results.fit import Fit
 from ..results.report import Cell, first_cell, report
@@ -24,6 +25,7 @@ from ..solvers.dask.partitions import Arguments, Partitions, length_of
 from ..solvers.dask.reader import Reader, equalise, names_in, separate_rows, survey, try_formula
 from ..solvers.dask.rows import PartitionedRows, Sources
 from ..solvers.one_vs_rest import against_rest, gather_classes, labels_of
+from ..solvers.own_levels import OwnLevels
 from ..solvers.penalised import fit_rows, penalised_request
 from ..solvers.planner import INFERENCE, PACKING, PENALTY, refuse_others, solve_problem
 from ..solvers.tall import solve_tall
@@ -38,6 +40,20 @@ def _solve_one(problem: Problem, options: Options, rows: PartitionedRows) -> Sol
     records = np.empty((1, plan.layout.record_length))
     detail = solve_tall(plan.careful, plan.likelihood, plan.careful_settings, rows, NO_START, records[0])
     return assemble(plan.layout, records, [worth_keeping(records, np.array([0]), detail[None])])
+
+
+def _levels_met(reader: Reader, number: int, arguments: Arguments) -> Any:
+    return met_in_shared_rows(reader.problem(arguments), reader.options.missing == "mean")
+
+
+def _solve_in_own_levels(reader: Reader, partitions: Partitions, sample: Problem) -> Solution:
+    """One model. The survey saw every row's levels, but some may have no usable row."""
+    job = functools.partial(_levels_met, reader)
+    if sample.categoricals is None or np.all(partitions.first(job)):
+        return _solve_tall(reader, partitions, sample)
+    if (own := OwnLevels.of(sample, reader.options, partitions.reduce(job, np.logical_or.reduce))) is None:
+        return _solve_tall(reader, partitions, sample)
+    return own.widen(sample.family, _solve_tall(reader._replace(own=own), partitions, own.narrow(sample)))
 
 
 def _solve_tall(reader: Reader, partitions: Partitions, sample: Problem) -> Solution:
@@ -128,7 +144,7 @@ def fit_collection(family: Family, X: Any, y: Any, options: Options) -> Fit:
     reader, spec = reader.coded_like(sample), spec_for(sample, options)
     if sample.keys is None:
         shown = reader._replace(options=reader.options._replace(progress=options.progress))
-        fit = Fit(spec, _solve_tall(shown, partitions, sample))
+        fit = Fit(spec, _solve_in_own_levels(shown, partitions, sample))
     else:
         from ..solvers.dask.groups import solve_groups
 

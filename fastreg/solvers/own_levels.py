@@ -42,7 +42,8 @@ def narrow(problem: Problem, imputed: bool, columns: Integers, owners: Integers 
     """A problem in which row i has only the design's `columns[owners[i]]`, or every row those of the one list."""
     first = problem.design.intercept
     blocks = own_blocks(problem.predictors, first, columns, owners)
-    own = replace(problem, design=Design(columns.shape[1] - first, first), predictors=blocks, start=None)
+    design = Design(columns.shape[1] - first, first, absorbed=problem.design.absorbed)
+    own = replace(problem, design=design, predictors=blocks, start=None)
     if problem.min_rows_by_terms:
         own.min_rows = own.columns + 1
     if problem.per_column is not None:

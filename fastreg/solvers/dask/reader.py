@@ -14,6 +14,7 @@ from ...inputs.levels import code, is_text
 from ...inputs.problem import Coding, Problem, build
 from ...inputs.response import MAX_CLASSES
 from ..one_vs_rest import against_rest
+from ..own_levels import OwnLevels
 from .partitions import Arguments, Partitions, as_rows, is_frame, join, length_of, take
 
 _PER_ROW = ("data", *PER_ROW)
@@ -31,11 +32,13 @@ class Reader(NamedTuple):
     formula: Any = None  # The `Outline` of X, until there is a `coding`.
     coding: Coding | None = None
     label: int | None = None  # The class that is fitted against the rest.
+    own: OwnLevels | None = None  # If the one model lacks levels of the design.
 
     def problem(self, arguments: Arguments) -> Problem:
         """The problem of one partition."""
         options = self.options._replace(**{role: arguments[role] for role in _PER_ROW if role in arguments})
         problem = build(self.family, arguments.get("X", self.X), arguments.get("y", self.y), options, self.coding)
+        problem = problem if self.own is None else self.own.narrow(problem)
         return problem if self.label is None else against_rest(problem, self.label)
 
     def coded_like(self, problem: Problem) -> "Reader":
