@@ -7,6 +7,7 @@ import numpy as np
 
 from ..core.families import FAMILIES, OLS, SINGLE_PREDICTOR
 from ..core.options import Options, check_choice, parse
+from ..inputs.absorbed import split_formula
 from ..inputs.columns import is_dask
 from ..inputs.problem import Problem, build
 
@@ -29,6 +30,8 @@ def prepare(
     `unchecked` are options that the caller uses in its own way, so that they clash with no other.
     """
     check_choice("family", family, (None, *families))
+    if split_formula(X, keywords)[1].get("absorb") is not None:
+        raise ValueError(f"{caller}() does not take absorb=, or effects after a formula's |")
     options = parse(FAMILIES[family or OLS.name], keywords, caller, refused)._replace(**unchecked)
     if is_dask(X) or is_dask(y) or is_dask(options.data):
         raise TypeError(f"{caller}() does not take Dask collections here: compute() them first")

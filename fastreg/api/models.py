@@ -5,6 +5,7 @@ from typing import Any, Literal, Unpack
 
 from ..core.families import FAMILIES, SINGLE_PREDICTOR, Family
 from ..core.options import Keywords, check_choice, parse
+from ..inputs.absorbed import split_formula
 from ..inputs.columns import is_dask
 from ..results.fit import Fit
 from .in_memory import fit_in_memory
@@ -15,6 +16,7 @@ def _fit(family: Family, X: Any, y: Any, keywords: Mapping[str, Any]) -> Fit:
     """Fit the models that the data's shape describes, and report on those without an estimate."""
     if small := fit_small(family, X, y, keywords):
         return small
+    X, keywords = split_formula(X, keywords)
     options = parse(family, keywords)
     if is_dask(X) or is_dask(y) or is_dask(options.data):
         from .dask import fit_collection
@@ -49,6 +51,9 @@ def ols(X: Any, y: Any = None, **options: Unpack[Keywords]) -> Fit:
         The table whose columns `X`, `y`, `by`, `weights` and the like may name.
     by : keys or column names, optional
         Fit one model for each key, in sorted order with nulls last. The rows may be in any order.
+    absorb : keys or column names, optional
+        Factors whose every level has an effect, which takes the place of the intercept. A list holds several, and
+        a tuple crosses columns. A formula names them after a bar: ``y ~ x | firm + region:year``.
     intercept : bool, default True
         Whether to add an intercept. It is never penalised.
     weights : array or column name, optional

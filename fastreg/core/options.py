@@ -15,6 +15,7 @@ class Keywords(TypedDict, total=False):
 
     data: Any
     by: Any
+    absorb: Any
     intercept: bool
     weights: Any
     frequencies: Any
@@ -46,6 +47,7 @@ class Options(NamedTuple):
 
     data: Any = None
     by: Any = None
+    absorb: Any = None
     intercept: bool = True
     weights: Any = None
     frequencies: Any = None
@@ -192,7 +194,13 @@ def _check_combination(family: Family, options: Options) -> None:
         check_choice("class_weight", options.class_weight, ("balanced",))
     robust = options.cov != "classical" or options.cluster is not None
     held_back = "a penalised fit (alpha > 0)" if options.alpha else "a fit with bounds="
+    absorbs = options.absorb is not None
     conflicts = (
+        (absorbs and family.several, f"absorb= and a formula's | need one linear predictor, unlike {family} models"),
+        (
+            absorbs and options.cov in ("HC2", "HC3"),
+            f"cov={options.cov!r} needs leverages, which absorb= does not give: use 'HC1' or cluster=",
+        ),
         (options.bounds is not None and "alpha" not in family.options, f"bounds= does not apply to {family} models"),
         (options.bounds is not None and options.firth, "firth= does not combine with bounds="),
         (options.regularised and robust, f"{held_back} has no standard errors: drop cov= and cluster="),

@@ -78,6 +78,11 @@ def split_formula(X: Any, keywords: Mapping[str, Any]) -> tuple[Any, Mapping[str
     return parts[0], {**keywords, "absorb": list(dict.fromkeys(terms))}
 
 
+def with_constant(X: Any) -> Any:
+    """A formula with its intercept back, if it may have removed it. Anything else stays as it is."""
+    return X + " + 1" if isinstance(X, str) and "~" in X and re.search(r"\b0\b|-\s*1\b", X) else X
+
+
 def _is_column(value: Any, table: Any) -> bool:
     return np.ndim(value) == 1 if not isinstance(value, str | int | tuple) else table is not None
 

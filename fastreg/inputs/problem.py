@@ -1,6 +1,7 @@
 """A call's data, checked once and arranged for the engine."""
 
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from ..core.options import PER_ROW, Options
 from ..engine.rows.source import NO_CODE
 from ..engine.rows.tiles import CLUSTER, FREQUENCY, OFFSET, WEIGHT
 from ..engine.runtime.views import Floats, Integers
+from .absorbed import describe_factors, encode_factors, factor_columns, with_constant
 from .blocks import Block, place, source_table
 from .clusters import code_clusters, code_times, cross_columns, crossed_names
 from .columns import (
@@ -66,6 +68,7 @@ class Problem:
     frequencies: Block | None = None  # `weights` are already multiplied by these.
     cluster: Block | None = None  # The keys of `Clusters`, or with ``cov="HAC"``, the times.
     clusters: int = 0
+    factors: Sequence[Block] = ()  # The number of each row's level in each absorbed factor, or -1.
     order: Integers | None = None
     starts: Integers | None = None
     stops: Integers | None = None
@@ -210,6 +213,15 @@ def _add_frequencies(problem: Problem, values: Any, grouped: bool) -> None:
     problem.weights = total_weights(problem.frequencies, problem.weights)
 
 
+def _add_factors(problem: Problem, columns: list[list[Any]], is_coded: bool) -> None:
+    if is_coded:
+        numbers = encode_factors(problem.design.absorbed, columns, problem.length)
+    else:
+        factors, numbers = describe_factors(columns, problem.length)
+        problem.design = replace(problem.design, intercept=False, absorbed=factors)
+    problem.factors = [_per_row(problem, own, "absorb", -1) for own in numbers]
+
+
 def _add_groups(problem: Problem, by: Any, threads: int | None) -> None:
     if problem.layout == "stack":
         raise ValueError("by= takes one X (n, p), not a stack")
@@ -281,8 +293,12 @@ def build(family: Family, X: Any, y: Any, options: Options, coding: Coding | Non
     given["cluster"] = crossed or options.cluster
     arguments = {"y": y} | {role: value for role, value in given.items() if value is not None}
     names = look_up(arguments, table)
+    factors = [] if options.absorb is None else factor_columns(options.absorb, table)
+    arguments |= {f"absorb[{k}]": values for k, values in enumerate(itertools.chain(*factors))}
+    # Absorbed effects hold a constant, so categoricals are coded as they are beside an intercept.
+    X = with_constant(X) if factors else X
     design, blocks = _describe_predictors(
-        X, arguments, table, bool(options.intercept), coding and coding.design, names.get("by")
+        X, arguments, table, bool(options.intercept or factors), coding and coding.design, names.get("by")
     )
     if family.ordered and not design.intercept:
         raise ValueError("an ordinal model's thresholds are its intercepts, so its formula cannot remove them")
@@ -296,7 +312,9 @@ def build(family: Family, X: Any, y: Any, options: Options, coding: Coding | Non
     problem = _arrange(family, design, blocks, response, stacked)
     frame = next((value for value in (table, X) if is_table(value) or is_series(value)), None)
     problem.backend, problem.names = (frame if frame is None else frame.implementation.value, {"y": label} | names)
-    problem.categoricals = categoricals_of(design, blocks, table)
+    if factors:
+        _add_factors(problem, factors, coding is not None)
+    problem.categoricals = categoricals_of(problem.design, blocks, table)
     if is_table(y):
         problem.keys = Keys.of("response", np.array(y.columns, object))
     for role in ("weights", "offset"):

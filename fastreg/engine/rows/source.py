@@ -8,7 +8,7 @@ Each later row is a block of `count` columns whose element (model, row, column) 
 `target` on. A block with `levels` is one column of codes, and becomes an indicator for each level but the first.
 A block of dtype `SPARSE` is a CSR matrix, whose first three fields are the addresses of its three arrays. A fourth
 address, if not 0, is that of each column's place among the `count` rows; columns whose place is -1 add their
-magnitudes to the last row.
+magnitudes to the last row. A block of dtype `LOOKUP` takes absorbed effects off those before it: see `lookups`.
 """
 
 import math
@@ -30,6 +30,7 @@ from ..runtime.memory import (
 from ..runtime.simd import LANES, where
 from ..runtime.structs import padded
 from ..runtime.views import Floats, Integers, integers_at, load, span, store
+from .lookups import LOOKUP, subtract
 from .state import TILE, Rows
 
 WIDTH = 9
@@ -107,6 +108,9 @@ def gather(rows: Rows, tile: Floats, start: int, n: int) -> None:
         address = read_index(block, ADDRESS) + rows.model * read_index(block, MODEL_STRIDE) + first * stride
         dtype, count, target = read_index(block, DTYPE), read_index(block, COUNT), read_index(block, TARGET)
 
+        if dtype == LOOKUP:
+            subtract(block, rows.model, tile, start, length)
+            continue
         if dtype == SPARSE:
             _scatter(block, first, index, span(tile, target, count), length)
             continue
