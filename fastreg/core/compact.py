@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..engine import status
-from ..engine.fitting.records import COEF, STATUS
+from ..engine.fitting.records import STATUS
 from ..engine.runtime.views import Floats, Integers
 from .crossing import Crossing
 from .details import dependencies_of, relocate
@@ -38,11 +38,8 @@ def expanded_layout(solution: Solution) -> Layout:
     """The layout of a compact solution's records with every column of the design, and no root."""
     assert solution.compact is not None
     own, size = solution.compact.parts[0].solution.layout, solution.layout.size
-    ratios, means = (
-        size * (own.means_at > own.ratios_at),
-        solution.compact.crossing.columns * (own.totals_at > own.means_at),
-    )
-    return Layout(size, *(COEF + np.cumsum([size, size, 0, ratios, means, own.record_length - own.totals_at])).tolist())
+    ratios, means = size * bool(own.width("ratios")), solution.compact.crossing.columns * bool(own.width("means"))
+    return Layout.of(size, coef=size, stderr=size, ratios=ratios, means=means, totals=own.width("totals"))
 
 
 def expanded_records(solution: Solution, family: Family) -> Floats:
@@ -50,23 +47,18 @@ def expanded_records(solution: Solution, family: Family) -> Floats:
     assert solution.compact is not None
     crossing, layout = solution.compact.crossing, expanded_layout(solution)
     records = np.full((len(solution.records), layout.record_length), np.nan)
-    records[:, :COEF], records[:, layout.totals_at :] = solution.records[:, :COEF], solution.records[:, COEF:]
-    records[:, layout.means_at : layout.totals_at] = 0.0
+    records[:, layout.head], records[:, layout.means] = solution.records[:, layout.head], 0.0
+    records[:, layout.totals] = solution.records[:, solution.layout.totals]
     for models, levels, own in solution.compact.parts:
         met, columns, given = crossing.met_columns(levels), crossing.own_columns(levels), own.layout
         estimated = own.records[:, STATUS, None].astype(np.int64) & status.NO_ESTIMATE == 0
         zeros = coefficient_places(family, np.where(met < 0, -layout.size, met), crossing.columns, layout.size)
         rows, at = np.nonzero((zeros >= 0) & estimated)
-        records[models[rows], COEF + zeros[rows, at]] = 0.0
+        records[:, layout.coef][models[rows], zeros[rows, at]] = 0.0
         places = coefficient_places(family, columns, crossing.columns, layout.size)
-        for start, at, values in (
-            (COEF, places, own.records[:, COEF : given.stderr_at]),
-            (layout.stderr_at, places, own.records[:, given.stderr_at : given.root_at]),
-            (layout.ratios_at, places, own.records[:, given.ratios_at : given.means_at]),
-            (layout.means_at, columns, own.records[:, given.means_at : given.totals_at]),
-        ):
-            if values.size:
-                records[models[:, None], start + at] = values
+        for part, at in ("coef", places), ("stderr", places), ("ratios", places), ("means", columns):
+            if given.width(part):
+                records[:, getattr(layout, part)][models[:, None], at] = own.records[:, getattr(given, part)]
     return records
 
 

@@ -8,24 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine import status
-from ..engine.fitting.records import COEF, DEVIANCE, NOBS, RANK, STATUS
+from ..engine.fitting.records import DEVIANCE, NOBS, RANK, STATUS, Layout, join
 from ..engine.runtime.views import Floats, Integers
 from .crossing import Crossing, Levels
 from .details import NO_DETAILS
 from .sparse_rows import SparseRows, join_rows
-
-
-class Layout(NamedTuple):
-    """Where the parts of a record start. A part that is absent ends where it starts."""
-
-    size: int
-    stderr_at: int
-    root_at: int
-    ratios_at: int
-    means_at: int
-    totals_at: int
-    record_length: int
-
 
 NO_MODELS = np.empty(0, np.int64)
 
@@ -118,8 +105,7 @@ class Solution(NamedTuple):
 
     def head(self, size: int) -> "Solution":
         """What belongs to no column, as that of models with `size` coefficients."""
-        records = np.hstack([self.records[:, :COEF], self.records[:, self.layout.totals_at :]])
-        layout = Layout(size, COEF, COEF, COEF, COEF, COEF, records.shape[1])
+        layout, records = join(size, self.records[:, self.layout.head], totals=self.records[:, self.layout.totals])
         return self._replace(layout=layout, records=records, shared=None)
 
     def roots(self) -> Floats | None:
@@ -130,9 +116,9 @@ class Solution(NamedTuple):
             roots: Floats = sigma[:, None, None] * self.shared.unit
             roots[self.shared.own] = self.shared.roots
             return roots
-        if layout.root_at == layout.ratios_at:
+        if not layout.width("root"):
             return None
-        return records[:, layout.root_at : layout.ratios_at].reshape(-1, layout.size, layout.size)
+        return records[:, layout.root].reshape(-1, layout.size, layout.size)
 
 
 def worth_keeping(records: Floats, models: Integers, details: Floats) -> tuple[Integers, SparseRows]:

@@ -8,9 +8,9 @@ import numpy as np
 from ..core.details import compose, dependencies_of, direction_of, finite_of
 from ..core.families import LOGIT
 from ..core.options import Options
-from ..core.solution import Layout, Solution, assemble
+from ..core.solution import Solution, assemble
 from ..engine import status
-from ..engine.fitting.records import COEF, DEVIANCE, N_ITER, NULL_DEVIANCE, RANK, SATURATED, STATUS
+from ..engine.fitting.records import DEVIANCE, N_ITER, NULL_DEVIANCE, RANK, SATURATED, STATUS, join
 from ..inputs.blocks import Block
 from ..inputs.problem import Problem
 
@@ -40,25 +40,22 @@ def gather_classes(fits: list[Solution]) -> Solution:
     """The deviances are the sums of the classes'. There is no covariance, since the fits are not joint."""
     q, count = fits[0].layout.size, len(fits)
 
-    def part(name: str, width: int) -> np.ndarray:
-        return np.hstack([fit.records[:, getattr(fit.layout, name) :][:, :width] for fit in fits])
+    def part(place: slice) -> np.ndarray:
+        return np.hstack([fit.records[:, place] for fit in fits])
 
     own, size = fits[0].layout, count * q
     flags = np.array([fit.records[:, STATUS] for fit in fits]).astype(np.int64)
     present = flags & status.ONE_CLASS == 0
-    head = fits[0].records[:, :COEF].copy()
+    head = fits[0].records[:, own.head].copy()
     head[:, STATUS] = np.bitwise_or.reduce(flags & ~status.ONE_CLASS)
     head[:, STATUS] += np.where(present.sum(0) < 2, status.ONE_CLASS, ~present.all(0) * status.ABSENT_CLASS)
     head[:, N_ITER] = np.max([fit.records[:, N_ITER] for fit in fits], axis=0)
     for field in (RANK, DEVIANCE, NULL_DEVIANCE, SATURATED):
         head[:, field] = np.where(present, [fit.records[:, field] for fit in fits], 0).sum(0)
         head[present.sum(0) < 2, field] = np.nan
-    coef = np.hstack([fit.records[:, COEF : COEF + q] for fit in fits])
-    means = np.fmax.reduce([fit.records[:, own.means_at : own.totals_at] for fit in fits])
-    parts = [coef, part("stderr_at", q), part("ratios_at", own.means_at - own.ratios_at), means]
-    parts.append(part("totals_at", 2)[:, 1::2])
-    _, root_at, means_at, totals_at, end = (COEF + np.cumsum([values.shape[1] for values in parts])).tolist()
-    layout = Layout(size, COEF + size, root_at, root_at, means_at, totals_at, end)
+    coef, means = part(own.coef), np.fmax.reduce([fit.records[:, own.means] for fit in fits])
+    parts = {"coef": coef, "stderr": part(own.stderr), "ratios": part(own.ratios), "means": means}
+    layout, records = join(size, head, **parts, totals=part(own.totals)[:, 1::2])
 
     flagged = np.unique(np.concatenate([fit.flagged for fit in fits]))
     finite, direction = np.nan_to_num(coef[flagged]).reshape(-1, count, q), np.zeros((len(flagged), count, q))
@@ -69,4 +66,4 @@ def gather_classes(fits: list[Solution]) -> Solution:
     every = assemble(own, head, [(fit.flagged, fit.details) for fit in fits])
     dependencies = dependencies_of(every.details[np.searchsorted(every.flagged, flagged)], q, q)
     details = compose(finite.reshape(-1, size), direction.reshape(-1, size), dependencies, q)
-    return Solution(layout, np.hstack([head, *parts]), flagged, details)
+    return Solution(layout, records, flagged, details)

@@ -10,7 +10,6 @@ from ..engine.fitting.exact_cholesky import ALIAS_TOLERANCE
 from ..engine.fitting.lane_windows import TOTAL_DECAY, TOTAL_SQUARE, TRACE
 from ..engine.fitting.records import (
     CLUSTERS,
-    COEF,
     DEVIANCE,
     FINGERPRINT,
     FIRTH,
@@ -25,6 +24,7 @@ from ..engine.runtime.views import Floats, Integers
 from ..inputs.blocks import Block
 from ..inputs.design import Design
 from ..inputs.problem import Problem
+from .batch import layout_of
 from .penalised import solve_penalised
 from .slide import Slide
 
@@ -50,11 +50,10 @@ def fit_penalised(problem: Problem, options: Options, factors: Floats, totals: d
     design = Design(problem.design.width, intercept)
     stack = Problem(problem.family, design, [Block(rows[..., :-1])], Block(rows[..., -1:]), rows.shape[1])
     stack = replace(stack, layout="stack", count=len(rows), per_column=problem.per_column)
-    records = solve_penalised(stack, options._replace(threads=1, progress=False)).records
+    layout, records = solve_penalised(stack, options._replace(threads=1, progress=False))[:2]
     if intercept:
-        records[:, COEF] += means[:, -1] - np.einsum(
-            "bj,bj->b", means[:, :-1], records[:, COEF + 1 :][:, : design.width]
-        )
+        coef = records[:, layout.coef]
+        coef[:, 0] += means[:, -1] - np.einsum("bj,bj->b", means[:, :-1], coef[:, 1:])
     records[:, [DEVIANCE, NULL_DEVIANCE]] *= totals["weight"][:, None] / stack.length
     records[:, SATURATED] += totals["saturated"]
 
@@ -74,7 +73,7 @@ def allow_for_decay(slide: Slide, models: Integers, records: Floats, decays: Flo
 
     With A = R'R and B = S'S, tr(A^-1 B) is |S R^-1|^2, and S R^-1 R^-T is a root of A^-1 B A^-1.
     """
-    q, at = slide.problem.columns, int(slide.settings.stderr_at)
+    q, stderr = slide.problem.columns, layout_of(slide.settings).stderr
     for (piece, plain), (_, squared) in zip(slide.pieces(models), slide.pieces(models, 2), strict=True):
         R, S = (slide.factor(len(piece), state)[0][:, :q, :q] for state in (plain, squared))
         is_kept = np.diagonal(R, axis1=1, axis2=2)[:, None] > 0
@@ -82,7 +81,7 @@ def allow_for_decay(slide: Slide, models: Integers, records: Floats, decays: Flo
         ratio = S @ inverse
         decays[piece, TRACE] = np.sum(ratio**2, axis=(1, 2))
         errors = np.linalg.norm(ratio @ inverse.swapaxes(1, 2), axis=1) * is_kept[:, 0] / is_kept[:, 0]
-        records[piece, at : at + q] = errors * residual_scale(records[piece], decays[piece])[0][:, None]
+        records[piece, stderr] = errors * residual_scale(records[piece], decays[piece])[0][:, None]
 
 
 @np.errstate(all="ignore")

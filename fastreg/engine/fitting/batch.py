@@ -13,7 +13,7 @@ from ..runtime.views import Floats, Integers, address_of, span
 from . import lane_least_squares
 from .model import reset
 from .passes import add_gram
-from .records import COEF, STATUS
+from .records import STATUS, coef_in
 
 
 @entry_point
@@ -48,7 +48,7 @@ def fit_models(
         fitted += 1
         pending += record[STATUS] == status.NEEDS_CARE
         if m.chained:
-            begin = span(record, COEF, m.size if record[STATUS] == status.OK else 0)
+            begin = coef_in(m, record) if record[STATUS] == status.OK else span(record, 0, 0)
     keep_alive(memory)
     return pending
 

@@ -26,8 +26,9 @@ def _write(m: Model, sums: Sums, record: Floats) -> None:
     record[0] = sums.loss * scale
     for i in range(q):
         record[1 + i] = -sums.gradient[i] * scale
-        for j in range(q if m.with_hessian else 0):
-            record[1 + q + i * q + j] = sums.hessian[min(i, j), max(i, j)] * scale
+        if m.with_hessian:
+            for j in range(q):
+                record[1 + q + i * q + j] = sums.hessian[min(i, j), max(i, j)] * scale
 
 
 @portable

@@ -13,7 +13,7 @@ from .least_squares import estimate
 from .model import take_counts
 from .passes import add_gram
 from .rebase import keep_origin, measure, orthogonalise
-from .records import COEF
+from .records import coef_in
 
 _numba_type_, State = module_type(__name__), Fallback
 
@@ -34,7 +34,7 @@ def _adjust(m: Model, record: Floats, detail: Floats, exact: bool) -> None:
     """Add back what packing took off the response."""
     for j in range(m.columns):
         taken = -m.basis[m.columns, j] * m.scale[j] if exact else m.shift[m.columns] * (j == 0)
-        record[COEF + j] += taken
+        coef_in(m, record)[j] += taken
         detail[j] += taken
 
 

@@ -17,7 +17,6 @@ from .cholesky import LARGEST, SMALLEST, TRUSTED
 from .model import count_status
 from .records import (
     CLUSTERS,
-    COEF,
     DEVIANCE,
     DISPERSION,
     FINGERPRINT,
@@ -30,6 +29,9 @@ from .records import (
     SATURATED,
     SHAPE,
     STATUS,
+    coef_in,
+    root_in,
+    stderr_in,
 )
 
 _numba_type_ = module_type(__name__)
@@ -57,8 +59,9 @@ SHIFT, PRECISION, _DOUBT, _MULTIPLIER, _VARIANCE, _SCALARS, LEAD = range(7)  # R
 def take_lane(m: LaneModels, sums: Sums, records: Floats, number: int) -> int:
     """Write the counts in `sums` to a record, and return a lane for the model; or -1 if it has no estimate."""
     record, flags = records[number], count_status(m, sums.used, sums.bad)
-    for at in range(m.record_length if flags else 0):
-        record[at] = math.nan
+    if flags:
+        for at in range(m.record_length):
+            record[at] = math.nan
     record[STATUS], record[N_ITER], record[NOBS], record[N_DROPPED] = (flags, not flags, sums.used, sums.dropped)
     record[FINGERPRINT], record[FIRTH], record[CLUSTERS] = sums.fingerprint, 0.0, 0.0
     record[DISPERSION], record[SHAPE] = math.nan, 0.0
@@ -77,7 +80,9 @@ def enter(m: LaneModels, sums: Sums, shift: Floats, records: Floats, number: int
     """Put a model in the next lane, from the Gram matrix of [X y] - shift in `sums`."""
     lane, gram, shifts = take_lane(m, sums, records, number), m.lane_gram, m.lane_vectors[SHIFT]
     hessian, size = sums.hessian, m.columns + 1
-    for i in range(size if lane >= 0 else 0):
+    if lane < 0:
+        return
+    for i in range(size):
         shifts[i, lane] = shift[i]
         for j in range(i, size):
             gram[i, j, lane] = hessian[i, j]
@@ -150,7 +155,7 @@ def solve(m: LaneModels, records: Floats) -> int:
         if m.keep_root:
             store(scales, (j, 0), sqrt(variance * load(vectors, (PRECISION, j, 0))))
 
-    pending, stderr_at, root_at = 0, m.stderr_at, m.root_at
+    pending = 0
     for lane in range(taken):
         record = records[m.lane_records[lane]]
         if vectors[_DOUBT, q, lane] or not scalars[0, lane]:
@@ -158,13 +163,15 @@ def solve(m: LaneModels, records: Floats) -> int:
             pending += 1
             continue
         record[DEVIANCE], record[NULL_DEVIANCE] = m.lane_upper[q, q, lane], scalars[1, lane]
+        coef, stderr = coef_in(m, record), stderr_in(m, record)
         for j in range(q):
-            record[COEF + j], record[stderr_at + j] = -inverse[q, j, lane], variances[j, lane]
-        record[COEF] = -leads[q, lane]
-        for i in range(q if m.keep_root else 0):
-            scale, at = scales[i, lane], root_at + i * q
-            record[at] = leads[i, lane] * scale
-            for j in range(1, q):
-                record[at + j] = inverse[i, j, lane] * scale
+            coef[j], stderr[j] = -inverse[q, j, lane], variances[j, lane]
+        coef[0] = -leads[q, lane]
+        if m.keep_root:
+            for i in range(q):
+                scale, root = scales[i, lane], root_in(m, record, i)
+                root[0] = leads[i, lane] * scale
+                for j in range(1, q):
+                    root[j] = inverse[i, j, lane] * scale
     m.lanes_taken = 0
     return pending

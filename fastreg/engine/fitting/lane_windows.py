@@ -11,7 +11,7 @@ from ..runtime.views import Floats, load, span, store
 from . import lane_least_squares
 from .cholesky import TRUSTED
 from .lane_least_squares import LEAD, PRECISION, LaneModels
-from .records import COEF, DEVIANCE, RANK, STATUS
+from .records import DEVIANCE, RANK, STATUS, coef_in, stderr_in
 from .windows import Slider, Windows, advance
 
 TOTAL_DECAY, TOTAL_SQUARE, TRACE = range(3)
@@ -45,10 +45,10 @@ def _finish_ridge(m: LaneWindows, record: Floats, lane: int) -> None:
     """Take the penalty out of the deviance. A ridge has no errors, and its rank counts what is not zero."""
     q, deviance, rank = m.columns, record[DEVIANCE], 0
     for j in range(q):
-        coef = record[COEF + j]
+        coef = coef_in(m, record)[j]
         deviance -= m.ridges[j, lane] * coef * coef
         rank += coef != 0.0 or j < m.intercept
-        record[m.stderr_at + j] = math.nan
+        stderr_in(m, record)[j] = math.nan
     record[DEVIANCE], record[RANK] = deviance, rank
     if not deviance * TRUSTED > m.lane_gram[q, q, lane]:
         record[STATUS] = status.NEEDS_CARE
@@ -86,7 +86,7 @@ def _finish_decayed(m: LaneWindows, record: Floats, decay: Floats, lane: int) ->
     spare = decay[TOTAL_DECAY] - decay[TRACE]
     sigma = math.sqrt(record[DEVIANCE] / spare)
     for j in range(m.columns):
-        record[m.stderr_at + j] = sigma * m.errors[j, lane]
+        stderr_in(m, record)[j] = sigma * m.errors[j, lane]
     if not spare * TRUSTED > decay[TOTAL_DECAY]:
         record[STATUS] = status.NEEDS_CARE
 

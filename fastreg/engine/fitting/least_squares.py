@@ -10,7 +10,7 @@ from ..runtime.views import Floats
 from .cholesky import TRUSTED, factor_hessian
 from .model import is_nearly_constant, reset, take_counts
 from .passes import add_gram
-from .records import COEF, STATUS, publish, take_root
+from .records import STATUS, coef_in, publish, take_root
 
 _numba_type_, State = module_type(__name__), Model
 
@@ -48,4 +48,4 @@ def solve(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats, r
             return
         take_root(m, 2.0 * m.loss / (m.used - m.columns))
     publish(m, record)
-    record[COEF] += m.shift[m.columns]
+    coef_in(m, record)[0] += m.shift[m.columns]

@@ -20,7 +20,7 @@ def reset(m: Model) -> None:
     fill(m.shift, m.tile_rows, 0.0)
     for j in range(m.order):
         m.frozen[j] = False
-    for j in range(m.tile_rows if m.careful_order else 0):
+    for j in range(m.tile_rows):
         m.aliased[j] = False
 
 

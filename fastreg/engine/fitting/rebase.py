@@ -95,8 +95,9 @@ def _to_new_basis(m: Model, vector: Floats) -> None:
 @kernel
 def _compose_basis(m: Model) -> None:
     for i in range(m.columns - 1, 0, -1):
-        for j in range(0 if m.aliased[i] else i):
-            add_multiple(m.basis[i], m.inverse[i, j], m.basis[j], j + 1)
+        if not m.aliased[i]:
+            for j in range(i):
+                add_multiple(m.basis[i], m.inverse[i, j], m.basis[j], j + 1)
     _to_new_basis(m, m.coef)
     _to_new_basis(m, m.step)
     _to_new_basis(m, m.direction)

@@ -1,21 +1,102 @@
 """A model's results as one row of floats, in terms of the caller's columns.
 
-The fields below come first. `Settings` gives the places of the rest: standard errors, a root R of the covariance
-R'R, likelihood-ratio statistics, imputed means and class totals. A root keeps the accuracy that x'Vx loses.
+This module owns the layout. The fields below come first, and then the parts that `Layout` lists: coefficients,
+standard errors, a root R of the covariance R'R, likelihood-ratio statistics, imputed means and the family's totals.
+A root keeps the accuracy that x'Vx loses. Python reaches a part by `Layout`'s slices, and kernels by the views here.
 """
 
+import itertools
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from .. import status
 from ..linalg.products import add_multiple, fill
-from ..rows.state import Model
-from ..runtime.jit import inline, kernel
+from ..rows.state import Model, Settings
+from ..runtime.jit import inline, kernel, portable
 from ..runtime.simd import LANES
 from ..runtime.views import Floats, load, span, store
 from .cholesky import support
 
 STATUS, N_ITER, NOBS, N_DROPPED, RANK, DEVIANCE, NULL_DEVIANCE, SATURATED = range(8)
 FINGERPRINT, FIRTH, CLUSTERS, DISPERSION, SHAPE, COEF = range(8, 14)
+
+
+class Layout(NamedTuple):
+    """Where the parts of a record start. A part that is absent ends where it starts."""
+
+    size: int
+    stderr_at: int
+    root_at: int
+    ratios_at: int
+    means_at: int
+    totals_at: int
+    record_length: int
+
+    @classmethod
+    def of(cls, size: int, **widths: int) -> "Layout":
+        """The layout for `size` coefficients, with the named parts."""
+        return cls(size, *list(itertools.accumulate((widths.get(part, 0) for part in PARTS), initial=COEF))[1:])
+
+    head = property(lambda self: slice(0, COEF))
+    coef = property(lambda self: slice(COEF, self.stderr_at))
+    stderr = property(lambda self: slice(self.stderr_at, self.root_at))
+    root = property(lambda self: slice(self.root_at, self.ratios_at))
+    ratios = property(lambda self: slice(self.ratios_at, self.means_at))
+    means = property(lambda self: slice(self.means_at, self.totals_at))
+    totals = property(lambda self: slice(self.totals_at, self.record_length))
+
+    def width(self, part: str) -> int:
+        """The length of a part, which is 0 if it is absent."""
+        place: slice = getattr(self, part)
+        return int(place.stop - place.start)
+
+
+PARTS = ("coef", "stderr", "root", "ratios", "means", "totals")
+
+
+def join(size: int, head: Floats, **parts: Floats) -> tuple[Layout, Floats]:
+    """Records and their layout, from the fields and the named parts (models, any) of `size` coefficients."""
+    layout = Layout.of(size, **{part: values.shape[1] for part, values in parts.items()})
+    return layout, np.ascontiguousarray(np.hstack([head, *(parts[part] for part in PARTS if part in parts)]), float)
+
+
+@portable
+def place_parts(s: Settings) -> None:
+    """Give settings the fields of their `Layout`."""
+    s.stderr_at = COEF + s.size
+    s.root_at = s.stderr_at + s.size
+    s.ratios_at = s.root_at + (s.size * s.size if s.keep_root else 0)
+    s.means_at = s.ratios_at + (s.size if s.likelihood_ratios else 0)
+    s.totals_at = s.means_at + (s.columns if s.impute else 0)
+    s.record_length = s.totals_at + s.classes
+
+
+@inline
+def coef_in(s: Settings, record: Floats) -> Floats:
+    return span(record, COEF, s.size)
+
+
+@inline
+def stderr_in(s: Settings, record: Floats) -> Floats:
+    return span(record, s.stderr_at, s.size)
+
+
+@inline
+def root_in(s: Settings, record: Floats, row: int) -> Floats:
+    return span(record, s.root_at + row * s.size, s.size)
+
+
+@inline
+def ratios_in(s: Settings, record: Floats) -> Floats:
+    return span(record, s.ratios_at, s.size)
+
+
+@inline
+def withhold(s: Settings, record: Floats, term: int, coef: float) -> None:
+    """Show a term that has no finite estimate as `coef`, without an error."""
+    coef_in(s, record)[term], stderr_in(s, record)[term] = coef, math.nan
 
 
 @inline
@@ -80,17 +161,18 @@ def publish(m: Model, record: Floats) -> None:
     record[DEVIANCE] = 2.0 * max(m.loss - m.least_loss, 0.0)
     record[NULL_DEVIANCE] = math.nan if m.null_failed else 2.0 * max(m.null_loss - m.least_loss, 0.0)
     record[SATURATED], record[RANK] = m.saturated, m.parameters
-    for j in range(m.columns if m.impute else 0):
-        record[m.means_at + j] = m.means[j]
+    if m.impute:
+        for j in range(m.columns):
+            record[m.means_at + j] = m.means[j]
 
-    to_original(m, m.coef, span(record, COEF, size))
+    to_original(m, m.coef, coef_in(m, record))
     variances, row = m.scratch[1], m.scratch[2]
     fill(variances, size, 0.0)
     fill(row, size, 0.0)
     for i in range(m.parameters):
-        out = span(record, m.root_at + i * size, size) if m.keep_root else row
+        out = root_in(m, record, i) if m.keep_root else row
         _to_original(m, m.inverse[i], out)
         for j in range(size):
             variances[j] += out[j] * out[j]
     for j in range(size):
-        record[m.stderr_at + j] = math.sqrt(variances[j])
+        stderr_in(m, record)[j] = math.sqrt(variances[j])

@@ -8,7 +8,7 @@ from ..runtime.jit import inline, kernel
 from ..runtime.views import Floats, Integers, span
 from .cholesky import factor, support
 from .meat import as_model
-from .records import CLUSTERS, RANK, to_original
+from .records import CLUSTERS, RANK, root_in, stderr_in, to_original
 
 SPARE_ROWS = 4
 """The vectors that `wrap_models` needs beside a square matrix."""
@@ -80,7 +80,7 @@ def _small_sample_factor(m: Model, rank: float) -> float:
 @inline
 def _wrap(m: Model, record: Floats, scratch: Floats) -> None:
     """With M = B'B, write the root B H^-1 and its errors. A variance that is zero but for rounding gives NaN."""
-    k, size, stderr = m.parameters, m.size, span(record, m.stderr_at, m.size)
+    k, size, stderr = m.parameters, m.size, stderr_in(m, record)
     bread, diagonal, floors, variances, row = (
         span(scratch, SPARE_ROWS, k),
         scratch[0],
@@ -110,7 +110,7 @@ def _wrap(m: Model, record: Floats, scratch: Floats) -> None:
         stderr[j] = math.sqrt(variances[j]) * scale if is_real and not math.isnan(stderr[j]) else math.nan
         if m.keep_root:
             for i in range(k):
-                record[m.root_at + i * size + j] = (bread[i, j] if is_real else 0.0) * scale
+                root_in(m, record, i)[j] = (bread[i, j] if is_real else 0.0) * scale
 
 
 @kernel

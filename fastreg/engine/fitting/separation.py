@@ -103,13 +103,15 @@ def _prove(family: Likelihood, rows: Rows, m: Fallback, sums: Sums, vector: Floa
     candidate, multiple = m.scratch[1], 1.0
     if not _project(m, vector, candidate):
         return False
-    for _ in range(6 if m.released else 1):  # A further direction must be too slight to undo the first.
+    for _ in range(6):  # A further direction must be too slight to undo the first.
         _aim(m, candidate, multiple)
         count_margins(family, rows, m, sums)
         if not sums.violated and sums.released > m.released:
             m.released = sums.released
             copy_parameters(m, m.accepted, m.direction)
             return True
+        if not m.released:
+            break
         multiple /= 16.0
     return False
 

@@ -4,7 +4,7 @@ from ..rows.state import TILE, Settings
 from ..rows.tiles import CLUSTER
 from ..runtime.jit import Likelihood, portable
 from ..runtime.simd import LANES
-from .records import COEF
+from .records import place_parts
 
 DEFAULT_MAX_ITER = 100
 DEFAULT_TOL = 1e-8
@@ -40,10 +40,4 @@ def derive(family: Likelihood, s: Settings, longest: int, careful: bool) -> None
     s.careful_order = s.order if careful else 0
     s.lane_order = s.columns + 1
     s.score_rows = s.size if s.robust or (careful and s.firth) else 0
-
-    s.stderr_at = COEF + s.size
-    s.root_at = s.stderr_at + s.size
-    s.ratios_at = s.root_at + (s.size * s.size if s.keep_root else 0)
-    s.means_at = s.ratios_at + (s.size if s.likelihood_ratios else 0)
-    s.totals_at = s.means_at + (s.columns if s.impute else 0)
-    s.record_length = s.totals_at + s.classes
+    place_parts(s)

@@ -126,6 +126,10 @@ def solve(family: Likelihood, rows: Rows, m: Search, sums: Sums, start: Floats, 
     tol = m.tol
     m.shape, m.tol, m.ends_scoring = math.inf, max(tol, _ROUGH), False
     outcome, found = estimate(family, rows, m, sums, start), True
+    if outcome == CONVERGED and not is_long(m):  # With few rows, two maxima can be close in height.
+        m.tol, m.with_hessian = tol, True
+        iterate(family, rows, m, sums, 4, math.inf)
+        m.tol = max(tol, _ROUGH)
     m.steps = m.iterations
     # The likelihood may have a maximum at the limit as well. This is the least that it can be there.
     at_limit = m.saturated - m.loss - m.reach * m.decrement if outcome == CONVERGED else -math.inf

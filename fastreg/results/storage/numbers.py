@@ -9,7 +9,7 @@ import numpy as np
 from ...core import details
 from ...core.compact import gather
 from ...core.families import Family
-from ...core.solution import Layout, Part, Solution
+from ...core.solution import Part, Solution
 from ...core.sparse_rows import SparseRows
 from ...core.status import Status
 from ...engine.fitting import records
@@ -46,10 +46,9 @@ def _split_sparse(name: str, rows: SparseRows) -> dict[str, Array]:
 def _split_records(solution: Solution) -> dict[str, Array]:
     layout, table = solution.layout, solution.records
     arrays: dict[str, Array] = {name: table[:, field].astype(dtype) for name, (field, dtype) in _PER_MODEL.items()}
-    starts = (records.COEF, layout.stderr_at, layout.root_at, layout.ratios_at, layout.means_at, layout.totals_at)
-    for name, start, stop in zip(_PARTS, starts, (*starts[1:], layout.record_length), strict=True):
-        if stop > start:
-            arrays[name] = table[:, start:stop]
+    for name, part in zip(_PARTS, records.PARTS, strict=True):
+        if layout.width(part):
+            arrays[name] = table[:, getattr(layout, part)]
     if (roots := solution.roots()) is not None:
         arrays["root"] = roots
     if len(solution.flagged) and not solution.compact:
@@ -115,8 +114,7 @@ def _join_records(arrays: Mapping[str, Array], family: Family, labels: Any, q: i
             head[:, field] = _checked(arrays, name, count, kinds=np.dtype(dtype).kind)[:, 0]
     flags = arrays["status"]
     expect(((flags >= 0) & (flags < 2 * max(Status))).all(), "status has an unknown flag")
-    ends = records.COEF + np.cumsum([part.shape[1] for part in parts])
-    layout, table = Layout(size, *ends.tolist()), np.ascontiguousarray(np.hstack([head, *parts]), np.float64)
+    layout, table = records.join(size, head, **dict(zip(records.PARTS, parts, strict=True)))
     if "flagged" not in arrays:
         return Solution(layout, table)
     flagged = _checked(arrays, "flagged", len(arrays["flagged"]), kinds="i")[:, 0].astype(np.int64)
