@@ -2,7 +2,7 @@
 
 import datetime as dt
 import functools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib.util import find_spec
 from numbers import Number
 from typing import Any
@@ -65,6 +65,15 @@ def _listed(name: Any, values: Any) -> Array:
     return array
 
 
+def _names(values: Iterable[Any]) -> Iterator[Any]:
+    """What may be column names among some values, or in lists of them."""
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from _names(value)
+        elif isinstance(value, str | int):
+            yield value
+
+
 def _columns(X: Any, wanted: Collection[Any]) -> dict[Any, Array]:
     if isinstance(X, Mapping):
         given = {name: value for name, value in X.items() if name in wanted} or dict(X)
@@ -78,8 +87,8 @@ def _columns(X: Any, wanted: Collection[Any]) -> dict[Any, Array]:
         }
     if not all(isinstance(record, Mapping) for record in X):
         raise TypeError("a list of records must hold only mappings")
-    columns = {}
-    for name in [name for name in wanted if any(name in record for record in X)] or X[0]:
+    columns, present = {}, set().union(*X)
+    for name in [name for name in wanted if name in present] or X[0]:
         if (lacking := next((number for number, record in enumerate(X) if name not in record), None)) is not None:
             raise ValueError(f"record {lacking} has no {name!r}: write None for a value that is missing")
         columns[name] = _listed(name, [record[name] for record in X])
@@ -101,7 +110,7 @@ def _typed(values: Array) -> Any:
 
 def table_of(X: Any, names: Iterable[Any], labels: Mapping[Any, Array], backend: str | None) -> Any:
     """Those of some named columns that the records have, as a table. `labels` has what keys and levels were fitted."""
-    columns = _columns(X, dict.fromkeys(names))
+    columns = _columns(X, dict.fromkeys(_names(names)))
     for name in columns.keys() & labels.keys():
         _check_labels(name, columns[name], labels[name])
     typed = {name: _typed(values) for name, values in columns.items()}

@@ -62,7 +62,8 @@ class Estimates:
 
     def of_own_columns(self, solution: Solution, columns: int) -> "Estimates":
         """The estimates of a part of a compact solution."""
-        design = Design(columns - self.spec.design.intercept, self.spec.design.intercept)
+        whole = self.spec.design
+        design = Design(columns - whole.intercept, whole.intercept, absorbed=whole.absorbed)
         return Estimates(self.spec._replace(design=design, keys=None), solution)
 
     @functools.cached_property

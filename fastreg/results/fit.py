@@ -1,5 +1,6 @@
 """The result of every fitting function."""
 
+import functools
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,6 +12,7 @@ from ..core.options import check_choice, check_count
 from ..engine.runtime.views import Floats
 from ..inputs.columns import Array, is_dask
 from ..inputs.groups import Keys
+from ..inputs.records import is_records
 from . import storage, tables
 from .diagnose import diagnose
 from .evaluate import Evaluation, evaluate
@@ -19,6 +21,7 @@ from .new_rows import NewRows, read_rows
 from .page import Page
 from .predict import classify_cells, interval_cells, predict_cells
 from .questions import Questions
+from .serve import Server
 from .summary import summarise
 from .windows import index_of, select_windows
 
@@ -81,6 +84,10 @@ class Fit(Questions):
     def _rows(self, X: Any, offset: Any, by: Any, *others: Any) -> NewRows:
         return read_rows(self._estimates, X, offset, by, *others)
 
+    @functools.cached_property
+    def _server(self) -> Server:
+        return Server(self._estimates)
+
     @overload
     def predict(self, X: _Lazy, **options: Unpack[_Predicting]) -> Any: ...
     @overload
@@ -98,8 +105,9 @@ class Fit(Questions):
 
         Parameters
         ----------
-        X : array, table, sparse matrix or Dask collection
-            New rows. A table's columns are matched by name.
+        X : array, table, sparse matrix, Dask collection, mapping or list of mappings
+            New rows. A table's columns are matched by name. So are those of a mapping, which holds one record's
+            values or whole columns, and in which a key or level of the wrong type is an error.
         offset, by : array or column name, optional
             Needed if the fit had them, unless `X` has the columns that it named.
         kind : {"response", "link"}, default "response"
@@ -114,7 +122,10 @@ class Fit(Questions):
             NaN where a value is missing, the key has no model, or the model cannot estimate the row.
         """
         check_choice("kind", kind, ("response", "link"))
-        check_count("threads", 1 if threads is None else threads)
+        if threads is not None:
+            check_count("threads", threads)
+        if by is None and is_records(X) and (served := self._server.predict(X, offset, kind == "link")) is not None:
+            return served
         if is_dask(X):
             from .predict_dask import predict_collection
 

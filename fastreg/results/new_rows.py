@@ -14,6 +14,7 @@ from ..inputs.groups import Keys, key_columns, with_keys
 from ..inputs.lazy import collect
 from ..inputs.levels import code, recode
 from ..inputs.problem import look_up
+from ..inputs.records import is_records, table_of
 from .estimates import Estimates
 from .spec import Spec
 from .windows import route_windows
@@ -129,12 +130,16 @@ def _route_responses(rows: NewRows, keys: Keys, by: Any) -> None:
     rows.copies, rows.models = len(responses), models.take(_route_groups(rows, groups, by), axis=1).ravel()
 
 
+def _levels_by_column(design: Design) -> dict[Any, Array]:
+    """The levels of each column that is a categorical as it stands."""
+    factors = design.formula.factors if design.formula else ()
+    named = {each.expression.column: each.levels for each in factors if each.levels is not None}
+    return {name: levels for name, levels in (design.levels | named).items() if name is not None}
+
+
 def _has_new_level(design: Design, table: Any) -> Array:
     """The rows with a label that is neither null nor one of its column's levels."""
-    levels, found = dict(design.levels), np.zeros(len(table), bool)
-    for factor in design.formula.factors if design.formula else ():
-        if factor.levels is not None and factor.expression.column is not None:
-            levels[factor.expression.column] = factor.levels
+    levels, found = _levels_by_column(design), np.zeros(len(table), bool)
     for name, known in levels.items():
         coded = code(table.get_column(name) if is_table(table) else table, str(name))
         found |= (coded.codes >= 0) & (recode(coded, known) < 0)
@@ -148,8 +153,22 @@ def _named_columns(spec: Spec, *arguments: Any) -> Iterator[Any]:
     yield from (spec.design.names, *spec.names.values(), spec.keys and spec.keys.names, *arguments)
 
 
+def _table_of_records(spec: Spec, X: Any, *arguments: Any) -> Any:
+    design = spec.design
+    if design.names is None and design.formula is None:
+        raise TypeError("the fit's columns have no names, so X must be an array, not a mapping")
+    labels = _levels_by_column(design) | dict(zip(spec.keys.names, spec.keys.levels, strict=True) if spec.keys else ())
+    for factor in design.absorbed:
+        labels |= dict(zip(factor.names, factor.levels, strict=True))
+    if spec.layout not in ("groups", "rolling") and spec.keys:  # The last key is no column of the data.
+        del labels[spec.keys.names[-1]]
+    return table_of(X, [*_named_columns(spec, *arguments), *labels], labels, spec.backend)
+
+
 def in_memory(spec: Spec, X: Any, *arguments: Any) -> Any:
-    """`wrap` of some rows. A lazy frame gives only the columns that the fit or the `arguments` name."""
+    """`wrap` of some rows. Lazy frames and records give only the columns that the fit or `arguments` name."""
+    if is_records(X):
+        return _table_of_records(spec, X, *arguments)
     return wrap(X if type(X) is np.ndarray else collect(X, _named_columns(spec, *arguments)))
 
 

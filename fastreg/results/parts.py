@@ -15,6 +15,10 @@ from .estimates import Estimates
 from .new_rows import NewRows
 
 Arguments = ParamSpec("Arguments")
+CellFunction = Callable[Concatenate[Estimates, NewRows, Arguments], Floats]
+
+_FEW = 1 << 14
+"""So many coefficients are expanded sooner than one part is set up."""
 
 
 class Share(NamedTuple):
@@ -65,9 +69,7 @@ def shares(e: Estimates, rows: NewRows) -> Iterator[Share]:
             yield share(part.take(places, part.models[places]), part.models[places], None, None)
 
 
-def by_part(
-    function: Callable[Concatenate[Estimates, NewRows, Arguments], Floats],
-) -> Callable[Concatenate[Estimates, NewRows, Arguments], Floats]:
+def by_part(function: CellFunction[Arguments]) -> CellFunction[Arguments]:
     """Let a function that gives cells take a compact solution. A cell is NaN if its model lacks its level."""
 
     @functools.wraps(function)
@@ -80,6 +82,37 @@ def by_part(
             own[:, share.unknown] = np.nan
             cells = cells if cells.ndim > 1 else np.full((rows.copies, rows.length, *own.shape[2:]), np.nan)
             cells[share.cells] = own
+        return cells
+
+    return wrapped
+
+
+def lacking_cells(e: Estimates, rows: NewRows) -> Array:
+    """(copies, length): the cells whose model lacks their level, by a table of all models and levels."""
+    categoricals = categoricals_of(e.spec.design, rows.blocks, rows.X)
+    assert e.solution.compact is not None and categoricals is not None
+    models = np.arange(e.count)[:, None] if rows.models is None else rows.models.reshape(rows.copies, rows.length)
+    cells = np.zeros((rows.copies, rows.length), bool)
+    for factor, (codes, count) in enumerate(zip(categoricals.codes, categoricals.crossing.counts, strict=True)):
+        lacks = np.ones((e.count, 1 + count), bool)
+        lacks[:, 0] = not e.imputes
+        for own, levels, _ in e.solution.compact.parts:
+            lacks[own[:, None], 1 + levels[factor]] = False
+        cells |= lacks.take(models * (1 + count) + 1 + codes, mode="clip")
+    return cells
+
+
+def by_coefficients(function: CellFunction[Arguments]) -> CellFunction[Arguments]:
+    """Like `by_part`, for a function that needs no covariance. Many rows are dearer to sort than models to expand."""
+    in_parts = by_part(function)
+
+    @functools.wraps(function)
+    def wrapped(e: Estimates, rows: NewRows, /, *args: Arguments.args, **keywords: Arguments.kwargs) -> Floats:
+        e, rows = models_in_use(e, rows)
+        if e.solution.compact is None or not 0 < e.count * e.layout.size < _FEW + 4 * rows.copies * rows.length:
+            return in_parts(e, rows, *args, **keywords)
+        cells = function(e, rows, *args, **keywords)
+        cells[lacking_cells(e, rows)] = np.nan
         return cells
 
     return wrapped

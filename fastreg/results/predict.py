@@ -12,7 +12,7 @@ from . import tails
 from .apply import EXP, IDENTITY, LOG_SOFTMAX, LOGISTIC, NORM, Rule, apply_rule
 from .estimates import Estimates
 from .new_rows import NewRows
-from .parts import by_part
+from .parts import by_coefficients, by_part, models_in_use
 
 _LINKS = {descriptor.IDENTITY.mean: IDENTITY, descriptor.LOGIT.mean: LOGISTIC, descriptor.LOG.mean: EXP}
 """The inverse links that the compiled pass applies itself."""
@@ -89,7 +89,7 @@ def _between(log_odds: Floats) -> Floats:
     return np.where(below >= above, -np.inf, logs)
 
 
-@by_part
+@by_coefficients
 def log_probabilities(e: Estimates, rows: NewRows, threads: int | None = None) -> Floats:
     """(copies, length, classes), for `multinomial` and `ordinal`."""
     from scipy.special import log_expit, log_softmax
@@ -105,7 +105,7 @@ def log_probabilities(e: Estimates, rows: NewRows, threads: int | None = None) -
 
 
 @np.errstate(all="ignore")
-@by_part
+@by_coefficients
 def predict_cells(e: Estimates, rows: NewRows, link: bool = False, threads: int | None = None) -> Floats:
     """Means (copies, length) or probabilities (copies, length, classes), or linear predictors if `link`."""
     if e.several and not link:
@@ -175,6 +175,7 @@ def _link_and_error(e: Estimates, rows: NewRows) -> Floats:
 @np.errstate(all="ignore")
 def interval_cells(e: Estimates, rows: NewRows, level: float, weights: Array | None) -> Floats:
     """Wald intervals on the link scale, transformed. With `weights`, they cover a new response."""
+    e, rows = models_in_use(e, rows)
     family, width = e.spec.family, tails.critical_value(level, e.test_df)
     if not e.keeps_root and not e.spec.regularised:
         kind = "one-vs-rest" if e.spec.method == "ovr" else e.spec.layout

@@ -23,7 +23,7 @@ class Server:
         self.mean, self.status = spec.family.link.mean, e.status
         self.offset, self.needs_offset = spec.names.get("offset"), spec.has_offset
         self.encode: RowEncoder | None = None
-        if e.several or spec.layout not in ("single", "groups") or getattr(spec.design, "absorbed", ()):
+        if e.several or spec.layout not in ("single", "groups") or spec.design.absorbed:
             return
         if spec.design.names is None and spec.design.formula is None:
             return
