@@ -24,13 +24,12 @@ from .inputs.problem import Problem, build
 from .results.fit import Fit
 from .results.spec import spec_for
 from .solvers.batch import MAX_COEFFICIENTS
-from .solvers.penalised import is_wide, penalised_request
-from .solvers.penalised.narrow import Narrow
-from .solvers.planner import solve_problem
+from .solvers.penalised.narrow import Narrow, penalised_request
+from .solvers.planner import choose, solve_problem
 
 require("sklearn", "sklearn")
 
-from scipy import linalg  # noqa: E402
+from scipy import linalg, optimize, sparse  # noqa: E402
 from scipy.sparse.linalg import LinearOperator, lsmr  # noqa: E402
 from sklearn import linear_model  # noqa: E402
 from sklearn.exceptions import ConvergenceWarning  # noqa: E402
@@ -47,6 +46,9 @@ _ROWS_AT_ONCE = 1 << 13
 _SLIGHT_RIDGE = 1e-10
 """On standardised columns, it makes the estimate of separated classes finite and moves little else."""
 
+_LSMR_GAVE_UP = (3, 6, 7)
+"""Its reasons for stopping short: the condition number, or the steps."""
+
 _NEVER = -750.0
 """A score whose exponential is 0."""
 
@@ -54,8 +56,6 @@ _NEVER = -750.0
 def _validate(estimator: Any, X: Any, y: Any, weights: Any, **checks: bool) -> tuple[Any, Any, Floats | None]:
     """scikit-learn's checks, less its pass over X: the fit itself notices what is not finite."""
     estimator._validate_params()
-    if getattr(estimator, "positive", False):
-        raise ValueError("positive=True is not supported: fastreg has no constrained solver")
     X, y = validate_data(estimator, X, y, accept_sparse="csr", ensure_all_finite=False, **checks)
     y = y.toarray() if is_sparse(y) else y
     if weights is None:
@@ -79,9 +79,11 @@ def _too_few_rows(models: int, size: int, rows: int) -> Solution:
 
 def _fit(
     estimator: Any, family: Family, X: Any, y: Any, labels: Any = None, solve: Solver = solve_problem, **keywords: Any
-) -> Fit:
-    """Fit without fastreg's warnings. `labels` are the classes that `y` holds the codes of."""
+) -> tuple[Fit, Floats]:
+    """The fit, without fastreg's warnings, and its `_shortest` coefficients. `y` holds codes of the `labels`."""
     max_iter = getattr(estimator, "max_iter", None) or None
+    if getattr(estimator, "positive", False):
+        keywords["bounds"] = (0, None)
     options = parse(family, {"intercept": bool(estimator.fit_intercept), "max_iter": max_iter, **keywords})
     problem = build(family, X, y, options)
     size = problem.columns * (len(labels) if family.nominal else 1)
@@ -101,10 +103,24 @@ def _fit(
     fit = Fit(spec_for(problem, options)._replace(design=design, classes=labels), solution)
     if np.any(fit.n_dropped) or _has(fit, Status.BAD_VALUE):
         assert_all_finite(X, input_name="X")
-        raise ValueError("a column, y or sample_weight lies beyond 1e-125 to 1e125 in magnitude: rescale it")
+        if (options.alpha and not options.standardize) or ((factors := _factors(X)) == 1).all():
+            raise ValueError("a column, y or sample_weight lies beyond 1e-125 to 1e125 in magnitude: rescale it")
+        fit, coef = _fit(estimator, family, X @ sparse.diags_array(factors), y, labels, solve, **keywords)
+        return fit, coef * np.append([1.0] * options.intercept, factors)
     if _has(fit, Status.NOT_CONVERGED):
-        warnings.warn("the fit did not converge: raise max_iter", ConvergenceWarning, stacklevel=3)
-    return fit
+        _warn("the fit did not converge: raise max_iter")
+    return fit, _shortest(fit)
+
+
+def _factors(X: Any) -> Floats:
+    """Powers of two that bring columns of extreme magnitude near 1, and 1 for the others."""
+    largest = abs(X).max(axis=0)
+    exponents = np.frexp(np.ravel(largest.toarray() if is_sparse(X) else largest).astype(np.float64))[1]
+    return np.ldexp(1.0, -exponents.clip(-1000) * (np.abs(exponents) > 300))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
 def _has(fit: Fit, flags: Status) -> bool:
@@ -139,11 +155,17 @@ def _underdetermined(estimator: Any, X: Any, Y: Floats, weights: Floats | None) 
     """The shortest slopes and their intercepts, where rows are too few for the engine's factorisation."""
     roots, x_mean, y_mean = _centring(estimator, weights, X, Y)
     targets = (Y - y_mean) * roots[:, None]
-    if is_sparse(X):
+    if getattr(estimator, "positive", False):
+        centred = _centre(X.toarray() if is_sparse(X) else X, roots, x_mean, estimator.fit_intercept)
+        slopes = np.array([optimize.nnls(centred, y)[0] for y in targets.T])
+    elif is_sparse(X):
         centred = LinearOperator(
             X.shape, lambda b: roots * (X @ b - x_mean @ b), lambda r: X.T @ (roots * r) - x_mean * (roots @ r)
         )
-        slopes = np.array([lsmr(centred, y, 0, 1e-14, 1e-14, 1e14, 100 * len(y))[0] for y in targets.T])
+        solved = [lsmr(centred, y, 0, 1e-14, 1e-14, 1e14, 100 * len(y)) for y in targets.T]
+        slopes = np.array([solution for solution, *_ in solved])
+        if any(reason in _LSMR_GAVE_UP for _, reason, *_ in solved):
+            _warn("the sparse minimum-norm solution did not converge: scale the columns, or use Ridge")
     else:
         slopes = np.linalg.lstsq(_centre(X, roots, x_mean, estimator.fit_intercept), targets)[0].T
     return slopes, y_mean - slopes @ x_mean
@@ -157,10 +179,10 @@ def _centre(X: Any, roots: Floats, mean: Floats, again: bool) -> Floats:
 
 def _least_squares(estimator: Any, X: Any, y: Any, weights: Floats | None, **penalty: Any) -> tuple[Any, ...]:
     """The fit, and its slopes and intercepts with an axis of targets."""
-    fit = _fit(estimator, OLS, X, y, weights=weights, **penalty)
+    fit, coef = _fit(estimator, OLS, X, y, weights=weights, **penalty)
     if _has(fit, Status.TOO_FEW_ROWS):
         return fit, *_underdetermined(estimator, X, y.reshape(len(y), -1), weights)
-    return fit, *_split(estimator, _shortest(fit))
+    return fit, *_split(estimator, coef)
 
 
 def _keep(estimator: Any, y: Any, slopes: Floats, intercepts: Floats, flat: bool) -> None:
@@ -176,14 +198,18 @@ class LinearRegression(linear_model.LinearRegression):
         X, y, weights = _validate(self, X, y, sample_weight, multi_output=True, y_numeric=True)
         self.result_, slopes, intercepts = _least_squares(self, X, y, weights)
         _keep(self, y, slopes, intercepts, flat=y.ndim == 1)
-        if not is_sparse(X):
+        if not (is_sparse(X) or self.positive):
             self._measure_rank(X, weights)
         return self
 
     def _measure_rank(self, X: Any, weights: Floats | None) -> None:
-        """The covariance has the singular values of the centred X, unless the fit is exact or lacks rank."""
+        """The covariance has the singular values of the centred X, unless the fit is exact, rescaled or lacks rank."""
         estimates, first = self.result_._estimates, int(self.fit_intercept)
-        if not estimates.status[0] and estimates.sigma[0] > 0:
+        if (
+            not estimates.status[0]
+            and estimates.sigma[0] > 0
+            and np.array_equal(estimates.coef[0, first:], np.atleast_2d(self.coef_)[0])
+        ):
             self.singular_ = estimates.sigma[0] / linalg.svdvals(estimates.root[0, :, first:])[::-1]
         else:
             roots, mean = _centring(self, weights, X)
@@ -214,56 +240,58 @@ class Ridge(linear_model.Ridge):
         return self
 
 
-def _pulls(X: Any, Y: Any, weights: Floats | None, slopes: Floats, intercepts: Floats) -> Floats:
+def _gradients(X: Any, Y: Any, weights: Floats | None, slopes: Floats, intercepts: Floats) -> Floats:
     """(targets, columns): X' W residuals. In pieces, X is read from memory once and never cast whole."""
-    pulls, step = np.zeros(slopes.shape), len(Y) if is_sparse(X) else _ROWS_AT_ONCE
+    gradients, step = np.zeros(slopes.shape), len(Y) if is_sparse(X) else _ROWS_AT_ONCE
     for start in range(0, len(Y), step):
         rows = slice(start, start + step)
         residuals = Y[rows] - (piece := X[rows]) @ slopes.T - intercepts
-        pulls += (residuals if weights is None else residuals * weights[rows, None]).T @ piece
-    return pulls
+        gradients += (residuals if weights is None else residuals * weights[rows, None]).T @ piece
+    return gradients
 
 
 class _ElasticNetFit:
     alpha: float
     l1_ratio: float
+    positive: bool
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Fit `y` of shape (n,) or (n, targets) to a dense or sparse `X`."""
         X, y, weights = _validate(self, X, y, sample_weight, multi_output=True, y_numeric=True)
-        pulls = None
+        gradients = None
 
         def solve(problem: Problem, options: Options) -> Solution:
-            """A solver that forms the Gram matrix ends with the pulls, which saves the second pass over X."""
-            nonlocal pulls
-            request = penalised_request(problem, options)
-            if problem.count > 1 or not options.alpha or is_wide(problem, request):
+            """A solver that forms the Gram matrix ends with the gradients, which saves the second pass over X."""
+            nonlocal gradients
+            if problem.count > 1 or choose(problem, options).stepper is not Narrow:
                 return solve_problem(problem, options)
-            model = Narrow(problem, request, None)
-            record = model.fit(options.alpha)
-            pulls = model.m.gradient[None, problem.design.intercept : problem.columns].copy()
+            model = Narrow(problem, penalised_request(problem, options), None)
+            record = model.fit([options.alpha])
+            gradients = model.m.gradient[None, problem.design.intercept : problem.columns].copy()
             return Solution(model.layout, record[None])
 
         penalty = {"alpha": self.alpha, "l1_ratio": self.l1_ratio}
         fit, slopes, intercepts = _least_squares(self, X, y, weights, solve=solve, **penalty)
-        if pulls is None:
-            pulls = _pulls(X, y.reshape(len(y), -1), weights, slopes, intercepts)
+        if gradients is None:
+            gradients = _gradients(X, y.reshape(len(y), -1), weights, slopes, intercepts)
         total, flat = len(y) if weights is None else weights.sum(), len(slopes) == 1
-        gaps = self._dual_gaps(slopes, pulls / total, np.nan_to_num(fit.deviance) / total)
+        gaps = self._dual_gaps(slopes, gradients / total, np.nan_to_num(fit.deviance) / total)
         _keep(self, y, slopes, intercepts, flat)
         self.result_: Fit = fit
         steps = np.ravel(fit.n_iter).tolist()
         self.n_iter_, self.dual_gap_ = (steps[0], gaps[0]) if flat else (steps, gaps)
         return self
 
-    def _dual_gaps(self, slopes: Floats, pulls: Floats, mean_square: Any) -> Any:
+    def _dual_gaps(self, slopes: Floats, gradients: Floats, mean_square: Any) -> Any:
         """For each target, the objective less its dual at the residuals, scaled to be feasible."""
         l1, l2 = self.alpha * self.l1_ratio, self.alpha * (1 - self.l1_ratio)
-        pulls, squares = pulls - l2 * slopes, mean_square + l2 * (slopes**2).sum(axis=1)
+        gradients, squares = gradients - l2 * slopes, mean_square + l2 * (slopes**2).sum(axis=1)
+        if self.positive:
+            gradients = np.where(slopes > 0, gradients, gradients.clip(0))
         if not l1:
-            return (pulls**2).sum(axis=1) / (2 * l2 or 1.0)
-        scale = l1 / np.maximum(np.abs(pulls).max(axis=1), l1)
-        slack = (l1 * np.abs(slopes) - scale[:, None] * slopes * pulls).sum(axis=1)
+            return (gradients**2).sum(axis=1) / (2 * l2 or 1.0)
+        scale = l1 / np.maximum(np.abs(gradients).max(axis=1), l1)
+        slack = (l1 * np.abs(slopes) - scale[:, None] * slopes * gradients).sum(axis=1)
         return (1 - scale) ** 2 * squares / 2 + slack
 
 
@@ -295,15 +323,16 @@ class LogisticRegression(linear_model.LogisticRegression):
             raise ValueError(f"the data has only one class, {classes[totals.argmax()]}, and 2 classes are needed")
         family = LOGIT if len(classes) == 2 else FAMILIES["multinomial"]
         given = {"weights": weights, "class_weight": class_weight}
-        self.result_ = fit = _fit(self, family, X, codes, classes, **given, **self._penalty(totals.sum()))
+        fit, coef = _fit(self, family, X, codes, classes, **given, **self._penalty(totals.sum()))
+        self.result_ = fit
         if _has(fit, Status.SEPARATED | Status.TOO_FEW_ROWS):
             message = "the classes are separated or the rows too few, so coef_ is that of a slight ridge: lower C"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
             ridge: dict[str, Any] = {"alpha": _SLIGHT_RIDGE, "standardize": True, "max_iter": None}
-            fit = _fit(self, family, X, codes, classes, **given, **ridge)
+            fit, coef = _fit(self, family, X, codes, classes, **given, **ridge)
         self.classes_, self.n_iter_ = classes, np.array([fit.n_iter], np.int32)
         self.solver_ = "newton-cholesky"
-        self.coef_, self.intercept_ = _split(self, _shortest(fit))
+        self.coef_, self.intercept_ = _split(self, coef)
         if family.nominal:
             self._centre_classes(totals > 0, penalised=bool(fit._spec.alpha))
         return self

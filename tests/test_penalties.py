@@ -383,3 +383,57 @@ def test_thousands_of_levels_stay_sparse(missing, rng):
     X[0, 1:], rows = X[1:, 1:].mean(axis=0), slice(missing == "drop", None)
     assert_optimal(fr.ols(frame, y, missing=missing, **options), X.tocsr()[rows], y[rows], **options)
     assert peak_memory(lambda: fr.ols(frame, y, missing=missing, **options)) < 9000 * 3000 * 8 / 10
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("shape", [(100, 2), (45, 600)])
+@pytest.mark.parametrize("family", ["ols", "poisson"])
+def test_a_warm_start_forgets_a_column_that_left(family, shape, l1_ratio):
+    X, y = make_data(family, *shape)
+    X[:, 0], y[3], options = 100 * (np.arange(len(y)) == 3), 40, {"alpha": 0.02, "l1_ratio": l1_ratio}
+    fits = fr.rolling(X, y, family=family, window=30, min_rows=30, **options)
+    assert fits.coef[29, 1] and not fits.coef[33:, 1].any()
+    assert_optimal(fits[len(y) - 1], X[-30:], y[-30:], **options)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_the_origin_of_a_sparse_column_changes_no_slope(l1_ratio, rng):
+    X, y = words("ols", 400, 900)
+    seconds = np.round(60 * (y + rng.normal(size=400)))[:, None]
+    near, far = (fr.ols(sparse.hstack([seconds + at, X]), y, alpha=0.02, l1_ratio=l1_ratio) for at in (0, 1.7e9))
+    assert_allclose(far.coef[1:], near.coef[1:], atol=1e-7)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5])
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+@pytest.mark.parametrize("family", ["ols", "logit"])
+def test_extreme_scales_are_right_or_refused(family, shape, l1_ratio):
+    X, y = make_data(family, *shape)
+    model, options = getattr(fr, family), {"alpha": 0.05, "l1_ratio": l1_ratio, "standardize": True}
+    expected = model(X, y, **options).coef
+    for weight, unit in [(1e160, 1), (1e-160, 1), (1, 1e100), (1, 1e-100)]:
+        fit = model(X * unit, y, weights=np.full(len(y), weight), **options)
+        assert_allclose(fit.coef[1:] * unit, expected[1:], atol=1e-7)
+    for weight, unit in [(1e300, 1), (1e-300, 1), (1, 1e170), (1, 1e-170)]:
+        with pytest.raises(ValueError, match="rescale"):
+            model(X * unit, y, weights=np.full(len(y), weight), **options)
+
+
+@pytest.mark.parametrize("shape", [(150, 5), (60, 600)])
+@pytest.mark.parametrize(
+    ("family", "response", "options"),
+    [
+        ("probit", "logit", {}),
+        ("cloglog", "logit", {}),
+        ("gamma", "poisson", {}),
+        ("tweedie", "poisson", {"power": 1.4}),
+        ("negative_binomial", "poisson", {"theta": 2.0}),
+    ],
+)
+def test_other_links_and_variances(family, response, options, shape):
+    X, y = make_data(response, *shape)
+    y, options = y + 0.5 * (family == "gamma"), options | all_row_options(family, len(y))
+    assert_optimal(fr.glm(X, y, family=family, alpha=0.05, **options), X, y, alpha=0.05, **options)
+    path = fr.path(X, y, family=family, alphas=4, cv=2, **options)
+    assert_optimal(path[3], X, y, alpha=path.alphas[3], l1_ratio=1, **options)
+    assert np.isfinite(path.cv_loss).all() and not path.coef[0, 1:].any()

@@ -69,7 +69,7 @@ def test_regressors(name, settings, tight, layout):
         {"C": np.inf},
         {"C": 0.1, "fit_intercept": False, "class_weight": "balanced"},
         {"C": 0.1, "class_weight": {"a": 3.0}},
-        {"C": 0.1, "l1_ratio": 0.5} | ({"penalty": "elasticnet"} if "penalty" in PARAMETERS else {}),
+        {"C": 0.1, "l1_ratio": 0.5},
         *([{"alpha": 10.0}] if "alpha" in PARAMETERS else []),
     ],
     ids=str,
@@ -183,9 +183,25 @@ def test_result_has_names_and_inference():
 
 
 @pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "Lasso", "ElasticNet"])
-def test_positive_is_refused(name):
-    with pytest.raises(ValueError, match="positive=True"):
-        getattr(ours, name)(positive=True).fit(*make_data("ols"))
+@pytest.mark.parametrize("shape", [(200, 12), (8, 12)])
+def test_positive(name, shape):
+    X, y = make_data("ols", *shape)
+    settings = {"positive": True} | ({} if name == "LinearRegression" else {"alpha": 0.02})
+    fitted = getattr(ours, name)(**settings).fit(X, y)
+    expected = getattr(linear_model, name)(**settings, **({} if name == "LinearRegression" else TIGHT)).fit(X, y)
+    assert fitted.coef_.min() == 0 and abs(getattr(fitted, "dual_gap_", 0)) < 1e-9
+    assert_allclose(fitted.predict(X), expected.predict(X), atol=1e-4)
+
+
+@LAYOUTS
+@pytest.mark.parametrize("factor", [1e-131, 1e-200])
+def test_a_tiny_column(factor, layout):
+    X, y = make_data("logit")
+    tiny = layout(X * [factor, 1, 1])
+    for model in (ours.LinearRegression(), ours.LogisticRegression(C=np.inf)):
+        assert_allclose(clone(model).fit(tiny, y).coef_ * [factor, 1, 1], model.fit(X, y).coef_, rtol=1e-7)
+    for model in (ours.Ridge(), ours.Lasso(0.01), ours.LogisticRegression()):
+        assert_allclose(clone(model).fit(tiny, y).coef_, model.fit(X * [0, 1, 1], y).coef_, atol=1e-9)
 
 
 @pytest.mark.parametrize("name", ours.__all__)

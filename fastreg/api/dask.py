@@ -9,9 +9,8 @@ import numpy as np
 
 from ..core.families import Family
 from ..core.options import Options
-from ..core.solution import Solution, assemble, concatenate, worth_keeping
+from ..core.solution import Solution, concatenate
 from ..core.threads import Progress
-from ..engine.rows.state import TILE
 from ..engine.runtime.views import Floats
 from ..inputs.columns import as_array, is_dask
 from ..inputs.levels_met import met_in_shared_rows
@@ -19,27 +18,21 @@ from ..inputs.problem import Problem
 from ..results.fit import Fit
 from ..results.report import Cell, first_cell, report
 from ..results.spec import Spec, spec_for
-from ..solvers.batch import NO_START, coding_of, plan_for, request_for
+from ..solvers.batch import coding_of, request_for
 from ..solvers.dask.columns import load_shared
 from ..solvers.dask.partitions import Arguments, Partitions, length_of
 from ..solvers.dask.reader import Reader, equalise, names_in, separate_rows, survey, try_formula
 from ..solvers.dask.rows import PartitionedRows, Sources
 from ..solvers.one_vs_rest import against_rest, gather_classes, labels_of
 from ..solvers.own_levels import OwnLevels
-from ..solvers.penalised import fit_rows, penalised_request
-from ..solvers.planner import INFERENCE, PACKING, PENALTY, refuse_others, solve_problem
-from ..solvers.tall import solve_tall
+from ..solvers.planner import INFERENCE, PACKING, PENALTY, PER_TERM, choose, refuse_others, required, solve_problem
 from .in_memory import fit_in_memory
 
 
 def _solve_one(problem: Problem, options: Options, rows: PartitionedRows) -> Solution:
     """Fit the model that `problem` is a sample of."""
-    if options.alpha:
-        return fit_rows(problem.family, penalised_request(problem, options), lambda settings: rows)
-    plan = plan_for(problem.family, request_for(problem, options), TILE)
-    records = np.empty((1, plan.layout.record_length))
-    detail = solve_tall(plan.careful, plan.likelihood, plan.careful_settings, rows, NO_START, records[0])
-    return assemble(plan.layout, records, [worth_keeping(records, np.array([0]), detail[None])])
+    route = choose(replace(problem, layout="partitioned"), options._replace(method="softmax"))
+    return required(route, route.solve_rows, "for one model on Dask input")(problem, options, rows)
 
 
 def _levels_met(reader: Reader, number: int, arguments: Arguments) -> Any:
@@ -127,7 +120,7 @@ def _refuse_what_needs_all_rows(reader: Reader, y: Any, options: Options) -> Non
             "use cov='HC1' if the rows are independent, or compute() the data"
         )
     if options.by is None:
-        refuse_others(options, PENALTY | PACKING | INFERENCE | {"method"}, "for one model on Dask input")
+        refuse_others(options, PENALTY | PER_TERM | PACKING | INFERENCE | {"method"}, "for one model on Dask input")
 
 
 def fit_collection(family: Family, X: Any, y: Any, options: Options) -> Fit:

@@ -25,6 +25,8 @@ _CELLS_AT_ONCE = 1 << 21
 def _own_splits(problem: Problem, count: int, seed: Any) -> list[Split]:
     """Deal the shuffled rows out in turn, class by class, so that each fold has its share of every class."""
     check_count("cv", count, 2)
+    if problem.frequencies:
+        raise ValueError("a number of folds cannot share out rows that have frequencies=: pass cv= your own splits")
     y = problem.response.dense()[:, 0]
     rows = np.flatnonzero(~np.isnan(y) & (problem.weights.dense()[:, 0] > 0 if problem.weights else True))
     if count > len(rows):

@@ -9,10 +9,12 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
+from ..core.families import FAMILIES
 from ..core.options import Keywords, check_count
 from ..core.solution import Solution
 from ..core.threads import Progress
 from ..engine import status
+from ..engine.fitting.records import STATUS
 from ..engine.runtime.views import Floats
 from ..inputs.columns import as_numbers
 from ..inputs.problem import Problem
@@ -20,15 +22,16 @@ from ..results.estimates import Estimates
 from ..results.fit import Fit
 from ..results.report import report, warn
 from ..results.spec import Spec, spec_for
-from ..solvers.penalised import is_wide, penalised_request
-from ..solvers.penalised.narrow import Narrow
+from ..solvers.penalised.narrow import Narrow, penalised_request
 from ..solvers.penalised.wide import Wide
-from .family_argument import prepare
+from ..solvers.planner import choose, required
+from .family_argument import FamilyName, prepare
 from .folds import held_out_loss, splits_of
 
 MAX_ALPHAS = 10_000
 
-_REFUSED = ("by", "penalty_weights", "bounds", "cov", "cluster", "test", "solver", "learning_rate", "firth")
+_REFUSED = ("by", "cov", "cluster", "test", "solver", "learning_rate", "firth")
+_FAMILIES = tuple(name for name, family in FAMILIES.items() if "alpha" in family.options)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -131,10 +134,14 @@ def _given_alphas(alphas: Any) -> Floats:
 
 
 def _default_alphas(model: Narrow | Wide, count: int, l1_ratio: float, columns: int) -> Floats:
-    """From the least alpha that zeroes every slope. A ridge has none, so its range follows the curvatures."""
-    if not l1_ratio and len(curvatures := model.curvatures()):
-        return np.geomspace(100.0 * curvatures.sum(), 1e-3 * curvatures.min(), count)
-    largest, ratio = model.largest_alpha() or 1.0, 1e-3 if model.m.used >= columns else 1e-2
+    """From the least alpha that zeroes every penalised slope. A ridge has none, so its range follows the curvatures."""
+    flags = int(model.fit_null()[STATUS])
+    if flags & status.NOT_CONVERGED:
+        warn("NOT_CONVERGED: the fit of the unpenalised terms, which sets the largest alpha. Raise max_iter.")
+    lassos, ridges = model.thresholds() if model.m.solvable and not flags & status.NO_ESTIMATE else np.empty((2, 0))
+    if not l1_ratio and len(ridges):
+        return np.geomspace(100.0 * ridges.sum(), 1e-3 * ridges.min(), count)
+    largest, ratio = lassos.max(initial=0.0) or 1.0, 1e-3 if model.m.used >= columns else 1e-2
     return np.geomspace(largest / max(l1_ratio, 1e-100), largest / max(l1_ratio, 0.1) * ratio, count)
 
 
@@ -145,8 +152,8 @@ def _check_fold(problem: Problem, whole: Estimates, fold: Estimates) -> None:
             f"the class {problem.classes[lost].tolist()[0]!r} is too rare to cross-validate: one fold "
             "holds out all of its usable rows. Merge it with another class, or drop it"
         )
-    if fold.status[0] & (status.NO_ESTIMATE | status.SEPARATED):
-        lack = "counts above zero" if fold.status[0] & status.SEPARATED else "usable rows"
+    if fold.status[0] & status.NO_ESTIMATE or np.isinf(fold.coef[0]).any():
+        lack = "usable rows" if fold.status[0] & status.NO_ESTIMATE else "counts above zero"
         raise ValueError(f"a fold of cv leaves no {lack} to fit")
 
 
@@ -154,7 +161,7 @@ def path(
     X: Any,
     y: Any = None,
     *,
-    family: Literal["ols", "logit", "poisson", "multinomial"] | None = None,
+    family: FamilyName | Literal["multinomial"] | None = None,
     alphas: Any = 100,
     cv: Any = None,
     seed: Any = 0,
@@ -166,11 +173,11 @@ def path(
     ----------
     X, y
         The data of one model, as for `ols`.
-    family : {"ols", "logit", "poisson", "multinomial"}, optional
-        The default is "ols", but a response of two values must name its family.
+    family : str, optional
+        Any that `glm` takes, or "multinomial". The default is "ols", but a response of two values must name it.
     alphas : int or sequence, default 100
-        The penalties, or how many to space evenly in the logarithm: from the least that zeroes every slope
-        down to 1e-3 of it, or 1e-2 with more terms than rows. A ridge's range follows the columns' variances.
+        The penalties, or how many to space evenly in the logarithm: from the least that zeroes every penalised
+        slope down to 1e-3 of it, or 1e-2 with more terms than rows. A ridge's range follows the variances.
     cv : int, splitter or iterable, optional
         A number of folds, which are shuffled and, for classes, stratified; a scikit-learn splitter; or
         (train, test) pairs of row numbers.
@@ -189,10 +196,9 @@ def path(
     ValueError
         As a single fit does, and if a fold holds out a whole class.
     """
-    families = ("ols", "logit", "poisson", "multinomial")
     if options.get("alpha"):
         raise ValueError("path() does not take alpha=: pass alphas=")
-    problem, chosen = prepare("path", family, X, y, {"l1_ratio": 1.0, **options, "alpha": 1.0}, _REFUSED, families)
+    problem, chosen = prepare("path", family, X, y, {"l1_ratio": 1.0, **options, "alpha": 1.0}, _REFUSED, _FAMILIES)
     if problem.layout != "single":
         raise ValueError("path() takes one X (n, p) and one y (n,), not a stack or several responses")
     given = None if isinstance(alphas, Integral) else _given_alphas(alphas)
@@ -202,21 +208,22 @@ def path(
         raise ValueError(f"a path has at most {MAX_ALPHAS:,} alphas, not {count:,}")
     splits = [] if cv is None else splits_of(problem, cv, seed)
     request, spec = penalised_request(problem, chosen)._replace(chained=True), spec_for(problem, chosen)
-    kind = Wide if is_wide(problem, request, for_path=True) else Narrow
+    route = choose(replace(problem, layout="path"), chosen)
+    kind = required(route, route.stepper, "in path()")
     model, done = kind(problem, request, chosen.threads), itertools.count(1)
     penalties = _default_alphas(model, count, chosen.l1_ratio, problem.columns) if given is None else given
 
     def walk(model: Narrow | Wide) -> Estimates:
         records = np.empty((count, model.layout.record_length))
         for at in range(count):
-            records[at] = model.fit(penalties[at:]) if isinstance(model, Wide) else model.fit(penalties[at])
+            records[at] = model.fit(penalties[at:])
             progress.reach(next(done))
         return Estimates(spec, Solution(model.layout, records))
 
     with Progress(chosen.progress, count * (1 + len(splits)), "fits") as progress:
         whole = walk(model)
         result = Path(penalties, spec, whole.solution)
-        report(result[int(np.argmax(whole.status & status.NOT_CONVERGED))], problem, chosen.missing)
+        report(result[int(np.argmax(whole.status))], problem, chosen.missing)
         totals, weights, unfinished = np.zeros((len(splits), count)), np.zeros(len(splits)), 0
         for number, (train, test) in enumerate(splits):
             fold = walk(kind(replace(problem, order=train), request, chosen.threads))

@@ -35,12 +35,15 @@ def elastic_net(
     weights: Array | None = None,
     offset: Array | None = None,
     standardize: bool = False,
+    penalty_weights: Array | float = 1.0,
+    bounds: Any = (-np.inf, np.inf),
 ) -> Array:
     """Minimise mean loss + alpha (l1_ratio sum|b| + (1 - l1_ratio) sum b^2 / 2) over the slopes b.
 
     `family` is "ols", "logit", "poisson" or "multinomial". The last takes class numbers and no offset, and
     returns `(K, q)` with intercepts that sum to zero; the others return `(q,)`. `standardize` penalises
-    each slope times its column's weighted standard deviation.
+    each slope times its column's weighted standard deviation, and `penalty_weights` multiply the slopes' penalties.
+    `bounds` is a pair (lower, upper) for all slopes, or one for each.
     """
     rows = _with_unit_weight(usable_rows(X, y, weights, offset, intercept))
     slopes = np.arange(rows.X.shape[1]) >= intercept
@@ -51,7 +54,11 @@ def elastic_net(
     rows = rows._replace(X=rows.X - shift)
 
     K = int(rows.y.max()) + 1 if family == "multinomial" else 1
-    lasso, ridge = np.tile(alpha * l1_ratio * scale, K), np.tile(alpha * (1 - l1_ratio) * scale**2, K)
+    strength, limits = alpha * scale, np.full((len(scale), 2), [-np.inf, np.inf])
+    strength[slopes] *= penalty_weights
+    limits[slopes] = bounds
+    lasso, ridge = np.tile(l1_ratio * strength, K), np.tile((1 - l1_ratio) * strength * scale, K)
+    lower, upper = np.tile(limits.T, K)
 
     def objective(b: Array) -> float:
         loss = softmax_loss(rows, b.reshape(K, -1)) if K > 1 else solvers.total_loss(family, rows, b)
@@ -63,9 +70,9 @@ def elastic_net(
             gradient = gradients.sum(axis=0)
         else:
             gradient, hessian = solvers.gradient(family, rows, b), solvers.hessian(family, rows, b)
-        return _coordinate_descent(gradient + ridge * b, hessian + np.diag(ridge), lasso, b) - b
+        return _coordinate_descent(gradient + ridge * b, hessian + np.diag(ridge), lasso, b, lower, upper) - b
 
-    coef = solvers.newton(objective, step_at, np.zeros(len(lasso)))[0].reshape(K, -1)
+    coef = solvers.newton(objective, step_at, np.clip(0.0, lower, upper))[0].reshape(K, -1)
     coef[:, 0] -= coef @ shift
     if K > 1 and intercept:
         coef[:, 0] -= coef[:, 0].mean()
@@ -111,14 +118,16 @@ def _with_unit_weight(rows: Rows) -> Rows:
     return rows._replace(weights=rows.weights / rows.weights.sum())
 
 
-def _coordinate_descent(gradient: Array, hessian: Array, lasso: Array, start: Array) -> Array:
-    """Minimise gradient'd + d' hessian d / 2 + lasso'|b| over b = start + d."""
+def _coordinate_descent(
+    gradient: Array, hessian: Array, lasso: Array, start: Array, lower: Array, upper: Array
+) -> Array:
+    """Minimise gradient'd + d' hessian d / 2 + lasso'|b| over b = start + d between `lower` and `upper`."""
     b, diagonal = start.copy(), np.diag(hessian)
     for _ in range(10_000):
         before = b.copy()
         for j in np.flatnonzero(diagonal > 0):
-            pull = diagonal[j] * b[j] - gradient[j] - hessian[j] @ (b - start)
-            b[j] = np.sign(pull) * max(abs(pull) - lasso[j], 0) / diagonal[j]
+            aim = diagonal[j] * b[j] - gradient[j] - hessian[j] @ (b - start)
+            b[j] = min(max(np.sign(aim) * max(abs(aim) - lasso[j], 0) / diagonal[j], lower[j]), upper[j])
         # Newton's method calls again, so it is enough to settle small against the whole step.
         if np.abs(b - before).max() <= 1e-4 * np.abs(b - start).max() + 1e-15 * np.abs(b).max():
             break

@@ -65,7 +65,7 @@ class Request(NamedTuple):
     alpha: float = 0.0
     l1_ratio: float = 0.0
     standardize: bool = False
-    learning_rate: float = 0.0
+    per_column: int = 0
 
 
 class Plan(NamedTuple):
@@ -136,11 +136,10 @@ def rounded_length(rows: int) -> int:
 def plan_for(family: Family, request: Request, longest: int, solver: Any = None) -> Plan:
     """The solvers and settings for a family's models of at most `longest` rows, or the given `solver`."""
     likelihood = family.likelihood
-    if solver is not None:
-        settings = settings_for(likelihood, request, longest, careful=False)
-        return Plan(likelihood, solver, solver, settings, settings, layout_of(settings), 2 if family.linear else 8)
     quick, careful = (least_squares, fallback_least_squares) if family.linear else (newton, fallback_newton)
-    settings = settings_for(likelihood, request, longest, careful=True)
+    settings = settings_for(likelihood, request, longest, careful=solver is None)
+    if settings.size > MAX_COEFFICIENTS and request.alpha:
+        raise ValueError(f"the model has {settings.size:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}")
     if settings.size > MAX_COEFFICIENTS:
         raise ValueError(
             f"the model has {settings.size:,} coefficients, and the limit without a penalty is "
@@ -148,6 +147,8 @@ def plan_for(family: Family, request: Request, longest: int, solver: Any = None)
         )
     if not settings.size:
         raise ValueError("the model has no terms: X has no columns, and intercept=False")
+    if solver is not None:
+        return Plan(likelihood, solver, solver, settings, settings, layout_of(settings), 2 if family.linear else 8)
     special = request.impute or request.balanced or request.likelihood_ratios == state.RATIOS_ALWAYS
     passes = (1 if family.linear else 8) * (3 if request.firth else 1) + 2 * bool(special or request.robust)
     passes *= 1 + bool(request.likelihood_ratios) * (int(settings.size) - request.first_tested)
@@ -196,6 +197,16 @@ def coding_of(problem: Problem, request: Request, is_sample: bool = False) -> Co
     if type(problem) is not Problem:  # Another kind may change the design's columns as they are packed.
         return None
     return plan_coding(problem.predictors, request.intercept, request.impute, is_sample)
+
+
+def solve_rows(
+    problem: Problem, options: Options, rows: Any, request: Request | None = None, solver: Any = None
+) -> Solution:
+    """Like `solve`, for the one model that `problem` is a sample of, through any `rows` that can ``run`` a pass."""
+    plan = plan_for(problem.family, request or request_for(problem, options), TILE, solver)
+    records = np.empty((1, plan.layout.record_length))
+    detail = solve_tall(plan.careful, plan.likelihood, plan.careful_settings, rows, NO_START, records[0])
+    return assemble(plan.layout, records, [worth_keeping(records, np.array([0]), detail[None])])
 
 
 def solve(problem: Problem, options: Options, request: Request | None = None, solver: Any = None) -> Solution:

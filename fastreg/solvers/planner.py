@@ -4,18 +4,22 @@ A route lists the options that it acts on. So a new option is refused until some
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..core.options import Options
 from ..core.solution import Solution
 from ..inputs.problem import Problem
-from .batch import solve
+from .batch import solve, solve_rows
 from .constant import with_constant_null
 from .decay import refit_decayed
 from .grouped_responses import has_grouped_responses, solve_each_response
 from .one_vs_rest import solve_each_class
 from .own_levels import solve_in_own_levels
-from .penalised import solve_penalised
+from .penalised.descent import solve_by_descent
+from .penalised.narrow import Narrow, solve_narrow, solve_narrow_rows
+from .penalised.ridges import shares_gram, solve_ridges
+from .penalised.rotation import can_rotate, solve_rotated
+from .penalised.wide import Wide, is_wide_lasso, is_wide_ridge, solve_wide
 from .shared_design import groups_share_designs, shares_design, solve_columns, solve_groups
 from .windows import can_slide, solve_windows
 
@@ -29,16 +33,23 @@ PENALTY = frozenset(["alpha", "l1_ratio", "standardize"])
 PER_TERM = frozenset(["penalty_weights", "bounds"])
 
 _IDLE_PENALTY = PENALTY - {"alpha"}  # These say how alpha applies, so without it they ask for nothing.
+_PENALISED = PENALTY | PER_TERM | PACKING | {"frequencies"}
+_RIDGE, _LASSO = frozenset(["alpha"]), frozenset(["alpha", "l1_ratio"])
 
 
 class Route(NamedTuple):
-    """A solver for calls that have all that it `needs`, only what it `accepts`, and a problem that it `suits`."""
+    """A solver for calls that have all that it `needs`, only what it `accepts`, and a problem that it `suits`.
+
+    Some can also fit a problem whose layout is "path" or "partitioned".
+    """
 
     name: str
     solve: Callable[[Problem, Options], Solution]
     accepts: frozenset[str]
     needs: frozenset[str] = frozenset()
     suits: Callable[[Problem], bool] = lambda problem: True
+    stepper: Any = None  # The class of a model that goes from one alpha to the next.
+    solve_rows: Callable[[Problem, Options, Any], Solution] | None = None  # For rows that lie elsewhere.
 
 
 def _one_vs_rest(problem: Problem, options: Options) -> Solution:
@@ -51,6 +62,14 @@ def _each_response(problem: Problem, options: Options) -> Solution:
 
 def _share_by_group(problem: Problem, options: Options) -> Solution:
     return solve_groups(problem, options, _solve_columns)
+
+
+def _descent(problem: Problem, options: Options) -> Solution:
+    return solve_by_descent(problem, options, solve_problem)
+
+
+def _rotated(problem: Problem, options: Options) -> Solution:
+    return solve_rotated(problem, options, solve_problem)
 
 
 def _decayed(problem: Problem, options: Options) -> Solution:
@@ -66,12 +85,15 @@ ROUTES = (
     Route("windows", solve_windows, PENALTY | PER_TERM | {"test"}, suits=can_slide),
     Route("decayed refits", _decayed, frozenset(Options._fields), suits=lambda problem: problem.clock is not None),
     Route("one-vs-rest", _one_vs_rest, frozenset(Options._fields), needs=frozenset(["method"])),
-    Route(
-        "gradient descent", solve_penalised, PENALTY | PACKING | INFERENCE | {"learning_rate"}, frozenset(["solver"])
-    ),
-    Route("penalised", solve_penalised, PENALTY | PACKING, needs=frozenset(["alpha"])),
+    Route("gradient descent", _descent, _PENALISED | INFERENCE | {"learning_rate"}, frozenset(["solver"])),
+    Route("rotated ridge", _rotated, frozenset(["class_weight"]), _RIDGE, can_rotate),
+    Route("shared ridge", solve_ridges, frozenset(["standardize", "penalty_weights"]), _RIDGE, shares_gram),
+    Route("wide ridge", solve_wide, _PENALISED - {"l1_ratio"}, _RIDGE, is_wide_ridge, Wide),
+    Route("wide lasso", solve_wide, _PENALISED, _LASSO, is_wide_lasso, Wide),
+    Route("penalised", solve_narrow, _PENALISED, _RIDGE, stepper=Narrow, solve_rows=solve_narrow_rows),
+    Route("bounded", solve_narrow, _PENALISED, frozenset(["bounds"]), stepper=Narrow, solve_rows=solve_narrow_rows),
     Route("shared design", solve_columns, _IDLE_PENALTY | {"test"}, suits=shares_design),
-    Route("batch", solve, _IDLE_PENALTY | PACKING | INFERENCE | {"frequencies"}),
+    Route("batch", solve, _IDLE_PENALTY | PACKING | INFERENCE | {"frequencies"}, solve_rows=solve_rows),
 )
 """In order of preference."""
 
@@ -98,6 +120,14 @@ def _solve_columns(problem: Problem, options: Options) -> Solution:
     if problem.categoricals is not None:
         return solve_in_own_levels(problem, options, _solve_columns)
     return choose(problem, options).solve(problem, options)
+
+
+def required(route: Route, ability: Any, where: str) -> Any:
+    """A route's `stepper` or `solve_rows`. If it has none, the error names the options that led to it."""
+    if ability is None:
+        named = ", ".join(name + "=" for name in sorted(route.needs))
+        raise ValueError(f"{named or route.name} cannot be used {where}")
+    return ability
 
 
 def solve_problem(problem: Problem, options: Options) -> Solution:

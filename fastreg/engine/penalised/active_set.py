@@ -1,7 +1,7 @@
-"""The exact minimum of a quadratic plus the elastic net, by an active-set method with an updated factor.
+"""The exact minimum of a quadratic plus the elastic net, within bounds, by an active-set method.
 
-Parameters in `m.frozen` rest at zero, and the others keep the signs in `m.signs`. One joins or leaves for the
-cost of a product with the `root`, so a solution near the last one is cheap even for correlated columns.
+Parameters in `m.frozen` rest at zero or at a bound, and the others keep the signs in `m.signs`. One joins or leaves
+for the cost of a product with the factor, so a solution near the last one is cheap even for correlated columns.
 """
 
 import math
@@ -11,7 +11,8 @@ from ..linalg.products import add_multiple, copy, dot, fill
 from ..runtime.jit import inline, inner
 from ..runtime.views import Floats
 from .inverse_factor import DAMPING, add_inverse, admit, refactor, retire
-from .state import ActiveSet, Penalised
+from .penalty import has_no_baseline, subgradient, within_bounds
+from .state import ActiveSet
 
 SLACK = 1e-10
 """A parameter stays at zero until its gradient exceeds its threshold by this share."""
@@ -22,27 +23,29 @@ ROUNDING = 1e-15
 
 @inline
 def is_pinned(m: ActiveSet, j: int) -> bool:
-    """Whether a parameter must stay at zero: its column is empty, or it is softmax's first intercept."""
-    return not m.norms[j] or (j == 0 and m.intercept and m.predictors > 1)
+    """Whether a parameter must stay put: its column is empty, or it is unpenalised and softmax's baseline."""
+    return not m.norms[j] or (j < m.columns and has_no_baseline(m, j) and not m.penalty_weights[j])
 
 
 @inline
 def gradient_noise(m: ActiveSet) -> float:
     """The rounding error of a gradient, for each unit of its column's norm."""
-    size = math.sqrt(2.0 * m.null_loss + (0.0 if m.linear else m.weight))
+    size = math.sqrt(2.0 * m.null_loss + (0.0 if m.linear else m.loss_scale))
     for j in range(m.parameters):
         size += m.norms[j] * abs(m.coef[j])
     return ROUNDING * size
 
 
 @inner
-def _worst_frozen(m: ActiveSet, pull: Floats, noise: float) -> int:
-    """The frozen parameter whose gradient most exceeds its threshold, or -1."""
-    worst, most, frozen, lasso, norms = -1, noise, m.frozen, m.lasso, m.norms
+def _worst_frozen(m: ActiveSet) -> int:
+    """The frozen parameter that is furthest from its optimality condition, or -1."""
+    worst, most, frozen, lasso, norms = -1, gradient_noise(m), m.frozen, m.lasso, m.norms
+    gradient = m.smooth_gradient
     for j in range(m.parameters):
-        excess = abs(pull[j]) - (1.0 + SLACK) * lasso[j]
-        if excess > most * norms[j] and frozen[j] and not is_pinned(m, j):
-            worst, most = j, excess / norms[j]
+        if frozen[j]:
+            excess = abs(subgradient(m, j, gradient[j], lasso[j])) - SLACK * lasso[j]
+            if excess > most * norms[j] and not is_pinned(m, j):
+                worst, most = j, excess / norms[j]
     return worst
 
 
@@ -55,59 +58,71 @@ def _add_product(m: ActiveSet, sign: float, vector: Floats, out: Floats) -> None
             add_multiple(out, sign * vector[j], hessian[j], size)
 
 
-@inner
-def _move(m: ActiveSet, pull: Floats, joining: int, hasty: bool) -> bool:
-    """Head for the minimum under the present signs, and return whether a parameter reached zero on the way.
+@inline
+def _barrier(m: ActiveSet, j: int) -> float:
+    """Where member j stops along `m.search`: at a bound, or at the lasso's corner."""
+    bound = m.upper_bounds[j] if m.search[j] > 0.0 else m.lower_bounds[j]
+    if m.lasso[j] and bound * m.signs[j] < 0.0:
+        return 0.0
+    return bound
 
-    `joining`, unless it is -1, is first freed. The others are then at their minimum, so the way is the root's
-    new row. A `hasty` move trusts a well-conditioned root for what becomes of the free parameters' `pull`.
+
+@inner
+def _move(m: ActiveSet, joining: int, approximate: bool) -> bool:
+    """Head for the minimum over the members, and return whether one of them met its barrier on the way.
+
+    `joining`, unless it is -1, is first freed. The others are then at their minimum, so the direction is the factor's
+    new row. An `approximate` move trusts a well-conditioned factor for what becomes of the members' gradient.
     """
-    size, way, change, net = m.parameters, m.spare[1], m.spare[2], m.spare[3]
-    hessian, frozen, lasso, signs, coef = m.hessian, m.frozen, m.lasso, m.signs, m.coef
-    fill(way, size, 0.0)
+    size, search, change, reduced = m.parameters, m.search, m.hessian_search, m.reduced_gradient
+    hessian, frozen, lasso, signs, coef, gradient = m.hessian, m.frozen, m.lasso, m.signs, m.coef, m.smooth_gradient
+    fill(search, size, 0.0)
     fill(change, size, 0.0)
-    fill(net, size, 0.0)
+    fill(reduced, size, 0.0)
     if joining >= 0:
-        way[joining] = signs[joining] = math.copysign(1.0, pull[joining])
-        add_inverse(m, -way[joining], hessian[joining], way)
+        search[joining] = math.copysign(1.0, subgradient(m, joining, gradient[joining], lasso[joining]))
+        signs[joining] = math.copysign(1.0, coef[joining]) if coef[joining] else search[joining]
+        add_inverse(m, -search[joining], hessian[joining], search)
     for j in range(size):
-        net[j] = 0.0 if frozen[j] and j != joining else pull[j] - lasso[j] * signs[j]
+        reduced[j] = 0.0 if frozen[j] and j != joining else gradient[j] - lasso[j] * signs[j]
     if joining < 0:
-        add_inverse(m, 1.0, net, way)
+        add_inverse(m, 1.0, reduced, search)
     uncancelled = 0.0
     for j in range(size):
-        uncancelled += way[j] * way[j] * (m.norms[j] * m.norms[j] + m.ridge[j]) if way[j] else 0.0
+        uncancelled += search[j] * search[j] * (m.norms[j] * m.norms[j] + m.ridge[j]) if search[j] else 0.0
     if not uncancelled:
         return False
-    hasty &= m.amplification < TRUSTED and 2 * m.member_count > size
-    if hasty and (joining < 0 or uncancelled < TRUSTED * way[joining] * dot(way, hessian[joining], size)):
+    approximate &= m.amplification < TRUSTED and 2 * m.member_count > size
+    if approximate and (joining < 0 or uncancelled < TRUSTED * search[joining] * dot(search, hessian[joining], size)):
         for j in range(size):
-            change[j] = dot(way, hessian[j], size) if frozen[j] else net[j] * (joining < 0)
+            change[j] = dot(search, hessian[j], size) if frozen[j] else reduced[j] * (joining < 0)
     else:
-        _add_product(m, 1.0, way, change)
-    curvature = max(dot(way, change, size), DAMPING * uncancelled)
+        _add_product(m, 1.0, search, change)
+    curvature = max(dot(search, change, size), DAMPING * uncancelled)
     if joining >= 0:
         m.amplification = max(m.amplification, uncancelled / curvature)
-        admit(m, joining, way, curvature)
+        admit(m, joining, search, curvature)
 
-    length, leaving = max(dot(way, net, size) / curvature, 0.0), -1
+    length, leaving = max(dot(search, reduced, size) / curvature, 0.0), -1
     for j in range(size):
-        if abs(coef[j]) <= -length * way[j] * signs[j] and lasso[j] and way[j] * signs[j] < 0.0:
-            length, leaving = abs(coef[j] / way[j]), j
-    add_multiple(coef, length, way, size)
-    add_multiple(pull, -length, change, size)
+        if search[j]:
+            room = abs(_barrier(m, j) - coef[j])
+            if room <= length * abs(search[j]):
+                length, leaving = room / abs(search[j]), j
+    add_multiple(coef, length, search, size)
+    add_multiple(gradient, -length, change, size)
     if leaving >= 0:
-        coef[leaving] = 0.0
+        coef[leaving] = _barrier(m, leaving)
         retire(m, leaving)
     return leaving >= 0
 
 
 @inline
-def _reset_pull(m: Penalised, pull: Floats) -> None:
-    """Minus the smooth part's gradient at `m.step`, where the moves start."""
-    fill(pull, m.parameters, 0.0)
+def _reset_gradient(m: ActiveSet) -> None:
+    """Take `m.smooth_gradient` back to `m.step`, which holds the point where the moves start."""
+    fill(m.smooth_gradient, m.parameters, 0.0)
     for j in range(m.parameters):
-        pull[j] = m.gradient[j] - m.ridge[j] * m.step[j]
+        m.smooth_gradient[j] = m.gradient[j] - m.ridge[j] * m.step[j]
 
 
 @inner
@@ -115,32 +130,34 @@ def minimise(m: ActiveSet, scratch: Floats) -> None:
     """Move `m.coef` by `m.step` to the minimum of the penalty plus the loss's quadratic model.
 
     `m.loss` and `m.gradient` follow that model to the new point, and `m.decrement` gets step' hessian step.
-    `m.spare[0]` is left with hessian step, for `root.learn`. `scratch` is like `m.hessian`.
+    `scratch` is like `m.hessian`.
     """
-    size, pull, joining, moves = m.parameters, m.spare[0], -1, 0
+    size, joining, moves = m.parameters, -1, 0
     if not m.factored:
         for j in range(size):
-            m.frozen[j] = is_pinned(m, j) or (m.lasso[j] > 0.0 and m.coef[j] == 0.0)
+            inside = m.lower_bounds[j] < m.coef[j] < m.upper_bounds[j]
+            m.frozen[j] = is_pinned(m, j) or not inside or (m.lasso[j] > 0.0 and m.coef[j] == 0.0)
             m.signs[j] = math.copysign(1.0, m.coef[j])
         refactor(m, scratch)
     copy(m.step, m.coef, size)
-    _reset_pull(m, pull)
-    while moves < 20 * size + 100:  # Each move lowers the objective, so only rounding could make them cycle.
-        blocked = _move(m, pull, joining, moves > 0)
-        joining, moves = -1 if blocked else _worst_frozen(m, pull, gradient_noise(m)), moves + 1
-        if joining < 0 and not blocked:
-            break
-    if moves > 1:  # Hasty moves leave their errors out of `pull`.
-        _reset_pull(m, pull)
+    _reset_gradient(m)
+    m.exact = False
+    while not m.exact and moves < 20 * size + 100:  # Each lowers the objective, so only rounding could make a cycle.
+        blocked = _move(m, joining, moves > 0)
+        joining, moves = -1 if blocked else _worst_frozen(m), moves + 1
+        m.exact = joining < 0 and not blocked
+    if moves > 1:  # Approximate moves leave their errors out of the gradient.
+        _reset_gradient(m)
     for j in range(size):
+        m.coef[j] = within_bounds(m, j, m.coef[j])
         m.step[j] = m.coef[j] - m.step[j]
     if moves > 1:
-        _add_product(m, -1.0, m.step, pull)
+        _add_product(m, -1.0, m.step, m.smooth_gradient)
     m.decrement = 0.0
     for j in range(size):
         step, damped = m.step[j], m.hessian[j, j] - m.norms[j] * m.norms[j] - m.ridge[j]
-        gradient = pull[j] + m.ridge[j] * m.coef[j] + damped * step
+        gradient = m.smooth_gradient[j] + m.ridge[j] * m.coef[j] + damped * step
         m.loss -= 0.5 * (m.gradient[j] + gradient) * step
-        pull[j] = m.gradient[j] - gradient + m.ridge[j] * step
-        m.decrement += pull[j] * step
+        m.hessian_step[j] = m.gradient[j] - gradient + m.ridge[j] * step
+        m.decrement += m.hessian_step[j] * step
         m.gradient[j] = gradient

@@ -1,4 +1,4 @@
-"""A root R of the inverse Hessian of the free parameters, which follows as they join and leave.
+"""A factor R, with R'R the inverse Hessian of the free parameters, which follows as they join and leave.
 
 R lies in `m.inverse`, with a row and a column for each member, in the order of joining. It is lower
 triangular but for a leading square block.
@@ -72,12 +72,12 @@ def add_inverse(m: ActiveSet, sign: float, vector: Floats, out: Floats) -> None:
 
 
 @inner
-def admit(m: ActiveSet, j: int, way: Floats, curvature: float) -> None:
-    """Free parameter j. `way` moves it and keeps the members at their minimum, and has this curvature."""
+def admit(m: ActiveSet, j: int, search: Floats, curvature: float) -> None:
+    """Free parameter j. `search` moves it and keeps the members at their minimum, and has this curvature."""
     count = m.member_count
     m.members[count], m.frozen[j] = j, False
     m.member_count += 1
-    _gather(m, way, m.scratch[0])
+    _gather(m, search, m.scratch[0])
     fill(m.inverse[count], m.parameters + 1, 0.0)
     add_multiple(m.inverse[count], 1.0 / math.sqrt(curvature), m.scratch[0], count + 1)
 
@@ -85,15 +85,15 @@ def admit(m: ActiveSet, j: int, way: Floats, curvature: float) -> None:
 @inner
 def retire(m: ActiveSet, j: int) -> None:
     """Freeze parameter j. Rotations gather its column into one row of R, and both are dropped."""
-    count, block, root, carried, slot = m.member_count, m.square_order, m.inverse, m.scratch[0], 0
+    count, block, rows, carried, slot = m.member_count, m.square_order, m.inverse, m.scratch[0], 0
     while m.members[slot] != j:
         slot += 1
     first = 0 if slot < block else slot
-    copy(carried, root[first], count)
+    copy(carried, rows[first], count)
     for i in range(first + 1, count):
-        length, norm = max(i + 1, block), math.sqrt(carried[slot] ** 2 + root[i, slot] ** 2)
-        cosine, sine = (carried[slot] / norm, root[i, slot] / norm) if norm else (1.0, 0.0)
-        source, target = root[i], root[i - 1]
+        length, norm = max(i + 1, block), math.sqrt(carried[slot] ** 2 + rows[i, slot] ** 2)
+        cosine, sine = (carried[slot] / norm, rows[i, slot] / norm) if norm else (1.0, 0.0)
+        source, target = rows[i], rows[i - 1]
         for k in range(0, length, LANES):
             own, other = load(source, k), load(carried, k)
             store(target, k, fma(own, cosine, other * -sine))
@@ -108,28 +108,28 @@ def retire(m: ActiveSet, j: int) -> None:
 
 
 @inner
-def learn(m: ActiveSet, gradient: Floats) -> None:
+def update_by_bfgs(m: ActiveSet, gradient: Floats) -> None:
     """Correct the Hessian and R by the BFGS formula: `m.step` has led to `gradient`, not to `m.gradient`.
 
     With s the step, h = hessian s and y its true value, hessian += y y' / y's - h h' / h's and R -= R q s'.
     """
-    size, step, believed, true, q = m.parameters, m.step, m.spare[0], m.spare[2], m.spare[3]
-    fill(true, size, 0.0)
+    size, step, modelled, secant, q = m.parameters, m.step, m.hessian_step, m.secant, m.correction
+    fill(secant, size, 0.0)
     for j in range(size):
         if step[j] and m.frozen[j]:
             return
-        true[j] = believed[j] + m.gradient[j] - gradient[j]
-    old, new = dot(believed, step, size), dot(true, step, size)
+        secant[j] = modelled[j] + m.gradient[j] - gradient[j]
+    old, new = dot(modelled, step, size), dot(secant, step, size)
     if not (0.5 * old < new < 2.0 * old and old > 1e-20 * m.null_loss):
         return
     for i in range(size):
-        row, gained, lost = m.hessian[i], true[i] / new, -believed[i] / old
+        row, gained, lost = m.hessian[i], secant[i] / new, -modelled[i] / old
         for k in range(0, size, LANES):
-            store(row, k, fma(gained, load(true, k), fma(lost, load(believed, k), load(row, k))))
+            store(row, k, fma(gained, load(secant, k), fma(lost, load(modelled, k), load(row, k))))
         square = m.norms[i] * m.norms[i]
-        grown = square + gained * true[i] + lost * believed[i]
+        grown = square + gained * secant[i] + lost * modelled[i]
         m.norms[i] = math.sqrt(max(grown, 0.25 * square)) if square else 0.0
-        q[i] = gained - believed[i] / math.sqrt(old * new)
+        q[i] = gained - modelled[i] / (old * math.sqrt(new / old))
     count, own_q, own_step = m.member_count, m.scratch[0], m.scratch[1]
     _gather(m, q, own_q)
     _gather(m, step, own_step)

@@ -1,18 +1,23 @@
-"""The elastic net in a model's working basis, and the record of a penalised fit."""
+"""The elastic net and the bounds in a model's working basis, and the record of a penalised fit."""
 
 import math
 
 from .. import status
+from ..fitting.cholesky import LARGEST, SMALLEST
 from ..fitting.records import COEF, RANK, publish
 from ..rows.state import Model, Rows, Sums
 from ..rows.tiles import WEIGHT, pack, tile_numbers
 from ..runtime.jit import Likelihood, inline, kernel, portable, row_pass
+from ..runtime.memory import read_float
 from ..runtime.simd import LANES, fma, splat, total
 from ..runtime.views import Floats, load
-from .state import Penalised
+from .state import ActiveSet
 
 CONSTANT = 1e-14
 """A variance under this share of the mean square is a rounding error."""
+
+OUTWEIGHS = 1e-100
+"""A penalty above this decides the coefficient of a column whose squares are under `SMALLEST`."""
 
 
 @row_pass
@@ -33,7 +38,7 @@ def add_moments(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
 
 
 @kernel
-def _take_moments(m: Penalised, sums: Sums) -> None:
+def _take_moments(m: ActiveSet, sums: Sums) -> None:
     for j in range(m.columns):
         mean, square = sums.gradient[j] / m.weight, sums.counts[j] / m.weight
         variance = square - mean * mean
@@ -41,34 +46,41 @@ def _take_moments(m: Penalised, sums: Sums) -> None:
 
 
 @portable
-def measure_columns(family: Likelihood, rows: Rows, m: Penalised, sums: Sums) -> None:
+def measure_columns(family: Likelihood, rows: Rows, m: ActiveSet, sums: Sums) -> None:
     """Find `m.centres` and `m.deviations`."""
     add_moments(family, rows, m, sums)
     _take_moments(m, sums)
 
 
-@inline
-def penalty_scale(m: Penalised, j: int) -> float:
-    """What parameter j is multiplied by before it is penalised."""
-    column = j % m.columns
-    return 0.0 if column < m.intercept else m.deviations[column] if m.standardize else 1.0
+@kernel
+def take_terms(m: ActiveSet) -> None:
+    """Give each parameter its scale, penalty weight and bounds, and refuse columns whose squares do not fit."""
+    q, table = m.columns, m.per_column
+    for j in range(m.parameters):
+        column = j % q
+        m.scales[j] = m.deviations[column] if m.standardize and column >= m.intercept else 1.0
+        m.penalty_weights[j], m.lower_bounds[j], m.upper_bounds[j] = column >= m.intercept, -math.inf, math.inf
+        if table:
+            m.penalty_weights[j] = read_float(table, column)
+            m.lower_bounds[j], m.upper_bounds[j] = read_float(table, q + column), read_float(table, 2 * q + column)
+        size = m.extent[column] if m.extent[column] else min(abs(m.shift[column]), 1.0)
+        outweighed = not m.standardize and m.alpha * m.weight * m.penalty_weights[j] > OUTWEIGHS
+        if size and not (size * size * m.weight < LARGEST and (outweighed or size * size * m.weight > SMALLEST)):
+            m.status = status.BAD_VALUE
 
 
 @kernel
-def set_penalty(m: Penalised, weight: float) -> bool:
-    """Find `m.lasso` and `m.ridge` for rows of this total weight, and return whether the ridge is as before."""
-    same = True
+def set_penalty(m: ActiveSet) -> None:
+    """Find `m.lasso` and `m.ridge` at `m.alpha`. A new ridge outdates the factor."""
     for j in range(m.parameters):
-        scale = penalty_scale(m, j)
-        m.lasso[j] = weight * m.alpha * m.l1_ratio * scale
-        ridge = weight * m.alpha * (1.0 - m.l1_ratio) * scale * scale
-        same &= ridge == m.ridge[j]
-        m.ridge[j] = ridge
-    return same
+        strength = m.weight * m.alpha * m.penalty_weights[j] * m.scales[j]
+        ridge = strength * (1.0 - m.l1_ratio) * m.scales[j]
+        m.factored &= ridge == m.ridge[j]
+        m.lasso[j], m.ridge[j] = strength * m.l1_ratio, ridge
 
 
 @inline
-def penalty(m: Penalised) -> float:
+def penalty(m: ActiveSet) -> float:
     """The penalty at `m.coef`."""
     value = 0.0
     for j in range(m.parameters):
@@ -78,19 +90,55 @@ def penalty(m: Penalised) -> float:
 
 
 @inline
-def _centre_classes(m: Model, record: Floats) -> None:
-    """Adding one number to a column's coefficient in every class changes no probability. Make those of the
-    intercept sum to zero, and under a pure ridge, whose optimum does so too, those of every column."""
-    for j in range(m.intercept if m.l1_ratio else m.columns):
-        mean = 0.0
-        for label in range(m.predictors):
-            mean += record[COEF + m.slot[label] + j] / (m.parameters // m.columns)
-        for label in range(m.predictors):
-            record[COEF + m.slot[label] + j] -= mean if m.width[label] else 0.0
+def within_bounds(m: ActiveSet, j: int, value: float) -> float:
+    return min(max(value, m.lower_bounds[j]), m.upper_bounds[j])
+
+
+@inline
+def subgradient(m: ActiveSet, j: int, gradient: float, lasso: float) -> float:
+    """What the lasso and the bounds leave of parameter j's `gradient`. It is 0 at the optimum."""
+    coef = m.coef[j]
+    rising, falling = gradient - (lasso if coef >= 0.0 else -lasso), gradient - (lasso if coef > 0.0 else -lasso)
+    if rising > 0.0:
+        return rising if coef < m.upper_bounds[j] else 0.0
+    return falling if falling < 0.0 and coef > m.lower_bounds[j] else 0.0
+
+
+@inline
+def gradient_unit(m: ActiveSet, j: int) -> float:
+    """What parameter j's gradient is judged against: its penalty, or without one the most that it could be."""
+    if not m.alpha:
+        return m.norms[j] * math.sqrt(2.0 * m.null_loss)
+    weight = min(m.penalty_weights[j], 1.0) if m.penalty_weights[j] else 1.0
+    return m.alpha * m.weight * weight * (m.scales[j] if m.scales[j] else 1.0)
+
+
+@inline
+def has_no_baseline(m: ActiveSet, j: int) -> bool:
+    """Whether one number can be added to a column's coefficient in every class, changing no probability."""
+    return m.predictors > 1 and m.alpha > 0.0 and m.lower_bounds[j] == -math.inf and m.upper_bounds[j] == math.inf
+
+
+@inline
+def _centre_classes(m: ActiveSet, record: Floats) -> None:
+    """Make a column's coefficients sum to zero if they have no penalty, or a ridge, whose optimum does so too."""
+    for j in range(m.columns):
+        if has_no_baseline(m, j) and not m.l1_ratio * m.penalty_weights[j]:
+            mean = 0.0
+            for label in range(m.predictors):
+                mean += record[COEF + m.slot[label] + j] / (m.parameters // m.columns)
+            for label in range(m.predictors):
+                record[COEF + m.slot[label] + j] -= mean if m.width[label] else 0.0
+
+
+@inline
+def has_no_counts(m: Model) -> bool:
+    """Whether a response of counts or amounts is all zeros, which sends the intercept to minus infinity."""
+    return m.intercept and m.predictors == 1 and not m.linear and not m.totals[1]
 
 
 @kernel
-def write_record(m: Model, record: Floats) -> None:
+def write_record(m: ActiveSet, record: Floats) -> None:
     """Publish a model without inference. Its rank is the number of coefficients that are not zero."""
     parameters, m.parameters = m.parameters, 0  # There is no covariance root for `publish` to convert.
     publish(m, record)
@@ -98,11 +146,10 @@ def write_record(m: Model, record: Floats) -> None:
     if m.status & status.NO_ESTIMATE:
         return
     record[COEF] += m.shift[m.columns]
-    if m.predictors > 1:
-        _centre_classes(m, record)
+    _centre_classes(m, record)
     for j in range(parameters):
         record[RANK] += m.coef[j] != 0.0 or j % m.columns < m.intercept
     for j in range(m.size):
         record[m.stderr_at + j] = math.nan
-    if m.status & status.SEPARATED:
+    if has_no_counts(m):
         record[COEF] = -math.inf

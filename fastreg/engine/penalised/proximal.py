@@ -1,122 +1,30 @@
-"""Proximal Newton steps: the solver of penalised models whose Hessian is small enough to form."""
+"""Proximal Newton steps: the solver of penalised and bounded models whose Hessian is small enough to form."""
 
 import math
 
 from .. import status
-from ..fitting.cholesky import LARGEST, SMALLEST, TRUSTED
-from ..fitting.fallback import begin
-from ..fitting.model import null_start, take_counts
-from ..fitting.newton import SAFE_REACH, prepare, reach, retreat
-from ..fitting.passes import add_derivatives, add_gram
-from ..linalg.products import add_multiple, copy, fill
-from ..rows.state import Model, Rows, Sums
+from ..fitting.cholesky import TRUSTED
+from ..fitting.details import direction_at
+from ..fitting.newton import THINNING, is_long, reach, retreat
+from ..fitting.passes import add_derivatives
+from ..fitting.records import COEF
+from ..linalg.products import add_multiple, copy
+from ..rows.state import Rows, Sums
 from ..runtime.jit import Likelihood, inline, kernel, module_type, portable
-from ..runtime.simd import LANES, splat
-from ..runtime.views import Floats, store
+from ..runtime.views import Floats
 from .active_set import ROUNDING, gradient_noise, is_pinned, minimise
-from .inverse_factor import learn
-from .penalty import measure_columns, penalty, penalty_scale, set_penalty, write_record
-from .state import ActiveSet, Penalised
+from .inverse_factor import update_by_bfgs
+from .penalty import gradient_unit, penalty, set_penalty, subgradient, write_record
+from .start import go_to, set_out, survey_model, take_sums
+from .state import ActiveSet
 
 _numba_type_, State = module_type(__name__), ActiveSet
 
 VIOLATION = 10.0
 """Optimality conditions must hold to within VIOLATION * tol * alpha."""
 
-
-@inline
-def _take_hessian(m: ActiveSet, sums: Sums) -> None:
-    size, hessian, formed = m.parameters, m.hessian, sums.hessian
-    for i in range(size):
-        store(hessian, (i, size - 1 & -LANES), splat(0.0))
-        # Certain rows have no curvature, but their columns must stay free to move.
-        extent = m.extent[i % m.columns]
-        m.norms[i] = math.sqrt(sums.hessian[i, i] + 1e-30 * m.weight * extent * extent)
-        if extent and not SMALLEST < extent * extent * m.weight < LARGEST:
-            m.status = status.BAD_VALUE
-    for top in range(0, size, 8):  # Bands of eight use whole cache lines in both triangles.
-        for j in range(top, size):
-            for i in range(top, min(top + 8, j)):
-                hessian[i, j] = hessian[j, i] = formed[i, j]
-    m.factored = False
-
-
-@inline
-def take_response(m: Model, products: Floats) -> None:
-    """Least squares is its own quadratic model. Go to zero, given y's `products` with [X y]."""
-    q = m.columns
-    fill(m.coef, m.order, 0.0)
-    fill(m.gradient, m.order, 0.0)
-    for j in range(q):
-        m.gradient[j] = products[j]
-    m.loss = m.start_loss = 0.5 * products[q]
-    m.null_loss = m.loss - (0.5 * products[0] * products[0] / m.weight if m.intercept else 0.0)
-    if not m.loss < LARGEST:
-        m.status = status.BAD_VALUE
-
-
-@kernel
-def _take_gram(m: ActiveSet, sums: Sums) -> None:
-    q, gram, products = m.columns, sums.hessian, m.spare[0]
-    for j in range(q + 1):
-        m.extent[j], products[j] = math.sqrt(gram[j, j] / m.weight), gram[j, q]
-    take_response(m, products)
-    _take_hessian(m, sums)
-
-
-@kernel
-def _take_sums(m: ActiveSet, sums: Sums) -> None:
-    m.loss = sums.loss
-    copy(m.gradient, sums.gradient, m.order)
-    if m.with_hessian:
-        _take_hessian(m, sums)
-
-
-@kernel
-def _start_from(m: Model, start: Floats) -> None:
-    """Set the parameters from coefficients in the layout of a record."""
-    for predictor in range(m.predictors):
-        first = m.first_parameter[predictor]
-        for j in range(m.width[predictor]):
-            m.coef[first + j] = start[m.slot[predictor] + j]
-            m.coef[first] += m.coef[first + j] * m.shift[j]
-    m.coef[0] -= m.shift[m.columns]
-    for j in range(m.parameters - m.columns if m.predictors > 1 and m.intercept else -1, -1, -m.columns):
-        m.coef[j] -= m.coef[0]
-
-
-@kernel
-def _has_no_counts(m: Model) -> bool:
-    """Whether a Poisson model's response is all zeros, which sends the intercept to minus infinity."""
-    return m.intercept and m.predictors == 1 and not m.linear and not m.totals[1]
-
-
-@portable
-def set_out(family: Likelihood, rows: Rows, m: ActiveSet, sums: Sums, start: Floats) -> None:
-    """Count the rows, fit the null model, and form the quadratic model there or at `start`."""
-    begin(family, rows, m, sums)
-    if m.linear:
-        add_gram(family, rows, m, sums)
-        take_counts(family, m, sums)
-        if not m.status:
-            _take_gram(m, sums)
-    else:
-        prepare(family, rows, m, sums)
-    if m.status & status.NO_ESTIMATE:
-        return
-    if m.standardize:
-        measure_columns(family, rows, m, sums)
-    if not m.linear:
-        null_start(family, m, m.columns)
-    if _has_no_counts(m):
-        m.status, m.loss, m.null_loss = status.SEPARATED, 0.0, 0.0
-    elif len(start) or not m.linear:
-        if len(start):
-            _start_from(m, start)
-        m.with_hessian = not m.linear
-        add_derivatives(family, rows, m, sums)
-        _take_sums(m, sums)
-    m.contraction = 1.0 if len(start) == 0 else 0.0
+_FAR = 1e3
+"""How many times the last step to go on, and back, in the test for separation."""
 
 
 @inline
@@ -125,12 +33,12 @@ def _violation(m: ActiveSet) -> float:
     worst, noise = 0.0, gradient_noise(m)
     lost = ROUNDING * m.weight / math.sqrt(m.used) * (m.predictors > 1)  # In softmax's 1 - p, however small.
     for j in range(m.parameters):
-        column, scale = j % m.columns, penalty_scale(m, j)
-        pull = m.gradient[j] - m.ridge[j] * m.coef[j] + m.shift[column] * m.gradient[j - column]
-        excess = abs(pull - math.copysign(m.lasso[j], m.coef[j])) if m.coef[j] else abs(pull) - m.lasso[j]
+        column = j % m.columns
+        gradient = m.gradient[j] - m.ridge[j] * m.coef[j] + m.shift[column] * m.gradient[j - column]
+        excess = abs(subgradient(m, j, gradient, m.lasso[j]))
         excess -= noise * (m.norms[j] + abs(m.shift[column]) * m.norms[j - column]) + lost * m.extent[column]
-        if not is_pinned(m, j):
-            worst = max(worst, excess / (m.alpha * m.weight * (scale if scale else 1.0)))
+        if excess > 0.0 and not is_pinned(m, j):
+            worst = max(worst, excess / gradient_unit(m, j))
     return worst
 
 
@@ -143,19 +51,19 @@ def _step(m: ActiveSet, sums: Sums) -> None:
 
 
 @inline
-def _worthwhile(m: Model) -> float:
+def _worthwhile(m: ActiveSet) -> float:
     """The contraction up to which an old Hessian is a better buy than a new one."""
     return min(0.2, 3e-4 * m.parameters)
 
 
 @kernel
-def first_step(m: ActiveSet, sums: Sums) -> bool:
+def _first_step(m: ActiveSet, sums: Sums) -> bool:
     """Step to the minimum of the quadratic model at a new alpha, and return whether that is the answer.
 
     For least squares it is, unless the Gram matrix's rounding errors could show in the result.
     """
     m.iterations, m.violation = 0, math.inf
-    m.factored &= set_penalty(m, m.weight)
+    set_penalty(m)
     _step(m, sums)
     m.with_hessian = not m.linear and m.contraction > _worthwhile(m)
     if not m.linear or m.amplification > TRUSTED or m.loss * TRUSTED < m.start_loss:
@@ -164,14 +72,14 @@ def first_step(m: ActiveSet, sums: Sums) -> bool:
         minimise(m, sums.hessian)  # Takes out what the damping left.
     noise = gradient_noise(m) + ROUNDING * math.sqrt(m.start_loss)
     for j in range(m.intercept, m.parameters):
-        if noise * m.norms[j] > VIOLATION * m.tol * m.alpha * m.weight * penalty_scale(m, j):
+        if noise * m.norms[j] > VIOLATION * m.tol * gradient_unit(m, j):
             return False
-    return True
+    return m.exact
 
 
 @inline
-def _retreat(m: Penalised, loss: float) -> None:
-    """Take back most of a step that led to `loss`. Collinear columns make `m.reach` too cautious a guide."""
+def _retreat(m: ActiveSet, loss: float) -> None:
+    """Take back most of a step that led to `loss`. Collinear columns make `m.reach` too cautious a measure."""
     if loss < 1e6 * m.objective:
         kept = 0.5 if loss < 4.0 * m.objective else 0.2
         add_multiple(m.coef, kept - 1.0, m.step, m.parameters)
@@ -185,14 +93,14 @@ def _retreat(m: Penalised, loss: float) -> None:
 def _advance(m: ActiveSet, sums: Sums) -> bool:
     """Step from the sums at `m.coef`, choose whether the next pass needs a Hessian, and say if done."""
     fresh, decrement, violation = m.with_hessian, m.decrement, m.violation
-    harmless = m.linear or m.reach < SAFE_REACH or decrement <= 1e-10 * m.objective
+    harmless = m.linear or m.reach < m.safe_reach or decrement <= 1e-10 * m.objective
     if not (sums.loss + penalty(m) <= m.objective or (harmless and sums.loss < math.inf)):
         _retreat(m, sums.loss)
         m.with_hessian = True
         return False
     if m.factored and not (fresh or m.linear):
-        learn(m, sums.gradient)
-    _take_sums(m, sums)
+        update_by_bfgs(m, sums.gradient)
+    take_sums(m, sums)
     m.violation = _violation(m)
     m.factored &= m.violation < 0.5 * violation  # Rounding errors build up in an updated factor.
     _step(m, sums)
@@ -202,22 +110,80 @@ def _advance(m: ActiveSet, sums: Sums) -> bool:
 
     # The last step leaves only a share of the measured error. Along a path, that saves a pass in three.
     left = min(1.0, max(2.0 * m.contraction, m.violation / violation * (not fresh))) if m.chained else 1.0
-    settled = m.decrement * left * left <= m.tol * m.tol * 2.0 * m.null_loss
+    settled = m.exact and m.decrement * left * left <= m.tol * m.tol * 2.0 * m.null_loss
     return not m.violation or (settled and m.violation * left <= VIOLATION * m.tol)
+
+
+@portable
+def _iterate(family: Likelihood, rows: Rows, m: ActiveSet, sums: Sums, steps: int) -> bool:
+    done = _first_step(m, sums)
+    for _ in range(4 * min(steps, 1 << 40) + 60):  # Retreats are not steps.
+        if done or m.iterations >= steps:
+            break
+        add_derivatives(family, rows, m, sums)
+        done = _advance(m, sums)
+    return done
+
+
+@kernel
+def _find_ray(m: ActiveSet) -> bool:
+    """Keep the part of the last step that nothing would hold back, and return whether it still moves a slope."""
+    moved = 0.0
+    for j in range(m.parameters):
+        bound = m.upper_bounds[j] if m.step[j] > 0.0 else m.lower_bounds[j]
+        m.ray[j] = m.step[j] if abs(bound) == math.inf and not m.lasso[j] + m.ridge[j] else 0.0
+        if j % m.columns >= m.intercept:
+            moved += abs(m.ray[j]) * m.extent[j % m.columns]
+    copy(m.optimum, m.coef, m.parameters)
+    return moved > 1.0 / _FAR
+
+
+@kernel
+def _go_along_ray(m: ActiveSet, length: float) -> None:
+    for j in range(m.parameters):
+        m.coef[j] = m.optimum[j] + length * m.ray[j]
+    m.with_hessian = False
+
+
+@portable
+def _is_separated(family: Likelihood, rows: Rows, m: ActiveSet, sums: Sums) -> bool:
+    """Whether steps that no longer lower the loss are on their way to infinity.
+
+    The loss then stays flat ahead of them, and rises behind. Along collinear columns it is flat both ways.
+    """
+    if m.linear or not _find_ray(m):
+        return False
+    _go_along_ray(m, _FAR)
+    add_derivatives(family, rows, m, sums)
+    ahead = sums.loss - m.loss
+    _go_along_ray(m, -_FAR)
+    add_derivatives(family, rows, m, sums)
+    _go_along_ray(m, 0.0)
+    row = m.loss_scale / m.used
+    return ahead < 1e-3 * m.null_loss and not sums.loss - m.loss <= max(_FAR * ahead, 0.01 * row)
 
 
 @portable
 def descend(family: Likelihood, rows: Rows, m: ActiveSet, sums: Sums) -> None:
     """Go from wherever the model is to the optimum at `m.alpha`."""
-    if m.status & (status.NO_ESTIMATE | status.SEPARATED):
-        return
-    done = first_step(m, sums)
-    for _ in range(4 * min(m.max_iter, 1 << 40) + 60):  # Retreats are not steps.
-        if done or m.iterations >= m.max_iter:
-            break
-        add_derivatives(family, rows, m, sums)
-        done = _advance(m, sums)
-    m.status = m.status & ~status.NOT_CONVERGED | (0 if done else status.NOT_CONVERGED)
+    if m.solvable:
+        done = _iterate(family, rows, m, sums, m.max_iter)
+        if done and _is_separated(family, rows, m, sums):
+            m.lasting_status |= status.SEPARATED
+        m.status = m.lasting_status | (0 if done else status.NOT_CONVERGED)
+
+
+@portable
+def _fit_sample(family: Likelihood, rows: Rows, m: ActiveSet, sums: Sums) -> bool:
+    """Fit a tall model roughly to some of its tiles, as `newton.descend` does, and return whether that converged."""
+    if m.linear or not is_long(m):
+        return False
+    tol, m.tol, m.thinning = m.tol, 1e-2, THINNING
+    m.weight, m.null_loss = m.weight / THINNING, m.null_loss / THINNING
+    set_out(family, rows, m, sums, False)
+    done = _iterate(family, rows, m, sums, 8)  # One that needs more is all but separated.
+    m.tol, m.thinning, m.weight, m.null_loss = tol, 1, m.weight * THINNING, m.null_loss * THINNING
+    return done
 
 
 @portable
@@ -225,8 +191,12 @@ def solve(
     family: Likelihood, rows: Rows, m: ActiveSet, sums: Sums, start: Floats, record: Floats, detail: Floats
 ) -> None:
     """Fit one model and write its record."""
-    set_out(family, rows, m, sums, start)
-    descend(family, rows, m, sums)
+    survey_model(family, rows, m, sums)
+    if m.solvable:
+        if len(start):
+            go_to(m, start)
+        set_out(family, rows, m, sums, len(start) > 0 or _fit_sample(family, rows, m, sums))
+        descend(family, rows, m, sums)
     write_record(m, record)
-    if len(detail) and m.status & status.SEPARATED:
-        detail[m.size] = -1.0
+    if len(detail) and record[COEF] == -math.inf:
+        detail[direction_at(m.size)] = -1.0

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from ..linalg.products import add_products, fill
 from ..rows.source import SPARSE
 from ..runtime.jit import inline, inner, kernel
 from ..runtime.memory import ITEM_SIZES, prefetch, read_float, read_four, read_index, read_int32, read_run
 from ..runtime.simd import LANES, fma, largest, splat, total
-from ..runtime.structs import padded
 from ..runtime.views import Floats, Integers, load, span, store
 
 Table = tuple[int, int, int, int]
@@ -137,16 +135,18 @@ def _add_sparse(table: Table, index: Integers, factors: Floats, squared: bool, o
 
 
 @inline
-def _bend(curvature: Floats, eta: Floats, i: int, out: Floats) -> None:
+def _apply_curvature(curvature: Floats, eta: Floats, i: int, out: Floats) -> None:
     """out[:, i] = C eta[:, i], where C is the loss's Hessian by the row's predictors.
 
     With c = curvature[:, i], that is c for one predictor, and diag(c) - c c' / sum(c) for softmax.
     """
     mean, weight = 0.0, 1e-300
-    for k in range(len(eta) if len(eta) > 1 else 0):
-        mean, weight = mean + curvature[k, i] * eta[k, i], weight + curvature[k, i]
+    if len(eta) > 1:
+        for k in range(len(eta)):
+            mean, weight = mean + curvature[k, i] * eta[k, i], weight + curvature[k, i]
+        mean /= weight
     for k in range(len(eta)):
-        out[k, i] = curvature[k, i] * (eta[k, i] - mean / weight if len(eta) > 1 else eta[k, i])
+        out[k, i] = curvature[k, i] * (eta[k, i] - mean)
 
 
 @kernel
@@ -163,7 +163,7 @@ def sweep(
     """For positions i in ``range(*bounds)``, a block at a time, do what the arrays with rows ask for.
 
     With x = (1, row index[i]), `coef` (K, 1 + p) asks for eta[k, i] = coef[k] . x, and `curvature` (K, n) for
-    `factors` (K, n) = C eta as in `_bend`. `out` (K, 1 + p) asks for out[k] += factors[k, i] x, and a
+    `factors` (K, n) = C eta as in `_apply_curvature`. `out` (K, 1 + p) asks for out[k] += factors[k, i] x, and a
     further K rows of it get the same for the squares of x.
     """
     coefs, etas = span(coef, 0, len(coef)), span(eta, 0, len(eta))
@@ -180,8 +180,9 @@ def sweep(
                 _sparse_dots(table, rows, slopes, linear)
             else:
                 _dense_dots(table, rows, slopes, linear)
-        for i in range(top, top + count if len(curvature) else top):
-            _bend(span(curvature, 0, len(curvature)), etas, i, weights)
+        if len(curvature):
+            for i in range(top, top + count):
+                _apply_curvature(span(curvature, 0, len(curvature)), etas, i, weights)
         for k in range(len(sums)):
             squared = k >= len(weights)
             multiples, totals = span(weights[k - squared * len(weights)], top, count), span(sums[k], 1, width)
@@ -222,22 +223,3 @@ def copy_columns(table: Table, index: Integers, chosen: Integers, out: Floats) -
                 prefetch(following + column * ITEM_SIZES[table[0]])
                 target[j] = _element(table, row, column)
                 j += 1
-
-
-@kernel
-def add_row_products(
-    table: Table, index: Integers, chosen: Integers, weights: Floats, tile: Floats, panel: Floats, out: Floats
-) -> None:
-    """The upper triangle of `out` (n, n) += X diag(weights) X', for some rising columns X of a dense matrix.
-
-    `tile` (n + 1, any) and `panel` are scratch. Rows have spare room, as in the engine's structs.
-    """
-    n, step = len(index), (tile.shape[1] - 1) & -LANES
-    rows, scales = span(tile, 0, n), span(tile, n, 1)[0]
-    for first in range(0, len(chosen), step):
-        count = min(step, len(chosen) - first)
-        copy_columns(table, index, span(chosen, first, count), rows)
-        fill(scales, count, 0.0)
-        for j in range(count):
-            scales[j] = weights[first + j]
-        add_products(span(out, 0, n), (0, 0), rows, rows, padded(count), True, scales, span(panel, 0, len(panel)), None)

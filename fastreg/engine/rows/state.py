@@ -46,7 +46,7 @@ class Settings(Struct):
     alpha: float
     l1_ratio: float
     standardize: bool
-    learning_rate: float  # 0 leaves it to the data.
+    per_column: int  # The address of `Problem.per_column`, or 0.
 
     columns: int  # Of the design, with the intercept.
     classes: int

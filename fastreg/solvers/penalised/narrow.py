@@ -1,53 +1,64 @@
-"""One penalised model whose Hessian can be formed, through any `rows` that can ``run`` a pass."""
+"""Penalised and bounded models whose Hessian can be formed."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ...core.families import Family
 from ...core.options import Options
-from ...core.solution import Solution, assemble, worth_keeping
-from ...core.threads import even_borders
+from ...core.solution import Solution
+from ...core.threads import even_borders, row_work
 from ...engine.fitting.passes import add_derivatives, add_gram
+from ...engine.fitting.settings import DEFAULT_TOL
 from ...engine.penalised import proximal
 from ...engine.penalised.penalty import write_record
+from ...engine.penalised.start import go_to, set_out, survey_model
 from ...engine.rows.state import TILE, Model, Rows, Settings, Sums
 from ...engine.runtime.jit import Likelihood, row_pass
-from ...engine.runtime.views import Floats, Integers
+from ...engine.runtime.views import Floats, array_address
 from ...inputs.problem import Problem
-from ..batch import MAX_COEFFICIENTS, NO_START, Request, layout_of, request_for, settings_for
-from ..tall import ChunkedRows, solve_tall
+from ..batch import NO_START, TALL_ALONE, Request, coding_of, layout_of, request_for, settings_for, solve, solve_rows
+from ..coded.rows import with_codes
+from ..tall import ChunkedRows
 
 DEFAULT_STEPS = 1000
 """A wide lasso takes several steps for each enlargement of its working set."""
 
-_CACHED_WORDS = 6 << 20
+NULL_TOL = 1e-12
+"""The model without penalised slopes sets the largest alpha, at which they must be exactly zero."""
 
-ENORMOUS = 1e200
-"""An alpha at which a lasso has no slopes."""
+_CACHED_WORDS = 6 << 20
 
 
 def penalised_request(problem: Problem, options: Options) -> Request:
-    """What the options of a penalised fit ask of the engine."""
-    return request_for(problem, options)._replace(
+    """What the options of a penalised fit ask of the engine. It is valid for as long as the problem lives."""
+    if (shape := problem.family.shape) and not options.shape:
+        raise ValueError(f"a fit with alpha= or bounds= cannot estimate {shape.name}: pass {shape.name}=")
+    request, table = request_for(problem, options), problem.per_column
+    return request._replace(
         robust=0,
         max_iter=options.max_iter or DEFAULT_STEPS,
+        tol=request.tol if table is None else min(request.tol, DEFAULT_TOL),  # Separation shows only at the end.
         keep_root=False,
         alpha=float(options.alpha),
         l1_ratio=float(options.l1_ratio),
         standardize=bool(options.standardize),
+        per_column=0 if table is None else array_address(table),
     )
 
 
-def fit_rows(family: Family, request: Request, rows_for: Callable[[Settings], Any]) -> Solution:
-    """Fit one model. ``rows_for(settings)`` gives an object like `tall.ChunkedRows`."""
-    settings = settings_for(family.likelihood, request, TILE, careful=False)
-    if settings.size > MAX_COEFFICIENTS:
-        raise ValueError(f"the model has {settings.size:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}")
-    records = np.empty((1, settings.record_length))
-    detail = solve_tall(proximal, family.likelihood, settings, rows_for(settings), NO_START, records[0])
-    return assemble(layout_of(settings), records, [worth_keeping(records, np.array([0]), detail[None])])
+def solve_narrow(problem: Problem, options: Options) -> Solution:
+    """Fit every model of a problem in the engine's loop."""
+    return solve(problem, options, penalised_request(problem, options), proximal)
+
+
+def solve_narrow_rows(problem: Problem, options: Options, rows: Any) -> Solution:
+    """Like `batch.solve_rows`."""
+    return solve_rows(problem, options, rows, penalised_request(problem, options), proximal)
+
+
+def outward(gradient: Floats, coef: Floats, lower: Floats, upper: Floats) -> Floats:
+    """The size of a gradient, or 0 where a bound blocks it."""
+    return np.asarray(np.maximum(gradient * (coef < upper), -gradient * (coef > lower)))
 
 
 class _RepeatedRows(ChunkedRows):
@@ -56,9 +67,9 @@ class _RepeatedRows(ChunkedRows):
     Those light passes are cut into fewer chunks, which along a path stay packed if they might fit the cache.
     """
 
-    def __init__(self, settings: Settings, source: Integers, length: int, threads: int | None) -> None:
-        super().__init__(settings, source, 0, 0, length, threads)
-        work = 5.0 * (settings.columns + 20) * settings.predictors
+    def __init__(self, settings: Settings, *selection: Any) -> None:
+        super().__init__(settings, *selection)
+        length, work = self.borders[-1], 5.0 * (settings.columns + 20) * settings.predictors
         self.choices = even_borders(length, work, TILE), self.borders
         self.packed: dict[int, Rows] = {}
         self.stays_packed = length * settings.tile_rows <= _CACHED_WORDS and settings.chained
@@ -70,8 +81,8 @@ class _RepeatedRows(ChunkedRows):
             settings = Settings(self.settings.words.copy())
             settings.slots = -((first - last) // TILE)
             self.packed[first] = rows = Rows.new(settings)
-            rows.source, rows.start, rows.stop = self.source.ctypes.data, first, last
-            rows.first_tile = first // TILE
+            rows.source, rows.start, rows.stop = self.source.ctypes.data, self.start + first, self.start + last
+            rows.model, rows.first_tile = self.model, first // TILE
         kernel.compiled(family, self.packed[first], m, sums)
 
     def run(self, kernel: row_pass, family: Likelihood, m: Model, sums: Sums) -> None:
@@ -83,42 +94,52 @@ class _RepeatedRows(ChunkedRows):
 
 
 class Narrow:
-    """A problem's only model, which goes from one alpha to the next and keeps its Hessian and factor."""
+    """One of a problem's models, which goes from one alpha to the next and keeps its Hessian and factor."""
 
-    def __init__(self, problem: Problem, request: Request, threads: int | None, start: Floats = NO_START) -> None:
+    @np.errstate(all="ignore")
+    def __init__(
+        self, problem: Problem, request: Request, threads: int | None, model: int = 0, start: Floats = NO_START
+    ) -> None:
         self.problem, self.family = problem, problem.family.likelihood
         settings = settings_for(self.family, request, TILE, careful=False)
         self.layout, self.m, self.sums = layout_of(settings), proximal.State.new(settings), Sums.new(settings)
-        self.rows = _RepeatedRows(settings, problem.source(), len(problem.rows_of(0)), threads)
-        proximal.set_out(self.family, self.rows, self.m, self.sums, start)
+        first = 0 if problem.starts is None else int(problem.starts[model])
+        length = len(problem.rows_of(model))
+        coding = coding_of(problem, request) if length * row_work(settings.size) >= TALL_ALONE else None
+        rows = _RepeatedRows(settings, problem.source(), model, first, first + length, threads, coding)
+        self.rows = with_codes(self.family, settings, rows)
+        survey_model(self.family, self.rows, self.m, self.sums)
+        if self.m.solvable:
+            if len(start):
+                go_to(self.m, start)
+            set_out(self.family, self.rows, self.m, self.sums, len(start) > 0)
 
-    def fit(self, alpha: float) -> Floats:
-        """The record at `alpha`."""
-        self.m.alpha, record = alpha, np.empty(self.layout.record_length)
+    @np.errstate(all="ignore")
+    def fit(self, alphas: Any) -> Floats:
+        """The record at the first of `alphas`. The others will be asked for next."""
+        self.m.alpha, record = alphas[0], np.empty(self.layout.record_length)
         proximal.descend(self.family, self.rows, self.m, self.sums)
         write_record(self.m, record)
         return record
 
     def fit_null(self) -> Floats:
-        """The record of the model without slopes."""
-        m = self.m
-        l1_ratio, chained, m.l1_ratio, m.chained = m.l1_ratio, m.chained, 1.0, False
-        record = self.fit(ENORMOUS)
-        m.l1_ratio, m.chained, m.factored = l1_ratio, chained, False
+        """Before any other fit: the record of the model whose penalised slopes stay as small as they may."""
+        m, held = self.m, self.m.penalty_weights > 0
+        kept = m.lower_bounds.copy(), m.upper_bounds.copy(), m.tol, m.chained
+        m.lower_bounds[held] = m.upper_bounds[held] = m.coef[held]
+        m.tol, m.chained = NULL_TOL, False
+        record = self.fit([1.0])
+        m.lower_bounds[:], m.upper_bounds[:], m.tol, m.chained = kept
+        m.factored = False
         return record
 
-    def curvatures(self) -> Floats:
-        """For each column that varies, the ridge that would halve its slope alone, at the null model."""
-        self.fit_null()
-        m, q = self.m, self.m.columns
-        hessian, scales = m.hessian[:q, :q], m.lasso[:q] / (ENORMOUS * m.weight)
-        with np.errstate(all="ignore"):
-            centred = hessian.diagonal() - m.intercept * hessian[:1].ravel() ** 2 / hessian[:1, :1].ravel()
-            return np.asarray(centred / (m.weight * scales**2))[(scales > 0) & (centred > 0) & (m.norms[:q] > 0)]
-
-    def largest_alpha(self) -> float:
-        """The least alpha at which a lasso has no slopes."""
-        self.fit_null()
-        size = self.m.parameters
-        pull, thresholds = np.abs(self.m.gradient[:size]), self.m.lasso[:size] / ENORMOUS
-        return float(np.max(pull[thresholds > 0] / thresholds[thresholds > 0], initial=0.0))
+    @np.errstate(all="ignore")
+    def thresholds(self) -> tuple[Floats, Floats]:
+        """For each penalised slope at `fit_null`: the lasso that holds it, and the ridge that would halve it alone."""
+        m, q, size = self.m, self.m.columns, self.m.parameters
+        strengths = m.weight * m.penalty_weights * m.scales
+        gradient = outward(m.gradient, m.coef, m.lower_bounds, m.upper_bounds)
+        curvatures = m.norms[:q] ** 2 - m.intercept * m.hessian[0, :q] * (m.hessian[0, :q] / m.norms[0] ** 2)
+        penalised = (strengths > 0) & (m.norms > 0)
+        ridges = curvatures / (strengths * m.scales)[:q]
+        return (gradient / strengths)[:size][penalised[:size]], ridges[penalised[:q] & (curvatures > 0)]

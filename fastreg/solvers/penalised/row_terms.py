@@ -1,6 +1,7 @@
 """A family's row terms at linear predictors that were computed elsewhere."""
 
-from typing import NamedTuple
+from dataclasses import fields
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,21 +51,12 @@ def _evaluate(family: Likelihood, rows: Rows, m: Model, sums: Sums, source: int,
 
 def responses_of(problem: Problem, model: int, rows: Integers, faults: Floats) -> Problem:
     """Some rows of one model, without predictors. `faults` that are not 0 drop a row, or make it bad."""
-
-    def taken(block: Block | None) -> Block | None:
-        return block and Block(block.dense(model, rows)[None])
-
-    response = Block(problem.response.dense(model, rows)[None] + faults[:, None])
-    return Problem(
-        problem.family,
-        Design(0, False),
-        [],
-        response,
-        len(rows),
-        problem.classes,
-        weights=taken(problem.weights),
-        offset=taken(problem.offset),
-    )
+    given = ((field.name, getattr(problem, field.name)) for field in fields(problem))
+    blocks: dict[str, Any] = {
+        name: Block(block.dense(model, rows)[None]) for name, block in given if isinstance(block, Block)
+    }
+    blocks["response"].values[0] += faults[:, None]
+    return Problem(problem.family, Design(0, False), [], length=len(rows), classes=problem.classes, **blocks)
 
 
 class RowTerms:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ....core.blas import gram
 from ....core.threads import SMALLEST_CHUNK, even_borders, run_chunks
-from ....engine.linalg.products import PANEL
-from ....engine.penalised.sweeps import add_row_products, copy_columns, has_repeats, sweep
+from ....engine.penalised.sweeps import copy_columns, has_repeats, sweep
 from ....engine.rows.source import NO_CODE, SPARSE
 from ....engine.rows.state import TILE
 from ....engine.runtime.structs import aligned_zeros
@@ -17,7 +17,11 @@ from ....inputs.columns import CODES
 
 _NOTHING = np.empty((0, 0))
 
+_FAR = 0.99
+"""A column is far from zero if its squared mean is this share of its mean square."""
+
 _MOST_CHUNKS = 16
+_CELLS_AT_ONCE = 1 << 21
 
 
 def is_sparse(blocks: Sequence[Block]) -> bool:
@@ -30,25 +34,23 @@ def _aligned(rows: int, columns: int, first: int = 0) -> Floats:
     return aligned_zeros(rows * columns, first).view(np.float64).reshape(rows, columns)
 
 
-def roomy(rows: int, columns: int) -> Floats:
-    """Zeros whose rows start on cache lines and end in spare room, as the engine's kernels need."""
-    return _aligned(rows, (columns + 23) & -8 | 8)
-
-
 def _chunk_count(work: float, sums: int) -> int:
     """A power of two. Each chunk has `sums` numbers of its own to clear and to add to the others'."""
     return 1 << max(1, min(_MOST_CHUNKS, int(work / (SMALLEST_CHUNK + 400 * sums)))).bit_length() - 1
 
 
-def _as_sparse(block: Block, model: int, rows: Integers) -> Any:
-    """`Block.dense` as a CSR array, without a dense copy of a categorical column's indicators."""
+def _as_sparse(block: Block, model: int, rows: Integers, impute: bool) -> Any:
+    """`Block.dense` as a CSR array, without a dense copy of a categorical column's indicators.
+
+    One NaN is enough to drop a row whose level is missing. To `impute` them, every indicator needs its own.
+    """
     from scipy.sparse import csr_array, vstack
 
     if block.levels is None:
         return csr_array(block.dense(model, rows))
     width, codes = block.width, block._replace(levels=None).dense(model, rows)[:, 0]
     indicators = csr_array((np.ones(width), np.arange(width), np.append(0, np.arange(width + 1))), (width + 1, width))
-    choices = vstack([indicators, csr_array(np.full((1, width), np.nan))], "csr")
+    choices = vstack([indicators, csr_array(np.where(impute | (np.arange(width) == 0), np.nan, 0.0)[None])], "csr")
     return choices[np.where(np.isnan(codes), width + 1, codes).astype(np.int64)]
 
 
@@ -60,9 +62,12 @@ class Matrix:
     """
 
     def __init__(self, values: Any, index: Integers, threads: int | None) -> None:
-        self.values, self.index, self.threads = values, np.array(index), threads
-        self.dense, self.width = isinstance(values, np.ndarray), values.shape[1]
+        self.dense, self.width, self.threads = isinstance(values, np.ndarray), values.shape[1], threads
         self.shift = _aligned(1, self.width)[0]
+        self._read(values, index)
+
+    def _read(self, values: Any, index: Integers) -> None:
+        self.values, self.index = values, np.array(index)
         if self.dense:
             self.table = CODES[values.dtype], values.ctypes.data, self.shift.ctypes.data, values.strides[0]
             self.work = 5.0 * len(index) * self.width
@@ -71,7 +76,9 @@ class Matrix:
             self.work = 16.0 * len(index) * (4 + values.nnz / max(values.shape[0], 1))
 
     @classmethod
-    def of(cls, blocks: Sequence[Block], model: int, rows: Integers, threads: int | None) -> "Matrix":
+    def of(
+        cls, blocks: Sequence[Block], model: int, rows: Integers, threads: int | None, impute: bool = False
+    ) -> "Matrix":
         """One model's predictors. An array is copied only if a row's numbers do not lie side by side."""
         values, levels, missing = blocks[0]
         if is_sparse(blocks):
@@ -86,10 +93,10 @@ class Matrix:
         if sum(block.width for block in blocks) > 8 * sum(block.values.shape[2] for block in blocks):
             from scipy.sparse import hstack
 
-            sparse = hstack([_as_sparse(block, model, rows) for block in blocks], "csr")
+            sparse = hstack([_as_sparse(block, model, rows, impute) for block in blocks], "csr")
             return cls(sparse_block(sparse).values, np.arange(len(rows)), threads)
         joined = np.empty((len(rows), sum(block.width for block in blocks)))
-        step = max(TILE, (1 << 21) // (1 + joined.shape[1]))
+        step = max(TILE, _CELLS_AT_ONCE // (1 + joined.shape[1]))
         for first in range(0, len(rows), step):
             parts = [block.dense(model, rows[first : first + step]) for block in blocks]
             np.concatenate(parts, axis=1, out=joined[first : first + step])
@@ -98,6 +105,24 @@ class Matrix:
     def keep(self, usable: np.ndarray) -> None:
         """Put the first usable row in the place of the others, whose weights of 0 then cancel it."""
         self.index[~usable] = self.index[np.argmax(usable)]
+
+    def centre(self, weights: Floats) -> list[Floats]:
+        """Shift by the first row, so that an intercept cancels no digits, and return the weighted `moments`.
+
+        Of a sparse matrix, only columns far from zero are shifted. They have few zeros to fill.
+        """
+        if self.dense:
+            self.shift[:] = self.values[self.index[0]]
+        sums, squares = self.moments(weights)
+        if not self.dense and (far := (sums * (sums / sums[0, 0]) > _FAR * squares)[0, 1:]).any():
+            from scipy.sparse import csr_array
+
+            rows = self.values[self.index]
+            self.shift[:] = far * rows[[0]].toarray()[0]
+            shifted = rows - csr_array(np.ones((len(self.index), 1))) @ csr_array(self.shift[None])
+            self._read(sparse_block(shifted).values, np.arange(len(self.index)))
+            return self.moments(weights)
+        return [sums, squares]
 
     def _sweep(self, coef: Floats, curvature: Floats, factors: Floats, sums: int) -> tuple[Floats, Floats]:
         n, count = len(self.index), max(len(coef), sums)
@@ -128,30 +153,26 @@ class Matrix:
         """`sums` of the elements and of their squares."""
         return np.split(self._sweep(_NOTHING, _NOTHING, weights, 2 * len(weights))[1], 2)
 
-    def curve(self, curvature: Floats, coef: Floats) -> tuple[Floats, Floats]:
+    def hessian_product(self, curvature: Floats, coef: Floats) -> tuple[Floats, Floats]:
         """`times`, and the loss's Hessian times `coef`, from the rows' curvatures (K, n)."""
         return self._sweep(coef, curvature, np.empty_like(curvature), len(coef))
 
     def row_products(self, weights: Floats) -> Floats:
         """X diag(weights) X', from (p,) to (n, n), without the ones. Columns of weight 0 cost nothing."""
         n, chosen = len(self.index), np.flatnonzero(weights)
-        scales = weights[chosen]
         if not self.dense:
             rows = self.columns(chosen).values
             scaled = rows.copy()
-            scaled.data *= scales[scaled.indices]
+            scaled.data *= weights[chosen[scaled.indices]]
             return np.asarray((scaled @ rows.T).toarray())
-        chunks = min(_chunk_count(n * n * len(chosen), n * n), 1 + (1 << 24) // (n * n))
-        parts = [roomy(n, n) for _ in range(chunks)]
-
-        def task(chunk: int, following: int) -> None:
-            own = slice(len(chosen) * chunk // chunks, len(chosen) * following // chunks)
-            scratch = roomy(n + 1, TILE - 15), roomy(PANEL, TILE)
-            add_row_products(self.table, self.index, chosen[own], scales[own], *scratch, parts[chunk])
-
-        run_chunks(task, list(range(chunks + 1)), self.threads)
-        upper = sum(parts[1:], parts[0])[:, :n]
-        return np.where(np.tri(n, dtype=bool), upper.T, upper)
+        products, step = np.zeros((n, n)), max(n, _CELLS_AT_ONCE // n)
+        for sign in (1.0, -1.0):
+            alike = chosen[sign * weights[chosen] > 0]
+            for part in (alike[first : first + step] for first in range(0, len(alike), step)):
+                scaled = self.columns(part).values[0]
+                scaled *= np.sqrt(sign * weights[part])
+                products += sign * gram(scaled.T, self.threads)
+        return products
 
     def columns(self, chosen: Integers) -> Block:
         """A copy of some rising columns, with a row for each position."""

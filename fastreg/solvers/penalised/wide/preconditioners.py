@@ -7,11 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ....engine.fitting import cholesky
+from ....core.blas import serial_blas
 from ....engine.penalised.penalty import CONSTANT
-from ....engine.rows.state import Model, Settings
 from ....engine.runtime.views import Floats
-from .matrix import Matrix, roomy
+from .matrix import Matrix
 
 Inverse = Callable[[Floats], Floats]
 
@@ -56,13 +55,6 @@ class Diagonal:
         return apply
 
 
-def factor_space(size: int) -> Model:
-    """A model with only the room to factor a matrix of this order."""
-    settings = Settings.blank()
-    settings.order = size + 4
-    return Model.new(settings)
-
-
 class RowSpace:
     """The exact inverse, by Woodbury's identity, from a matrix whose order is rows times predictors.
 
@@ -74,8 +66,7 @@ class RowSpace:
         self.matrix, self.squares, self.size = matrix, squares, predictors * n
         self.least, self.typical = _LEAST_RIDGE, 1.0
         self.products, self.weights = np.zeros((predictors, n, n)), np.zeros((predictors, matrix.width))
-        self.m, self.system = factor_space(self.size), roomy(self.size, self.size)
-        self.m.parameters, self.level, self.roots = self.size, 1.0, np.empty(0)
+        self.level, self.roots = 1.0, np.empty(0)
 
     def take(self, curvature: Floats, level: float) -> None:
         """Move to rows of this curvature, and to ridges that are `level` times those at another alpha."""
@@ -100,30 +91,32 @@ class RowSpace:
 
     def inverse(self, free: np.ndarray, ridge: Floats) -> Inverse:
         """The inverse, until the next call."""
+        from scipy.linalg import lapack
+
         scale = free / np.maximum(ridge, self.least * self.typical * self.squares + _TINY)
+        # Unpenalised terms get a ridge that is slight beside the others', and so costs few digits.
+        others = np.einsum("ij,j->i", scale, self.squares * (ridge > 0))[:, None]
+        slight = np.minimum(1e3 * (1.0 + others * self.typical), 1.0 / self.least) / (self.squares * self.typical)
+        scale = np.where(free & (ridge == 0), slight, scale)
         self._update(scale[:, 1:] * self.level)
-        # The intercepts get a ridge that is slight beside the others', and so costs few digits.
-        others = np.einsum("ij,j->i", scale[:, 1:], self.squares[1:])
-        scale[:, 0] = (
-            free[:, 0]
-            * np.minimum(1e3 * (1.0 + others * self.typical), 1.0 / self.least)
-            / (self.squares[0] * self.typical)
-        )
-        (predictors, n, _), roots, size = self.products.shape, self.roots, self.size
+        (predictors, n, _), roots, system = self.products.shape, self.roots, np.zeros((self.size, self.size))
         for a in range(predictors):
             left = self.products + self.level * scale[:, :1, None]
             left *= roots[:, a, :, None] / self.level
             for b in range(a, predictors):
-                block = self.system[a * n : (a + 1) * n, b * n : (b + 1) * n]
-                np.einsum("kij,kj->ij", left, roots[:, b], out=block)
-        self.system[np.diag_indices(size)] += 1.0
-        cholesky.factor(self.m, self.system, size, np.inf)
+                np.einsum("kij,kj->ij", left, roots[:, b], out=system[a * n : (a + 1) * n, b * n : (b + 1) * n])
+        system[np.diag_indices(self.size)] += 1.0
+        with serial_blas():
+            factor, failed = lapack.dpotrf(system.T, lower=True, clean=False, overwrite_a=True)
+        if failed:
+            self.least *= 100.0
+            return self.inverse(free, ridge) if self.least < 1.0 else lambda residual: scale * residual
 
+        @serial_blas()
         def apply(residual: Floats) -> Floats:
-            given, solved = roomy(2, size)
-            given[:size] = np.einsum("kai,ki->ai", roots, self.matrix.times(scale * residual)).ravel()
-            cholesky.solve(self.m, given, solved)
-            absorbed = np.einsum("kai,ai->ki", roots, solved[:size].reshape(predictors, n))
+            given = np.einsum("kai,ki->ai", roots, self.matrix.times(scale * residual)).ravel()
+            solved = lapack.dpotrs(factor, given, lower=True)[0]
+            absorbed = np.einsum("kai,ai->ki", roots, solved.reshape(predictors, n))
             return scale * (residual - self.matrix.sums(np.ascontiguousarray(absorbed)))
 
         return apply

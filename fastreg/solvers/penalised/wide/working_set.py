@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....engine import status
 from ....engine.fitting.records import COEF, N_ITER
-from ....engine.runtime.views import Floats, Integers
+from ....engine.runtime.views import Floats, Integers, array_address
 from ....inputs.blocks import Block
 from ....inputs.design import Design
 from ....inputs.problem import Problem
@@ -21,11 +20,14 @@ _ALPHAS_AT_ONCE = 8
 
 
 def narrow_on(
-    responses: Problem, block: Block, request: Request, threads: int | None, start: Floats = NO_START
+    responses: Problem, block: Block, table: Floats, request: Request, threads: int | None, start: Floats = NO_START
 ) -> Narrow:
-    """The solver of the result of `responses_of`, with these predictors."""
-    problem = replace(responses, design=Design(block.width, request.intercept), predictors=[block])
-    return Narrow(problem, request._replace(columns=problem.columns), threads, start)
+    """The solver of the result of `responses_of`, with these predictors and their `Problem.per_column`."""
+    table = np.ascontiguousarray(table)
+    problem = replace(responses, design=Design(block.width, request.intercept), predictors=[block], per_column=table)
+    return Narrow(
+        problem, request._replace(columns=problem.columns, per_column=array_address(table)), threads, 0, start
+    )
 
 
 class Reached(NamedTuple):
@@ -33,26 +35,31 @@ class Reached(NamedTuple):
 
     point: Point
     steps: int
-    converged: bool
+    flags: int
 
 
 class WorkingSet:
-    """Some rising `columns` of a matrix, starting from the coefficients (K, 1 + p) of all of them."""
+    """Some rising `columns` of a matrix, starting from the coefficients (K, 1 + p) of all of them.
 
-    def __init__(self, matrix: Matrix, columns: Integers, row_terms: RowTerms, request: Request, coef: Floats) -> None:
+    `table` (3, 1 + p) has the penalty weights and the bounds.
+    """
+
+    def __init__(
+        self, matrix: Matrix, columns: Integers, row_terms: RowTerms, table: Floats, request: Request, coef: Floats
+    ) -> None:
         block, self.places = matrix.columns(columns), np.append(0, 1 + columns)
         self.solved, self.shape, self.row_terms = self.places[1 - request.intercept :], coef.shape, row_terms
-        self.solver = narrow_on(row_terms.responses, block, request, matrix.threads, coef[:, self.solved].ravel())
+        table, start = table[:, self.solved], coef[:, self.solved].ravel()
+        self.solver = narrow_on(row_terms.responses, block, table, request, matrix.threads, start)
         self.matrix = Matrix.of([block], 0, np.arange(len(matrix.index)), matrix.threads)
         self.whole, self.foreseen = matrix, _ALPHAS_AT_ONCE if matrix.dense else 1
         self.ahead: list[tuple[Reached, Floats]] = []
 
     def _reach(self, alpha: float) -> Reached:
-        record, coef = self.solver.fit(alpha), np.zeros(self.shape)
+        record, coef = self.solver.fit([alpha]), np.zeros(self.shape)
         coef[:, self.solved] = record[COEF : self.solver.layout.stderr_at].reshape(len(coef), -1)
         eta = self.matrix.times(coef.take(self.places, axis=1))
-        converged = not self.solver.m.status & ~status.ABSENT_CLASS
-        return Reached(Point(coef, eta, self.row_terms.at(eta)), max(int(record[N_ITER]), 1), converged)
+        return Reached(Point(coef, eta, self.row_terms.at(eta)), max(int(record[N_ITER]), 1), int(self.solver.m.status))
 
     def _foresee(self, first: float, last: float, thresholds: Floats) -> None:
         """Fits beyond the alpha that wants another column are wasted, so extrapolate to it."""

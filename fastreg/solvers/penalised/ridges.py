@@ -1,0 +1,102 @@
+"""Ridges of many least squares responses on one design, which is factored once."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...core.blas import inverse_cholesky, serial_blas
+from ...core.options import Options
+from ...core.solution import Solution
+from ...core.threads import Progress, even_borders, run_chunks
+from ...engine.fitting.cholesky import LARGEST, SMALLEST, TRUSTED
+from ...engine.fitting.records import COEF, DEVIANCE, FINGERPRINT, N_ITER, NULL_DEVIANCE, RANK
+from ...engine.penalised.active_set import ROUNDING
+from ...engine.penalised.penalty import set_penalty, write_record
+from ...engine.penalised.state import ActiveSet
+from ...engine.runtime.views import Floats
+from ...inputs.blocks import Block
+from ...inputs.problem import Problem
+from .narrow import Narrow, penalised_request, solve_narrow
+
+_CELLS_AT_ONCE = 1 << 19
+
+_REFINABLE = 1e9
+"""The amplification up to which one step of refinement leaves only rounding errors."""
+
+
+def shares_gram(problem: Problem) -> bool:
+    """Whether `solve_ridges` suits a problem."""
+    plain = problem.layout == "responses" and problem.family.linear and problem.offset is None
+    shared = problem.weights is None or len(problem.weights.values) == 1
+    return plain and shared and problem.starts is None and problem.count > 1 and 0 < problem.columns <= 2048
+
+
+def _sums(problem: Problem, m: ActiveSet, responses: Block, coef: Floats | None) -> tuple[Floats, ...]:
+    """For the residuals r of responses (1, n, k): X'Wr (q, k), r'Wr, the responses' shifts and their fingerprints.
+
+    X and the responses are shifted by their first usable row, as the engine would pack them.
+    """
+    q, first, k = problem.columns, int(m.intercept), responses.width
+    gradient, (squares, shift, fingerprints) = np.zeros((q, k)), np.zeros((3, k))
+    step, is_shifted = 1 + _CELLS_AT_ONCE // max(q, k), not first
+    for start in range(0, problem.length, step):
+        rows = slice(start, start + step)
+        Y = responses.dense(0, rows)
+        X = np.hstack([np.ones((len(Y), first)), *(block.dense(0, rows) for block in problem.predictors)])
+        X -= m.shift[:q]
+        weights = problem.weights.dense(0, rows)[:, 0] if problem.weights else np.ones(len(Y))
+        if len(unusable := np.flatnonzero(~(weights > 0) | np.isnan(X @ np.zeros(q)))):
+            X[unusable] = Y[unusable] = weights[unusable] = 0.0
+        if not is_shifted and weights.any():
+            shift, is_shifted = Y[np.argmax(weights > 0)].copy(), True
+        positions = weights * np.arange(start + 1, start + 1 + len(Y))
+        fingerprints += positions @ Y + np.pi * positions.sum()
+        Y -= shift if coef is None else shift + X @ coef
+        weighted = Y * weights[:, None] if problem.weights or len(unusable) else Y
+        gradient += X.T @ weighted
+        squares += np.einsum("ij,ij->j", weighted, Y)
+    return gradient, squares, shift, fingerprints
+
+
+@serial_blas()
+def solve_ridges(problem: Problem, options: Options) -> Solution:
+    """Solve the normal equations, and refine where they lose digits. Responses with gaps are fitted alone."""
+    request, q = penalised_request(problem, options), problem.columns
+    zeros = Block(np.broadcast_to(0.0, (1, problem.length, 1)))
+    shared = Narrow(replace(problem, response=zeros), request, options.threads)
+    m, records = shared.m, np.empty((problem.count, shared.layout.record_length))
+    if m.status:
+        return solve_narrow(problem, options)
+    set_penalty(m)
+    write_record(m, records[0])
+    records[1:], ridge, norms = records[0], m.ridge[:q], m.norms[:q]
+    _, inverse, amplification = inverse_cholesky(m.hessian[:q, :q] + np.diag(ridge + (norms == 0)))
+    if not amplification <= _REFINABLE:
+        return solve_narrow(problem, options)
+    # The root of a response's squares, times this, is the error of its gradient as a share of the penalty.
+    noise = ROUNDING * np.sqrt(amplification) * np.max(norms * m.scales[:q] / np.where(ridge, ridge, np.inf))
+
+    @np.errstate(all="ignore")
+    def fit_chunk(first: int, last: int) -> None:
+        responses, own = problem.response._replace(values=problem.response.values[first:last].T), records[first:last]
+        gradient, squares, shift, own[:, FINGERPRINT] = _sums(problem, m, responses, None)
+        own[:, NULL_DEVIANCE] = squares - m.intercept * gradient[0] * (gradient[0] / m.weight)
+        coef = inverse.T @ (inverse @ gradient)
+        deviance, own[:, N_ITER] = squares - ((gradient + ridge[:, None] * coef) * coef).sum(axis=0), 1
+        rough = (deviance * TRUSTED < squares) | (noise * np.sqrt(squares) > 10 * request.tol)
+        if amplification > TRUSTED or rough.any():
+            gradient, deviance, *_ = _sums(problem, m, responses, coef)
+            step = inverse.T @ (inverse @ (gradient - ridge[:, None] * coef))
+            coef, deviance, own[:, N_ITER] = coef + step, deviance - 2 * (gradient * step).sum(axis=0), 2
+        own[:, RANK] = m.intercept + np.count_nonzero(coef[m.intercept :], axis=0)
+        coef[0] += shift - m.shift[:q] @ coef
+        own[:, COEF : COEF + q] = coef.T
+        own[:, DEVIANCE] = np.where((squares > SMALLEST) & (squares < LARGEST), deviance.clip(0), np.nan)
+
+    with Progress(options.progress, problem.count, "models") as progress:
+        borders = even_borders(problem.count, 2.0 * problem.length * (q + 20), 100)
+        run_chunks(fit_chunk, borders, options.threads, progress)
+    if len(left := np.flatnonzero(np.isnan(records[:, DEVIANCE]))):
+        response = problem.response._replace(values=problem.response.values[left])
+        records[left] = solve_narrow(replace(problem, count=len(left), response=response), options).records
+    return Solution(shared.layout, records)
