@@ -76,7 +76,7 @@ def faults():
     yield "linearity", "logit", x, draw_response(rng, "logit", 2 * (x - 1) ** 2 - 2), "log-odds"
     yield "equal variance", "ols", x, x + x * noise, "HC3"
     yield "normal residuals", "ols", x, x + np.exp(noise), "transform"
-    yield "independence", "ols", x, x + np.cumsum(noise), "cluster="
+    yield "independence", "ols", x, x + np.cumsum(noise), "HAC"
     yield ("no multicollinearity", "ols", np.column_stack([z, x, x + 0.01 * noise]), rng.normal(size=400), "x1, x2,")
     yield "no outliers", "ols", x, x + noise + 9 * last, "row 399"
     yield "no influential rows", "ols", x + 60 * last, x + noise, "row 399"

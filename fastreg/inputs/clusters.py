@@ -114,6 +114,11 @@ def code_clusters(cluster: Any, per_model: bool) -> Clusters:
     return Clusters(np.moveaxis(keys, 0, -1), max(count, 1))
 
 
+def is_unclustered(cluster: Any, per_model: bool) -> Array:
+    """Which rows lack one of their clusters, or their time."""
+    return np.asarray(np.any([_code_way(way, "cluster", per_model)[0] < 0 for way in _ways_of(cluster, per_model)], 0))
+
+
 def code_times(time: Any, per_model: bool) -> Clusters:
     """Code ``time=`` in rising order. Several columns, such as a year and a quarter, are one time."""
     codes, count = _code_way(time, "time", per_model)

@@ -73,13 +73,13 @@ def dots(ax: Axes, x: Array, y: Array, **style: Any) -> None:
     ax.plot(x, y, "o", markeredgewidth=0, rasterized=count > 5000, **own | style)
 
 
-def bin_means(x: Array, y: Array, weights: Array, bins: int) -> tuple[Array, Array]:
-    """The weighted means of x and y in bins of about equal weight. Ties share a bin."""
+def bin_means(x: Array, weights: Array, bins: int, *values: Array) -> tuple[Array, ...]:
+    """Bins of x of about equal weight: their weights, and their means of x and of `values`. Ties share a bin."""
     edges = np.unique(np.quantile(x, np.arange(1, bins) / bins, weights=weights, method="inverted_cdf"))
     which = np.searchsorted(edges, x)
-    total, sum_x, sum_y = (np.bincount(which, weights * values) for values in (1.0, x, y))
+    total = np.bincount(which, weights)
     filled = total > 0
-    return sum_x[filled] / total[filled], sum_y[filled] / total[filled]
+    return total[filled], *(np.bincount(which, weights * own)[filled] / total[filled] for own in (x, *values))
 
 
 def check_fit(model: Any, caller: str) -> None:

@@ -1,4 +1,4 @@
-"""Figures of how well a fit tells classes apart, and how far its probabilities can be believed."""
+"""Figures of how well a fit tells classes apart, and how far its predictions can be believed."""
 
 from typing import Any
 
@@ -6,8 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ..core.options import check_count
+from ..engine.runtime.views import Floats
 from ..results.fit import Fit
-from ..results.observed import read_response
+from ..results.observed import Observed, read_frequencies, read_response
+from ..results.predict import predict_cells
 from .canvas import GUIDE, MOST_IN_LEGEND, bin_means, check_fit, check_single, entry, key_title, labelled, legend
 
 _MOST_CURVES = 200
@@ -75,17 +77,20 @@ def calibration(
     *,
     bins: int = 10,
     weights: Any = None,
+    frequencies: Any = None,
     offset: Any = None,
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw how often a class occurs against its predicted probability. A sound model follows the diagonal.
+    """Draw the mean response against the mean prediction in bins, with 95% intervals.
+
+    A sound model follows the diagonal.
 
     Parameters
     ----------
     model : Fit
-        One model of classes, or an `ols` fit of a 0/1 response. With several classes, each gets a line.
-    X, y, weights, offset
+        One model of classes, counts or amounts, or an `ols` fit of a 0/1 response. Each of several classes gets a line.
+    X, y, weights, frequencies, offset
         The rows to score, as for `Fit.evaluate`.
     bins : int, default 10
         The number of bins, which hold about equal weights of rows.
@@ -100,20 +105,42 @@ def calibration(
     """
     check_single(model, "calibration")
     check_count("bins", bins)
-    rows = model._rows(X, offset, None)
-    response, given = read_response(rows, y)[0], rows.weights(weights)
-    predicted = model.predict(X, offset=offset).reshape(len(response), -1)
-    weights = (rows.ones if given is None else given)[0]
-    used = ~np.isnan(response) & ~np.isnan(predicted[:, 0]) & (weights > 0)
-    response, several = response[used], predicted.shape[1] > 1
-    if not used.any():
+    e, rows = model._estimates, model._rows(X, offset, None)
+    response, given = read_response(rows, y), rows.weights(weights)
+    cells = predict_cells(e, rows)
+    observed = Observed(rows, 1, cells, response, given, frequencies=read_frequencies(rows, frequencies))
+    if not observed.nobs[0]:
         raise ValueError("no row has both a response and a prediction")
-    if not (model._spec.family.has_classes or (model._spec.family.linear and np.isin(response, (0, 1)).all())):
-        raise ValueError("calibration needs a response of classes: for numbers, use plot.residuals")
-    ax = labelled(ax, "Calibration", "Predicted probability", "Observed share")
-    ax.plot([0, 1], [0, 1], **GUIDE)
-    for k, name in enumerate(model.classes if several else [label]):
-        means = bin_means(predicted[used, k], response == k if several else response, weights[used], bins)
-        ax.plot(*means, "o-", label=None if name is None else entry(name))
+    predicted, response = observed.take(cells).reshape(observed.sizes[0], -1), observed.take(response)
+    each = np.ones(len(response)) if given is None else observed.take(given)
+    w = each if observed.frequencies is None else each * observed.frequencies
+    if e.linear and not np.isin(response, (0, 1)).all():
+        raise ValueError("calibration needs a response of classes, counts or amounts: for ols, use plot.residuals")
+    of_shares = e.linear or e.spec.family.has_classes
+    names = ("Predicted probability", "Observed share") if of_shares else ("Predicted mean", "Observed mean")
+    ax = labelled(ax, "Calibration", *names)
+    (diagonal,) = ax.plot([], [], **GUIDE)
+    for k, name in enumerate(model.classes if e.several else [label]):
+        if of_shares:
+            total, x, mean = bin_means(predicted[:, k], w, bins, response == k if e.several else response)
+            ends = _score_interval(mean, 1 / total, 1.0)
+        else:
+            modelled = e.dispersion * e.spec.family.given(e.shape).variance(observed.take(predict_cells(e, rows, True)))
+            seen = each * (response - predicted[:, 0]) ** 2
+            total, x, mean, modelled, seen = bin_means(predicted[:, 0], w, bins, response, modelled, seen)
+            ends = _score_interval(mean, np.fmax(modelled, seen) / (x * total), 0.0)
+        (line,) = ax.plot(x, mean, "o-", label=None if name is None else entry(name))
+        ax.vlines(x, *ends, color=line.get_color(), alpha=0.5)
+    low, high = ax.dataLim.min.min(), ax.dataLim.max.max()
+    limits = low - 0.05 * (high - low or 1), high + 0.05 * (high - low or 1)
+    diagonal.set_data(limits, limits)
+    ax.set(xlim=limits, ylim=limits)
     legend(ax, "upper left")
     return ax
+
+
+def _score_interval(mean: Floats, scale: Floats, ceiling: float) -> tuple[Floats, Floats]:
+    """The m within 1.96 errors of `mean`, if its variance is scale m (1 - ceiling m). For shares, it is Wilson's."""
+    c = 1.96**2 * scale
+    half = np.sqrt(c * np.maximum(mean * (1 - ceiling * mean), 0) + c * c / 4)
+    return (mean + c / 2 - half) / (1 + ceiling * c), (mean + c / 2 + half) / (1 + ceiling * c)

@@ -52,7 +52,7 @@ def residuals(
     ax.axhline(0, **GUIDE)
     dots(ax, fitted, errors, color="C0")
     bins = int(np.clip(np.sqrt(len(fitted)) / 2, 3, 30))
-    ax.plot(*bin_means(fitted, errors, np.ones(len(fitted)), bins), color="C1", label="mean in bins")
+    ax.plot(*bin_means(fitted, np.ones(len(fitted)), bins, errors)[1:], color="C1", label="mean in bins")
     legend(ax, "upper right")
     return ax
 

@@ -8,11 +8,14 @@ import numpy as np
 from ..engine.runtime.views import Floats
 from ..inputs.columns import Array
 from .estimates import Estimates
+from .evidence import autocorrelation_score, dispersion_pvalue, influence_pvalue
 from .notes import listed
-from .observed import Observed
+from .sample import Sample
 
 _LEVEL = 0.01
 """Several tests run at once, so 0.05 would raise an alarm on about one sound model in five."""
+
+_ROBUST = ("HC0", "HC1", "HC2", "HC3", "HAC", "cluster")
 
 _ADVICE = {
     "linearity": ("The {scale} does not look linear in the predictors. Try squares, logs, splines or interactions."),
@@ -25,8 +28,8 @@ _ADVICE = {
     ),
     "no overdispersion": ("The counts vary more than the model allows, so classical errors are too small. {robust}"),
     "independence": (
-        "Neighbouring rows have correlated residuals. If their order is one of time or place, try cluster= "
-        "or add a trend or lag. Sorting the rows by the response has the same effect, and is harmless."
+        "Neighbouring rows have correlated residuals. {robust} A trend or a lag may also help. "
+        "Sorting the rows by the response has the same effect, and is harmless."
     ),
     "no 0/1 response": (
         "A line's probabilities can leave [0, 1], and its residuals can be neither normal nor of equal "
@@ -60,28 +63,59 @@ def _check(assumption: str, measure: str, values: Floats, broken: Array, **words
     return Check(assumption, measure, values, broken, f"{topic}: {_ADVICE[assumption].format(**words)}")
 
 
-def _of_residuals(e: Estimates, d: dict[str, Any], counted: bool) -> Iterator[Check]:
-    from scipy import special
+def _remedy(e: Estimates, advice: str, *allowing: str) -> str:
+    """What to try, unless the fit's errors are of a kind that is `allowing` for the fault."""
+    return "Your standard errors allow for that." if e.spec.cov in allowing else advice
 
+
+def _of_residuals(s: Sample, d: dict[str, Any], leverage: Floats) -> Iterator[Check]:
+    e, family = s.e, s.e.spec.family
     if e.linear:
         ones = d["class_balance"][:, 1]
         yield _check("no 0/1 response", "share of ones", ones, ones >= 0)
-    robust = "Try cov='HC3'." if e.spec.cov == "classical" else "Your robust standard errors allow for that."
-    scale = e.spec.family.link.scale
+    robust = _remedy(e, "Try cov='HC3'.", *_ROBUST)
     for assumption, name, p in (
         ("linearity", "RESET", d["reset"].pvalue),
         ("equal variance", "Breusch-Pagan", d["breusch_pagan"].pvalue),
         ("normal residuals", "Jarque-Bera", d["jarque_bera"].pvalue),
-        ("no overdispersion", "Pearson", special.chdtrc(e.df_resid if counted else np.nan, d["pearson_chi2"])),
     ):
-        yield _check(assumption, f"{name} p", p, p < _LEVEL, scale=scale, robust=robust)
-    watson = d["durbin_watson"]  # Under independence it is about normal, with mean 2 and variance 4 / n.
-    yield _check("independence", "Durbin-Watson", watson, abs(watson - 2) * np.sqrt(e.nobs) > 6)
+        yield _check(assumption, f"{name} p", p, p < _LEVEL, scale=family.link.scale, robust=robust)
+    if not (family.dispersed or e.several or (family.binary and s.binary)):
+        other = "" if family.binary or family.shape else ", or glm with family='negative_binomial'"
+        p, quasi = (
+            dispersion_pvalue(s, leverage),
+            _remedy(e, f"Try cov='quasi' or cov='HC3'{other}.", "quasi", *_ROBUST),
+        )
+        yield _check("no overdispersion", "score test p", p, p < _LEVEL, robust=quasi)
+    if not e.spec.repeated:  # The copies of a row have no order.
+        watson = d["durbin_watson"]  # Under independence it is about normal, with mean 2 and variance 4 / n.
+        broken = abs(watson - 2) * np.sqrt(e.nobs) > 6
+        if broken.any():
+            broken &= autocorrelation_score(s) * np.sign(2 - watson) > 2.4
+        serial = _remedy(e, "If their order is one of time, try cov='HAC'; if of groups, cluster=.", "HAC")
+        yield _check("independence", "Durbin-Watson", watson, broken, robust=serial)
 
 
-def _of_rows(e: Estimates, observed: Observed, by_row: dict[str, Floats], excess: Floats) -> Iterator[Check]:
-    """`excess` is the overdispersion, without allowing for which most rows would count as outliers."""
+def _outlying(s: Sample, by_row: dict[str, Floats], excess: Floats) -> tuple[Floats, Floats]:
+    """The size of each studentized residual, and what the largest exceeds by chance only rarely."""
     from scipy import special
+
+    e, each, sizes = s.e, s.observed.each, abs(by_row["resid_studentized"])
+    if e.linear:
+        return sizes, -special.stdtrit(e.df_resid - 1, _LEVEL / 2 / e.nobs)  # Bonferroni's bound.
+    # However small the counts, a deviance residual exceeds z with a chance of at most exp(-z^2 / 2).
+    limit = np.sqrt(2 * np.log(e.nobs / _LEVEL))
+    if not e.dispersed:
+        return sizes, limit * np.sqrt(excess)
+    # Among small counts, the deviance understates the dispersion.
+    rest, pearson = 1 - by_row["leverage"], each(e.dispersion * e.df_resid)
+    shortfall = (pearson - s.pearson**2 / rest) / (each(e.deviance) - s.deviance**2 / rest)
+    return sizes / np.sqrt(np.fmax(shortfall, 1.0)), -special.stdtrit(e.df_resid - 1, special.ndtr(-limit))
+
+
+def _of_rows(s: Sample, by_row: dict[str, Floats], excess: Floats) -> Iterator[Check]:
+    """`excess` is the overdispersion, without allowing for which most rows would count as outliers."""
+    e, observed = s.e, s.observed
 
     def worst(assumption: str, measure: str, values: Floats, limit: Floats) -> Check:
         largest, rows = observed.total(values, np.fmax), ""
@@ -92,33 +126,34 @@ def _of_rows(e: Estimates, observed: Observed, by_row: dict[str, Floats], excess
             rows = f" (row{'s' * (len(beyond) > 1)} {listed(numbers)})"
         return _check(assumption, measure, largest, largest > limit, rows=rows)
 
-    tail = _LEVEL / 2 / e.nobs  # Bonferroni's bound.
-    limit = -special.stdtrit(e.df_resid - 1, tail) if e.linear else -special.ndtri(tail) * np.sqrt(excess)
-    yield worst("no outliers", "largest studentized residual", abs(by_row["resid_studentized"]), limit)
-    yield worst("no influential rows", "largest Cook's distance", by_row["cooks_distance"], excess)
+    yield worst("no outliers", "largest studentized residual", *_outlying(s, by_row, excess))
+    cook = worst("no influential rows", "largest Cook's distance", by_row["cooks_distance"], excess)
+    if cook.broken.any():  # In a small sample, or beside a far row, chance alone often gives a distance of 1.
+        chance = influence_pvalue(s, by_row["leverage"], cook.values / excess, e.dispersion * excess)
+        cook = cook._replace(broken=cook.broken & (chance < 2 * _LEVEL))
+    yield cook
 
 
 def _of_design(e: Estimates, d: dict[str, Any]) -> Iterator[Check]:
     if d["gvif"]:
-        sizes = {name: max(len(terms), 1) for name, terms in e.spec.design.variables}
-        factors = np.array([values ** (1 / sizes[name]) for name, values in d["gvif"].items()])
+        factors = np.array([values ** (1 / d["gvif_df"][name]) for name, values in d["gvif"].items()])
         names = [name for name, values in zip(d["gvif"], factors, strict=True) if (values > 10).any()]
         largest = np.fmax.reduce(factors)
         yield _check("no multicollinearity", "largest VIF", largest, largest > 10, names=listed(names))
     is_logit = e.spec.family.binary
     unit, least = ("rows", 5) if e.spec.classes is None else ("events", 10)
-    size, firth = d[f"{unit}_per_predictor"], ", or try firth=True" * is_logit
+    size, firth = d[f"{unit}_per_predictor"], ", or try firth=True" * ("firth" in e.spec.family.options)
     yield _check("sample size", f"{unit} per predictor", size, size < least, least=least, unit=unit, firth=firth)
     shares = d["class_balance"]
     rarest, costs = np.fmin.reduce(shares, axis=1), ", and choose a threshold to suit the costs" * is_logit
     yield _check("class balance", "rarest class's share", rarest, rarest < 0.2 / shares.shape[1], costs=costs)
 
 
-def judge(
-    e: Estimates, observed: Observed, by_row: dict[str, Floats], by_model: dict[str, Any], counted: bool
-) -> list[Check]:
-    """The checks that apply. `counted` says whether the responses are counts, which may be overdispersed."""
-    residuals = {check.assumption: check for check in _of_residuals(e, by_model, counted)}
-    excess = np.where(residuals["no overdispersion"].broken, by_model["dispersion"], 1.0)
-    every = *residuals.values(), *_of_rows(e, observed, by_row, excess), *_of_design(e, by_model)
+def judge(s: Sample, by_row: dict[str, Floats], by_model: dict[str, Any]) -> list[Check]:
+    """The checks that apply."""
+    residuals, excess = list(_of_residuals(s, by_model, by_row["leverage"])), np.ones(s.e.count)
+    for check in residuals:
+        if check.assumption == "no overdispersion" and not s.e.dispersed:
+            excess = np.where(check.broken, np.fmax(by_model["dispersion"], 1.0), 1.0)
+    every = *residuals, *_of_rows(s, by_row, excess), *_of_design(s.e, by_model)
     return [check for check in every if not np.isnan(check.values).all()]

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from ..engine.families.binomial import log_loss
+from ..engine.families.descriptor import LOGIT, Family
 from ..engine.runtime.views import Floats
 from .estimates import Estimates
 from .new_rows import NewRows
-from .observed import Observed, read_response
+from .observed import Observed, read_frequencies, read_response
 from .page import Grid, Page, Printed, compose, number
 from .predict import check_threshold, log_probabilities, predict_cells
-from .scores import Sweep, error_sums, sweep
+from .scores import Sweep, error_sums, gini, sweep
 from .summary import spread_grid, title
 from .tables import build_table
 
@@ -26,10 +27,13 @@ class Evaluation(Printed):
         The rows scored, and those that lack a response, a weight or a prediction.
     sse, mse, rmse, mae, r2
         Errors of the predicted means. `r2` is about the mean of these rows.
+    mean_deviance
+        The deviance over the total weight.
     log_loss, brier, accuracy, confusion
         For classes, and for `ols` when y is 0 or 1. `confusion` has the true class by row.
     precision, recall, specificity, f1, auc, gini
-        Of the modelled class; with several classes, of each against the rest, as a last axis.
+        Of the modelled class; with several classes, of each against the rest, as a last axis. For counts and
+        amounts, `gini` is that of the predictions' ranking over that of a perfect one.
     """
 
     nobs: Any
@@ -39,6 +43,7 @@ class Evaluation(Printed):
     rmse: Any
     mae: Any
     r2: Any
+    mean_deviance: Any
     log_loss: Any
     brier: Any
     accuracy: Any
@@ -96,7 +101,7 @@ def first(values: Any) -> Any:
     return values[0] if values.ndim > 1 else values.item(0)
 
 
-def _rates(confusion: Floats, auc: Floats, which: int | slice, weighted: bool) -> dict[str, Any]:
+def _rates(confusion: Floats, auc: Floats, which: int | slice) -> dict[str, Any]:
     """What follows from confusion matrices, for the class or classes `which`."""
     hits, total = np.diagonal(confusion, axis1=1, axis2=2), confusion.sum(axis=(1, 2))[:, None]
     true, called = confusion.sum(axis=2), confusion.sum(axis=1)
@@ -111,7 +116,7 @@ def _rates(confusion: Floats, auc: Floats, which: int | slice, weighted: bool) -
         **{name: values[:, which] for name, values in rates.items()},
         "auc": auc,
         "gini": 2 * auc - 1,
-        "confusion": confusion if weighted else confusion.astype(np.int64),
+        "confusion": confusion,
     }
 
 
@@ -121,27 +126,61 @@ def _mean(observed: Observed, values: Floats, weights: Floats | None) -> Floats:
     return observed.total(values * weights) / observed.total(weights)
 
 
+def _of_shares(
+    observed: Observed, family: Family, eta: Floats, fitted: Floats, y: Floats, w: Floats | None, threshold: float
+) -> tuple[Sweep, Floats]:
+    """The ranking and the log loss of predicted probabilities."""
+    roc = sweep(observed, eta, y, w, np.fmin.reduce(eta[fitted >= threshold], initial=np.nan), family.link.mean)
+    if family.linear:
+        p = np.clip(fitted, np.finfo(float).eps, 1 - np.finfo(float).eps)  # A line leaves [0, 1].
+        losses = log_loss(np.log(p / (1 - p)), y)
+    elif family.link is LOGIT:
+        losses = log_loss(eta, y)
+    else:
+        assert family.unit_deviance is not None
+        losses = family.unit_deviance(y, eta) / 2 + _entropy(y)
+    return roc, _mean(observed, losses, w)
+
+
+def _entropy(y: Floats) -> Floats:
+    """The log loss of shares that are predicted exactly."""
+    from scipy.special import entr
+
+    return np.asarray(entr(y) + entr(1 - y))
+
+
 def _of_means(
     e: Estimates, rows: NewRows, observed: Observed, fitted: Floats, y: Floats, w: Floats | None, threshold: float
 ) -> dict[str, Any]:
+    family = e.spec.family
     weight, sse, distance, spread, not_binary = error_sums(observed, fitted, y, w)
-    sse, mse = np.where(weight > 0, sse, np.nan), sse / weight
+    sse, mse, shares = np.where(weight > 0, sse, np.nan), sse / weight, not_binary.any()
     r2 = np.where(spread > 0, 1 - sse / spread, np.nan)
-    metrics = {"sse": sse, "mse": mse, "rmse": np.sqrt(mse), "mae": distance / weight, "r2": r2}
-    if e.spec.family.binary:
-        log_odds = observed.take(predict_cells(e, rows, link=True))
-    elif e.linear and len(y) and not not_binary.any():
-        p = np.clip(fitted, np.finfo(float).eps, 1 - np.finfo(float).eps)  # A line leaves [0, 1].
-        log_odds = np.log(p / (1 - p))
-    else:
+    metrics = {"sse": sse, "mse": mse, "rmse": np.sqrt(mse), "mae": distance / weight, "r2": r2, "mean_deviance": mse}
+    if e.linear and (shares or not len(y)):
         return metrics
-    roc = sweep(observed, fitted, y, w, threshold)
+    eta = fitted if e.linear else observed.take(predict_cells(e, rows, link=True))
+    if not (e.linear or family.binary):
+        if family.shape:
+            family = family.given(observed.take(rows.of_model(e.shape) * rows.ones))
+        assert family.unit_deviance is not None
+        deviance = _mean(observed, family.unit_deviance(y, eta), w)
+        return metrics | {"mean_deviance": deviance, "gini": gini(observed, eta, y, w)}
+    roc, loss = _of_shares(observed, family, eta, fitted, y, w, threshold)
+    if family.binary:
+        metrics["mean_deviance"] = 2 * (loss - (_mean(observed, _entropy(y), w) if shares else 0))
     # A share y stands for trials that are each 0 or 1, which adds y (1 - y) to their squared error.
-    brier = mse + _mean(observed, y * (1 - y), w) if not_binary.any() else mse
-    losses = {"log_loss": _mean(observed, log_loss(log_odds, y), w), "brier": brier}
-    return (
-        _rates(roc.confusion, roc.auc, 1, w is not None or bool(not_binary.any())) | losses | metrics | {"roc": [roc]}
-    )
+    losses = {"log_loss": loss, "brier": mse + _mean(observed, y * (1 - y), w) if shares else mse}
+    return _rates(roc.confusion, roc.auc, 1) | losses | metrics | {"roc": [roc]}
+
+
+def _log_odds(logs: Floats) -> Floats:
+    """Of each class against the rest, from log-probabilities. For the likeliest, 1 - p would round to 0."""
+    top = np.arange(len(logs)), logs.argmax(axis=1)
+    others, rest = logs.copy(), np.log1p(-np.exp(logs))
+    others[top] = -np.inf
+    rest[top] = functools.reduce(np.logaddexp, others.T)
+    return np.asarray(logs - rest)
 
 
 def _of_classes(observed: Observed, logs: Floats, y: Floats, w: Floats | None) -> dict[str, Any]:
@@ -149,20 +188,30 @@ def _of_classes(observed: Observed, logs: Floats, y: Floats, w: Floats | None) -
     own = np.arange(len(y)), true
     pairs = (observed.models * classes + true) * classes + p.argmax(axis=1)
     confusion = np.bincount(pairs, w, observed.count * classes**2).reshape(-1, classes, classes)
-    sweeps = [sweep(observed, p[:, k], 1.0 * (true == k), w, 0.5) for k in range(classes)]
+    sweeps = [
+        sweep(observed, score, 1.0 * (true == k), w, 0.0, LOGIT.mean) for k, score in enumerate(_log_odds(logs).T)
+    ]
     auc = np.column_stack([own.auc for own in sweeps])
     p[own] -= 1
     metrics = {"log_loss": -_mean(observed, logs[own], w), "brier": _mean(observed, np.sum(p**2, axis=1), w)}
-    return metrics | _rates(confusion.astype(np.float64), auc, slice(None), w is not None) | {"roc": sweeps}
+    metrics["mean_deviance"] = 2 * metrics["log_loss"]
+    return metrics | _rates(confusion.astype(np.float64), auc, slice(None)) | {"roc": sweeps}
 
 
 @np.errstate(all="ignore")
-def evaluate(e: Estimates, rows: NewRows, y: Any, weights: Any, threshold: float, pooled: bool) -> Evaluation:
+def evaluate(
+    e: Estimates, rows: NewRows, y: Any, weights: Any, threshold: float, pooled: bool, frequencies: Any = None
+) -> Evaluation:
     """Score each model on its rows."""
     check_threshold(e, threshold)
     y, weights = read_response(rows, y), rows.weights(weights)
     predicted = log_probabilities(e, rows) if e.several else predict_cells(e, rows)
-    observed = Observed(rows, e.count, predicted, y, weights, pooled)
-    data = observed.take(predicted), observed.take(y), None if weights is None else observed.take(weights)
+    observed = Observed(rows, e.count, predicted, y, weights, pooled, read_frequencies(rows, frequencies))
+    w = observed.frequencies
+    if weights is not None:
+        w = observed.take(weights) * (1.0 if w is None else w)
+    data = observed.take(predicted), observed.take(y), w
     metrics = _of_classes(observed, *data) if e.several else _of_means(e, rows, observed, *data, threshold)
+    if "confusion" in metrics and weights is None and (e.several or not (data[1] * (1 - data[1])).any()):
+        metrics["confusion"] = metrics["confusion"].astype(np.int64)
     return Evaluation(e, {"nobs": observed.nobs, "n_dropped": observed.n_dropped} | metrics, e.single or pooled)

@@ -9,10 +9,9 @@ from ..engine.runtime.views import Floats
 from .checks import Check, judge
 from .estimates import Estimates
 from .evaluate import first
-from .new_rows import NewRows
 from .notes import count_flags, explain
-from .observed import Observed
 from .page import Grid, Page, Printed, compose, number, probability
+from .sample import Sample
 from .summary import title
 from .wald import Test
 
@@ -46,8 +45,9 @@ class Diagnosis(Printed):
     fitted, residuals, resid_pearson, resid_standardized, resid_studentized, leverage, cooks_distance
         A value for each input row, shaped like `Fit.predict`, and NaN for rows that the fit left out. Outside
         `ols`, `residuals` are deviance residuals.
-    vif, gvif
-        Variance inflation for each of the fit's terms (NaN for the intercept), and by name for each variable.
+    vif, gvif, gvif_df
+        Variance inflation for each of the fit's terms (NaN for the intercept), and by name for each variable,
+        with the number of its terms that count.
     breusch_pagan, jarque_bera, reset
         Tests of equal variance, normality and linearity, each with ``statistic``, ``df`` and ``pvalue``.
     durbin_watson
@@ -72,6 +72,7 @@ class Diagnosis(Printed):
     cooks_distance: Floats
     vif: Floats
     gvif: dict[str, Any]
+    gvif_df: dict[str, Any]
     breusch_pagan: Test
     jarque_bera: Test
     reset: Test
@@ -86,21 +87,13 @@ class Diagnosis(Printed):
     _report: Page
 
     @classmethod
-    def of(
-        cls,
-        e: Estimates,
-        rows: NewRows,
-        observed: Observed,
-        by_row: dict[str, Floats],
-        by_model: dict[str, Any],
-        counted: bool,
-    ) -> Self:
+    def of(cls, s: Sample, by_row: dict[str, Floats], by_model: dict[str, Any]) -> Self:
         """Judge the numbers, and put them in the caller's shapes."""
-        checks = judge(e, observed, by_row, by_model, counted)
-        findings, report = _write_up(e, checks)
+        checks = judge(s, by_row, by_model)
+        findings, report = _write_up(s.e, checks)
         fields = by_model | {"doubtful": {check.assumption: check.broken for check in checks}}
-        fields = _first_of(fields) if e.single else fields
-        fields |= {name: rows.present(observed.scatter(values)) for name, values in by_row.items()}
+        fields = _first_of(fields) if s.e.single else fields
+        fields |= {name: s.rows.present(s.observed.scatter(values)) for name, values in by_row.items()}
         return cls(**fields, findings=findings, _report=report)
 
     def _page(self) -> Page:

@@ -187,6 +187,7 @@ class Fit(Questions):
         threshold: float = 0.5,
         *,
         weights: Any = None,
+        frequencies: Any = None,
         offset: Any = None,
         by: Any = None,
         pooled: bool = False,
@@ -197,7 +198,7 @@ class Fit(Questions):
         ----------
         X, offset, by
             As for `predict`.
-        y, weights : array or column name, optional
+        y, weights, frequencies : array or column name, optional
             By default, the columns of `X` that the fit named.
         threshold : float
             The probability from which a row counts as positive.
@@ -209,17 +210,44 @@ class Fit(Questions):
         Evaluation
             The metrics, as attributes.
         """
-        return evaluate(self._estimates, self._rows(X, offset, by, y, weights), y, weights, threshold, pooled)
+        return evaluate(
+            self._estimates,
+            self._rows(X, offset, by, y, weights, frequencies),
+            y,
+            weights,
+            threshold,
+            pooled,
+            frequencies,
+        )
 
-    def diagnose(self, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, by: Any = None) -> Diagnosis:
+    def diagnose(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        frequencies: Any = None,
+        offset: Any = None,
+        by: Any = None,
+        cluster: Any = None,
+    ) -> Diagnosis:
         """Check the model's assumptions on the rows that it was fitted to, given as for `evaluate`.
+
+        `cluster` gives the clusters or times again, where some are missing and the fit did not name their columns.
 
         Returns
         -------
         Diagnosis
             Residuals, influence and tests. Printing it says which assumptions look broken, and what to try.
         """
-        return diagnose(self._estimates, self._rows(X, offset, by, y, weights), y, weights)
+        return diagnose(
+            self._estimates,
+            self._rows(X, offset, by, y, weights, frequencies, cluster),
+            y,
+            weights,
+            frequencies,
+            cluster,
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to an ``.npz`` file, which `fastreg.load` reads."""

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..engine.runtime.views import Floats, Integers
+from ..inputs.blocks import Block
 from ..inputs.columns import Array, as_array, as_numbers, is_series, is_table
+from ..inputs.frequencies import check_frequencies, is_invalid, total_weights
 from ..inputs.groups import sort_codes
 from ..inputs.levels import code, is_text, locate, recode
 from .new_rows import NewRows
@@ -50,25 +52,46 @@ def read_response(rows: NewRows, y: Any) -> Floats:
     return rows.cells(_encode(rows, y), "y")
 
 
+def read_frequencies(rows: NewRows, frequencies: Any, required: bool = False) -> Floats | None:
+    """The frequencies as cells. They default to the column that the fit named; a batch drops rows with wrong ones."""
+    if (cells := rows.numbers("frequencies", frequencies, required)) is None:
+        return None
+    if rows.spec.layout == "single":
+        check_frequencies(cells[0])
+    return np.where(is_invalid(cells), np.nan, cells)
+
+
 class Observed:
     """The cells that have a prediction, a response and a weight. Model b's lie from ``borders[b]`` on.
 
-    If `pooled`, they count as those of one model.
+    If `pooled`, they count as those of one model. `sizes` counts each model's cells, and `nobs` their `frequencies`.
     """
 
     def __init__(
-        self, rows: NewRows, count: int, predicted: Floats, y: Floats, weights: Array | None, pooled: bool = False
+        self,
+        rows: NewRows,
+        count: int,
+        predicted: Floats,
+        y: Floats,
+        weights: Array | None,
+        pooled: bool = False,
+        frequencies: Array | None = None,
     ) -> None:
         self.shape, self.count = y.shape, 1 if pooled else count
         self.cells: Integers | None = None
         predicted = predicted[..., 0] if predicted.ndim == 3 else predicted
+        if frequencies is not None:
+            weights = total_weights(Block(frequencies), None if weights is None else Block(weights)).values
         if rows.models is None and weights is None and y.size and not np.isnan([y.min(), predicted.min()]).any():
-            self.nobs, self.n_dropped = (np.full(self.count, y.size // self.count), np.zeros(self.count, np.int64))
+            self.sizes, self.n_dropped = (np.full(self.count, y.size // self.count), np.zeros(self.count, np.int64))
         else:
-            self._select(None if pooled else rows.models, ~(np.isnan(y) | np.isnan(predicted)), weights)
-        self.borders = np.concatenate([[0], np.cumsum(self.nobs)])
+            self._select(None if pooled else rows.models, ~(np.isnan(y) | np.isnan(predicted)), weights, frequencies)
+        self.borders = np.concatenate([[0], np.cumsum(self.sizes)])
+        self.frequencies, self.nobs = None if frequencies is None else self.take(frequencies), self.sizes
+        if self.frequencies is not None:
+            self.nobs = np.nan_to_num(self.total(self.frequencies)).astype(np.int64)
 
-    def _select(self, models: Integers | None, known: Array, weights: Array | None) -> None:
+    def _select(self, models: Integers | None, known: Array, weights: Array | None, frequencies: Array | None) -> None:
         count = self.count
         if weights is not None:
             used, dropped = known & (weights > 0), (~known | np.isnan(weights)) & (weights != 0)
@@ -83,7 +106,11 @@ class Observed:
             order, starts, stops = sort_codes(np.where(used.ravel(), models, count), count + 1)
             self.cells, sizes = order[: starts[count]], (stops - starts)[:count]
             self.n_dropped = np.bincount(models[dropped.ravel()] + 1, minlength=count + 1)[1:]
-        self.nobs = sizes
+        self.sizes = sizes
+        if frequencies is not None:
+            owners = np.arange(dropped.size) // self.shape[1] % count if models is None else models
+            copies = np.where(dropped, np.fmax(frequencies, 1), 0).ravel()
+            self.n_dropped = np.bincount(owners + 1, copies, count + 1)[1:].astype(np.int64)
 
     def take(self, cells: Array) -> Floats:
         """From (copies, length, ...) to the observed cells, model by model."""
@@ -101,14 +128,18 @@ class Observed:
     @functools.cached_property
     def models(self) -> Integers:
         """The model of each observed cell."""
-        return np.repeat(np.arange(self.count), self.nobs)
+        return np.repeat(np.arange(self.count), self.sizes)
 
     def each(self, values: Array) -> Floats:
         """From a value a model to what broadcasts against the observed cells."""
         return values if self.count == 1 else values[self.models]
 
+    def sum(self, values: Array) -> Floats:
+        """Each model's sum over every copy of its cells."""
+        return self.total(values if self.frequencies is None else values * self.frequencies)
+
     def total(self, values: Array, join: np.ufunc = np.add) -> Floats:
         """Each model's sum, or other reduction, of its cells' values. NaN for a model that has none."""
-        totals, filled = np.full((self.count, *values.shape[1:]), np.nan), self.nobs > 0
+        totals, filled = np.full((self.count, *values.shape[1:]), np.nan), self.sizes > 0
         totals[filled] = join.reduceat(values, self.borders[:-1][filled], dtype=np.float64)
         return totals

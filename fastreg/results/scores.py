@@ -1,6 +1,7 @@
 """The compiled sums behind `evaluate`. Model b's cells lie from ``borders[b]`` to ``borders[b + 1]``."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,10 +109,12 @@ class Sweep(NamedTuple):
     points: Floats
     starts: Integers
     lengths: Integers
+    probability: Callable[[Floats], Floats]  # Of a score.
 
     def curves(self) -> list[Roc]:
         """Each model's ROC curve."""
-        return [Roc(*self.points[at : at + n].T) for at, n in zip(self.starts, self.lengths, strict=True)]
+        own = (self.points[at : at + n].T for at, n in zip(self.starts, self.lengths, strict=True))
+        return [Roc(fpr, tpr, np.append(np.inf, self.probability(cuts[1:]))) for fpr, tpr, cuts in own]
 
 
 def _rank(score: Floats) -> Integers:
@@ -125,8 +128,15 @@ def _rank(score: Floats) -> Integers:
     return order.take(np.argsort(score.take(order), kind="stable"))
 
 
-def sweep(observed: Observed, score: Floats, y: Floats, weights: Floats | None, threshold: float) -> Sweep:
-    """Rank each model's cells by their scores."""
+def sweep(
+    observed: Observed,
+    score: Floats,
+    y: Floats,
+    weights: Floats | None,
+    threshold: float = 0.0,
+    probability: Callable[[Floats], Floats] = np.asarray,
+) -> Sweep:
+    """Rank each model's cells by their scores: linear predictors, which unlike probabilities never round to ties."""
     borders, count = observed.borders, observed.count
     points, out = np.empty((len(score) + count, 3)), np.empty((count, 6))
 
@@ -134,13 +144,24 @@ def sweep(observed: Observed, score: Floats, y: Floats, weights: Floats | None, 
         start, stop = borders[first], borders[last]
         order = _rank(score[start:stop])
         if last - first > 1:
-            models = np.repeat(np.arange(last - first), observed.nobs[first:last])
+            models = np.repeat(np.arange(last - first), observed.sizes[first:last])
             order = order[sort_codes(models[order], last - first)[0]]
         ranked = _for_kernel(*(None if each is None else each[start:stop].take(order) for each in (score, y, weights)))
         own = points[start + first : stop + last]
         _sweep(borders[first : last + 1] - start, *ranked, float(threshold), own, out[first:last])
 
     if count:
-        run_chunks(task, borders_by_work(600.0 * (observed.nobs + 1)), None)
+        run_chunks(task, borders_by_work(600.0 * (observed.sizes + 1)), None)
     starts = borders[:-1] + np.arange(count)
-    return Sweep(out[:, :4].reshape(-1, 2, 2), out[:, 4], points, starts, out[:, 5].astype(np.int64))
+    return Sweep(out[:, :4].reshape(-1, 2, 2), out[:, 4], points, starts, out[:, 5].astype(np.int64), probability)
+
+
+def gini(observed: Observed, score: Floats, y: Floats, weights: Floats | None) -> Floats:
+    """How far ranking amounts by `score` bends their Lorenz curve, as a share of what ranking by `y` itself does.
+
+    For shares, each bend is proportional to 2 AUC - 1. Amounts become shares of twice the largest.
+    """
+    largest = observed.total(y, np.fmax)
+    shares = y / observed.each(2 * largest)
+    found, best = (2 * sweep(observed, each, shares, weights).auc - 1 for each in (score, y))
+    return np.where(largest > observed.total(y, np.fmin), found / best, np.nan)

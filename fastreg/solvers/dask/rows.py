@@ -46,7 +46,7 @@ class Sources:
             if all(owner is not None for owner in owners):
                 return source, owners
         problem = self.reader.problem(arguments)
-        blocks = [*problem.predictors, problem.response, problem.weights, problem.offset]
+        blocks = [*problem.predictors, problem.response, problem.weights, problem.frequencies, problem.offset]
         source = problem.source() if self.coding is None else self.coding.narrow(problem.source())
         owners = [_owner(block.values) for block in blocks if block is not None]
         self.known[number] = source, [weakref.ref(owner) for owner in owners]

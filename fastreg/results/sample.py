@@ -1,0 +1,142 @@
+"""The rows that a fit was fitted to, with their residuals, and regressions on their design."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..core.families import OLS
+from ..core.options import Options
+from ..core.solution import concatenate
+from ..engine import status
+from ..engine.runtime.views import Floats
+from ..inputs.blocks import Block
+from ..inputs.clusters import is_unclustered
+from ..inputs.design import Design
+from ..inputs.frequencies import total_weights
+from ..inputs.groups import sort_codes
+from ..inputs.problem import Problem
+from ..solvers.batch import solve
+from ..solvers.grouped_responses import one_response
+from .estimates import Estimates
+from .new_rows import NewRows
+from .observed import Observed
+from .predict import log_probabilities, predict_cells
+from .spec import Spec
+
+
+class Sample:
+    """A fit's own rows, model by model: `y`, `w`, the linear predictor `eta`, and their residuals.
+
+    With frequencies, these are of one copy of each row, and `observed.sum` counts them all.
+    """
+
+    def __init__(
+        self, e: Estimates, rows: NewRows, y: Floats, weights: Floats | None, frequencies: Floats | None, cluster: Any
+    ) -> None:
+        self.e, self.rows, self._frequencies = e, rows, frequencies
+        predicted = log_probabilities(e, rows) if e.several else predict_cells(e, rows, link=True)
+        for role in ("cluster", "time") if e.spec.cov in ("cluster", "HAC") else ():
+            if (keys := rows.argument(role, cluster)) is not None:
+                per_model = e.spec.layout == "stack" or rows.response_names is not None
+                predicted[rows.cells(is_unclustered(keys, per_model), role)] = np.nan
+        self._observe(predicted, y, weights)
+        self.binary = not (self.y * (1 - self.y)).any()
+        self.totals = self._class_totals()
+        if e.spec.reweighted:  # A record's totals are those of the reweighted classes.
+            factors = np.nan_to_num(rows.of_model(e.records[:, e.layout.totals_at :] / self.totals))
+            own = np.take_along_axis(factors, np.nan_to_num(y).astype(np.intp)[..., None], 2)[..., 0]
+            self._observe(predicted, y, own if weights is None else own * weights)
+        self.family = e.spec.family.given(self.observed.each(e.shape))
+        self.fitted, self.variance, unit_deviance = self._family_terms()
+        self.error = np.full_like(self.y, np.nan) if e.several else self.y - self.fitted
+        self.deviance = np.sqrt(self.w * np.maximum(unit_deviance, 0))
+        if not e.several:
+            self.deviance = np.copysign(self.deviance, self.error)
+        self.pearson = np.where(self.error == 0, 0.0, self.error * np.sqrt(self.w / self.variance))
+        self.working = self.w if e.linear or e.several else self.w * self.family.information(self.eta)
+        self.size = self.observed.sum(self.w * self.y**2 if e.linear else self.w + self.working)
+        # 0, or NaN for an exact fit: its residuals are rounding errors, whose patterns mean nothing.
+        squares = e.deviance if e.linear or e.several else self.observed.sum(self.pearson**2)
+        self.if_noisy = np.where(squares > 1e-29 * self.size, 0.0, np.nan)
+
+    def _observe(self, predicted: Floats, y: Floats, weights: Floats | None) -> None:
+        self.observed = observed = Observed(
+            self.rows, self.e.count, predicted, y, weights, frequencies=self._frequencies
+        )
+        self.y, self.eta, self._given = observed.take(y), observed.take(predicted), (y, weights)
+        self.w = np.ones(len(self.y)) if weights is None else observed.take(weights)
+
+    def _class_totals(self) -> Floats:
+        """(models, classes): the weight of each class, or NaN if the response is not of classes."""
+        e, y = self.e, self.y
+        if e.spec.classes is None and not (e.linear and self.binary):
+            return np.full((e.count, 2), np.nan)
+        shares = [y == k for k in range(len(e.classes))] if e.several else [1 - y, y]
+        return np.column_stack([self.observed.sum(self.w * share) for share in shares])
+
+    def _family_terms(self) -> tuple[Floats, Floats | float, Floats]:
+        """Each row's mean, variance function and deviance at weight 1."""
+        y, eta, family = self.y, self.eta, self.family
+        if family.unit_deviance is None:
+            return np.exp(eta), 1.0, -2 * eta[np.arange(len(y)), y.astype(np.intp)]
+        return family.link.mean(eta), family.variance(eta), family.unit_deviance(y, eta)
+
+    def check(self) -> None:
+        """Raise unless these are the rows of the fit, since influence means nothing for others."""
+        e, observed = self.e, self.observed
+        gap = abs(observed.sum(self.deviance**2) - e.deviance)
+        comparable = (e.status & status.NOT_CONVERGED == 0) & (e.spec.method != "ovr")
+        differ = e.estimated & (
+            (observed.nobs != e.nobs) | (comparable & (gap > 1e-4 * e.deviance + 1e-12 * self.size))
+        )
+        if differ.any():
+            model = np.argmax(differ)
+            where = "" if e.single else f" for the key {e.keys.labels()[model]}"
+            sizes = f"{observed.nobs[model]:,} are usable{where}, and the fit used {e.nobs[model]:,}"
+            cause = sizes if observed.nobs[model] != e.nobs[model] else f"these give another deviance{where}"
+            hint = ", and if some lack a cluster or time, pass those as cluster=" * (e.spec.cov in ("cluster", "HAC"))
+            raise ValueError(f"diagnose needs the rows that were fitted, but {cause}. For new rows use evaluate{hint}")
+
+    def _block(self, values: Floats) -> Block:
+        return Block(self.observed.scatter(values)[:, :, None])
+
+    def _keep_means(self, problem: Problem) -> None:
+        """Rows that the fit dropped, or that have no weight here, count for the means as they did in the fit."""
+        y, weights = self._given
+        counted = ~np.isnan(y) & (True if weights is None else weights > 0)
+        working = np.ones(1) if problem.weights is None else problem.weights.values
+        used = ~np.isnan(problem.response.values) & (working > 0)
+        problem.response = Block(np.where(used, problem.response.values, 0.0))
+        problem.weights = Block(np.where(used, working, counted[:, :, None]))
+        problem.offset = Block(np.where(used, 0.0, np.nan))
+
+    def regress(self, response: Floats, weights: Floats | None, *extra: Floats, intercept: bool = False) -> Estimates:
+        """Least squares of `response` on each model's own columns, then any `extra` ones."""
+        e, rows = self.e, self.rows
+        design = Design(e.spec.design.width + len(extra), e.spec.design.intercept or intercept)
+        blocks = [*rows.blocks, *map(self._block, extra)]
+        problem = Problem(OLS, design, blocks, self._block(response), rows.length, count=e.count)
+        problem.weights = None if weights is None else self._block(weights)
+        if e.means is not None:
+            self._keep_means(problem)
+        if self._frequencies is not None:
+            problem.frequencies = Block(self._frequencies[:, :, None])
+            problem.weights = total_weights(problem.frequencies, problem.weights)
+        options = Options(missing="drop" if e.means is None else "mean", progress=False)
+        if rows.models is None:
+            return Estimates(Spec(OLS, design), solve(problem, options))
+
+        cells, starts, stops = sort_codes(rows.models, e.count + 1, -1)
+        starts, stops, order = starts[1:], stops[1:], cells % max(rows.length, 1)
+        copies = np.append(cells, 0)[starts] // max(rows.length, 1) * (stops > starts)  # Each response has its own.
+        by_copy = [np.flatnonzero(copies == copy) for copy in range(rows.copies)]
+        parts = []
+        for copy, own in enumerate(by_copy):
+            groups = replace(one_response(problem, copy), count=len(own), order=order)
+            parts.append(solve(replace(groups, starts=starts[own], stops=stops[own]), options))
+        return Estimates(Spec(OLS, design), concatenate(parts).take(np.argsort(np.concatenate(by_copy))))
+
+    def predict(self, regression: Estimates) -> Floats:
+        """The fitted values of what `regress` gave without extra columns."""
+        return self.observed.take(predict_cells(regression, replace(self.rows, offset=None)))
