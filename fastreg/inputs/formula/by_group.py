@@ -52,7 +52,7 @@ def is_by_group(learned: Any) -> bool:
 
 def spread(values: Array, groups: Array, index: pd.Index) -> pd.Series:
     """From a value a group to a value a row, which is missing for an unknown group."""
-    return pd.Series(pd.Series(values).array.take(groups, allow_fill=True), index)
+    return pd.Series(pd.Series(values, copy=False).array.take(groups, allow_fill=True), index)
 
 
 def summarise(
