@@ -7,6 +7,8 @@ from support import assert_estimates, exact_ols, make_data, r_case, row_options,
 
 import fastreg as fr
 from fastreg import reference
+from fastreg.reference.rows import usable_rows
+from fastreg.reference.solvers import firth_loss
 
 
 @pytest.mark.parametrize("options", [(), ("weights", "offset")])
@@ -75,3 +77,17 @@ def test_a_far_outlier_does_not_trap_the_fit_in_a_false_minimum():
     x = np.append(rng.normal(size=200), 1e5)
     y = x + rng.logistic(size=201) > 0
     assert_estimates(fr.logit(x, y, firth=True), reference.logit(x[:-1], y[:-1], firth=True))
+
+
+def test_separated_samples_get_the_highest_maximum_on_a_grid(rng):
+    x = np.sort(rng.normal(size=(150, 10)))
+    y = (np.arange(10) >= rng.integers(2, 9, (150, 1))) * 1.0
+    fits = fr.logit(x[..., None], y, firth=True)
+    slopes, centres = np.meshgrid(np.geomspace(0.3, 100, 40), np.linspace(-0.5, 1.5, 21))
+    for own, labels, coef in zip(x, y, fits.coef, strict=True):
+        border = np.argmax(labels)
+        eta = slopes[..., None] * (own - own[border - 1] - centres[..., None] * (own[border] - own[border - 1]))
+        w = 0.25 / np.cosh(eta / 2) ** 2
+        spread = own - np.sum(w * own, -1, keepdims=True) / w.sum(-1, keepdims=True)
+        losses = np.logaddexp(0, eta * (1 - 2 * labels)).sum(-1) - np.log(w.sum(-1) * (w * spread**2).sum(-1)) / 2
+        assert firth_loss(usable_rows(own, labels, intercept=True), coef) <= losses.min() + 1e-9

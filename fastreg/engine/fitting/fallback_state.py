@@ -20,6 +20,8 @@ class Fallback(Model):
     null_vectors: Floats = floats("order", "order")
 
     objective: float  # The loss with Firth's penalty.
+    first_minimum: Floats = floats("order")
+    second_start: Floats = floats("order")
     past_steps: Floats = floats(HISTORY, "order")
     past_changes: Floats = floats(HISTORY, "order")
     past_weights: Floats = floats(2, HISTORY)

@@ -15,8 +15,11 @@ from ..runtime.views import Floats, load, span, store
 from . import newton
 from .cholesky import factor_hessian, solve
 from .fallback_state import HISTORY, Fallback
-from .newton import CONVERGED, PATIENCE, UNFINISHED, has_converged, reach, restart, retreat, take_step
+from .newton import CONVERGED, PATIENCE, UNFINISHED, copy_parameters, has_converged, reach, restart, retreat, take_step
 from .passes import add_derivatives, row_terms
+
+_STEPS_AWAY = 3
+"""Newton steps on the plain likelihood that clear the ridge between two minima."""
 
 
 @inline
@@ -48,11 +51,18 @@ def add_penalty_gradient(family: Likelihood, rows: Rows, m: Model, sums: Sums) -
 
 
 @kernel
+def _objective(m: Model, loss: float) -> float:
+    """The loss with the penalty, at the point whose Hessian has been factored."""
+    for j in range(m.parameters):
+        if not m.frozen[j]:
+            loss += 0.5 * math.log(m.precision[j])
+    return loss
+
+
+@kernel
 def _accept(m: Fallback, sums: Sums) -> bool:
     """Keep the point whose Hessian has been factored, if its objective is no worse than the last."""
-    objective = sums.loss
-    for j in range(m.parameters):
-        objective += 0.0 if m.frozen[j] else 0.5 * math.log(m.precision[j])
+    objective = _objective(m, sums.loss)
     if not (objective <= m.objective + 1e-10 * (1.0 + abs(objective)) and m.amplification < math.inf):
         retreat(m)
         return False
@@ -116,24 +126,37 @@ def _is_held_back(m: Model, sums: Sums) -> bool:
 
 
 @portable
+def _find_second_start(family: Likelihood, rows: Rows, m: Fallback, sums: Sums) -> None:
+    """Climb the plain likelihood, and go to where the objective last fell on the way, or else a few steps on."""
+    restart(m)
+    m.iterations, previous = 0, math.inf
+    for step in range(2 * PATIENCE):
+        m.with_hessian = True
+        outcome = newton.iterate(family, rows, m, sums, 1, math.inf)
+        objective = _objective(m, m.loss)
+        if step < _STEPS_AWAY or objective < previous:
+            copy_parameters(m, m.second_start, m.coef)
+        if outcome == CONVERGED:
+            break
+        previous = objective
+    copy_parameters(m, m.coef, m.second_start)
+
+
+@portable
 def iterate(family: Likelihood, rows: Rows, m: Fallback, sums: Sums) -> int:
     """Minimise from `m.coef`, leaving the plain loss in `m.loss` and the penalised one in `m.objective`.
 
-    The objective is not convex: a far outlier makes a false minimum, at which that row keeps its leverage.
-    Where this may have happened, the maximum likelihood estimate is a second start.
+    The objective is not convex. A descent from the null model can stop at a false minimum, where far rows keep
+    their leverage. The other minima lie towards the maximum likelihood estimate, even if that is infinite.
     """
     outcome = _descend(family, rows, m, sums)
     if outcome != CONVERGED or not _is_held_back(m, sums):
         return outcome
-    first, objective, iterations = m.scratch[3], m.objective, m.iterations
-    newton.copy_parameters(m, first, m.coef)
-    restart(m)
-    if not (
-        newton.iterate(family, rows, m, sums, 2 * PATIENCE, math.inf) == CONVERGED
-        and _descend(family, rows, m, sums) == CONVERGED
-        and m.objective <= objective + 1e-9
-    ):
-        newton.copy_parameters(m, m.coef, first)
+    objective, iterations = m.objective, m.iterations
+    copy_parameters(m, m.first_minimum, m.coef)
+    _find_second_start(family, rows, m, sums)
+    if _descend(family, rows, m, sums) != CONVERGED or not m.objective <= objective + 1e-9:
+        copy_parameters(m, m.coef, m.first_minimum)
         outcome = _descend(family, rows, m, sums)
     m.iterations = iterations
     return outcome
