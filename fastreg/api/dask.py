@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.families import Family
-from ..core.options import Options
+from ..core.options import PER_ROW, Options
 from ..core.solution import Solution, concatenate
 from ..core.threads import Progress
 from ..engine.runtime.views import Floats
@@ -101,7 +101,7 @@ def _fit_stack(reader: Reader, arguments: Arguments, threads: int | None) -> Fit
         raise ValueError("by= takes one X (n, p) and one y (n,), not a stack or several responses")
     partitions = Partitions(arguments, threads)
     labels: Any = survey(reader, {"y": arguments["y"]}, partitions)["y"].ravel() if "y" in arguments else y
-    bare = reader._replace(options=reader.options._replace(weights=None, offset=None, cluster=None), y=labels)
+    bare = reader._replace(options=reader.options._replace(**dict.fromkeys(PER_ROW)), y=labels)
     sample = bare.problem({"X": np.broadcast_to(1.0, (1, np.size(labels), X.shape[2]))})
     reader = reader.coded_like(sample)
     parts = [part for part in partitions.map(functools.partial(_fit_models, reader)) if part]
@@ -119,8 +119,14 @@ def _refuse_what_needs_all_rows(reader: Reader, y: Any, options: Options) -> Non
             "cluster= is not supported for one model on Dask input, as clusters span partitions: "
             "use cov='HC1' if the rows are independent, or compute() the data"
         )
+    if options.by is None and options.cov == "HAC":
+        raise ValueError(
+            "cov='HAC' is not supported for one model on Dask input, as lags span partitions: compute() it"
+        )
     if options.by is None:
-        refuse_others(options, PENALTY | PER_TERM | PACKING | INFERENCE | {"method"}, "for one model on Dask input")
+        refuse_others(
+            options, PENALTY | PER_TERM | PACKING | INFERENCE | {"method", "frequencies"}, "for one model on Dask input"
+        )
 
 
 def fit_collection(family: Family, X: Any, y: Any, options: Options) -> Fit:

@@ -106,8 +106,6 @@ def refuse_others(options: Options, accepts: frozenset[str], where: str) -> None
 
 def choose(problem: Problem, options: Options) -> Route:
     """The first route that can take a call. If none can, the error names the options that stand in the way."""
-    if problem.ways > 1 or problem.frequencies or options.lags is not None or options.cov == "quasi":
-        raise ValueError("multiway cluster=, frequencies=, lags= and cov='quasi' have no route yet")
     asked = options.in_use() - COMMON
     candidates = [route for route in ROUTES if route.needs <= asked and route.suits(problem)]
     route = min(candidates, key=lambda route: len(asked - route.needs - route.accepts))
