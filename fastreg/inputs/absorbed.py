@@ -46,6 +46,15 @@ def factor_names(factors: Sequence[Factor]) -> list[str]:
     ]
 
 
+def are_within(inner: Sequence[Factor], outer: Sequence[Factor]) -> bool:
+    """Whether each of some factors crosses only columns of one of the others. Arrays are known by their levels."""
+
+    def has(factor: Factor, name: Any, levels: Array) -> bool:
+        return any(name == own and np.array_equal(levels, known) for own, known in zip(*factor, strict=True))
+
+    return all(any(all(has(other, *part) for part in zip(*factor, strict=True)) for other in outer) for factor in inner)
+
+
 def _split(text: str, separator: str) -> list[str]:
     """Cut a text where the separator is outside brackets and quotes."""
     depth, cuts = 0, [-1]

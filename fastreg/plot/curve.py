@@ -11,6 +11,7 @@ from ..core.options import check_choice
 from ..inputs.columns import Array, as_numbers, column, is_series, is_sparse, is_table, wrap
 from ..inputs.design import Design
 from ..inputs.levels import code, is_text
+from ..results.effect_notes import refuse_absorbed
 from ..results.fit import Fit
 from ..results.notes import listed
 from ..results.observed import read_response
@@ -168,6 +169,7 @@ def fit(
     """
     check_single(model, "fit")
     check_choice("band", band, ("confidence", "prediction", None))
+    refuse_absorbed(model._estimates, "plot.fit", "a single curve for all rows")
     design, e, rows = model._spec.design, model._estimates, model._rows(X, offset, None)
     if not design.width:
         raise ValueError("the model has no predictor to draw along")

@@ -8,6 +8,7 @@ import numpy as np
 from ..engine import status
 from ..engine.fitting import records
 from ..engine.runtime.views import Floats
+from ..inputs.absorbed import are_within
 from ..inputs.nesting import is_within
 from .estimates import Estimates
 from .fit import Fit
@@ -50,7 +51,8 @@ def _within(small: Estimates, large: Estimates) -> bool:
     offsets = [(e.spec.has_offset, e.spec.names.get("offset")) for e in (small, large)]
     inner, marks = small.spec.design, np.unique(small.solution.extras.get("constant", 0))
     ones = [inner.terms[mark - 2] for mark in marks if mark > 1]
-    return offsets[0] == offsets[1] and is_within(inner, large.spec.design, large.constant[large.estimated].all(), ones)
+    alike = offsets[0] == offsets[1] and are_within(inner.absorbed, large.spec.design.absorbed)
+    return alike and is_within(inner, large.spec.design, large.constant[large.estimated].all(), ones)
 
 
 def _size(e: Estimates) -> float:

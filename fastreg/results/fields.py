@@ -9,6 +9,7 @@ from ..core.solution import Solution
 from ..core.status import Status
 from ..engine.runtime.views import Floats
 from ..inputs.columns import Array, read_only
+from .effect_notes import within_r2
 from .estimates import Estimates
 from .spec import Spec
 
@@ -70,7 +71,7 @@ class Fields:
     log10_pvalue = TermField("log10 of `pvalue`, which stays finite where that underflows.")
     n_iter = Field("The number of iterations.")
     nobs = Field("The number of rows used.")
-    n_dropped = Field("The number of rows dropped for a missing value.")
+    n_dropped = Field("The number of rows dropped for a missing value, or with absorbed effects for saying nothing.")
     df_resid = Field("`nobs` less the number of estimated coefficients.")
     loglik = Field("The log-likelihood.")
     deviance = Field("The deviance; for `ols`, the weighted residual sum of squares.")
@@ -149,6 +150,13 @@ class Fields:
         """The covariance of the coefficients, flattened, then any thresholds; or None if it is not kept."""
         cov = self._estimates.cov
         return None if cov is None else self._present(cov)
+
+    @property
+    def within_r2(self) -> Any:
+        """R squared of what the absorbed effects leave, for `ols`."""
+        if not (found := within_r2(self._estimates)):
+            raise AttributeError("only ols fits with absorbed effects have a within_r2")
+        return self._present(found["within_r2"])
 
     def _thresholds(self, values: Floats) -> Any:
         if not self._spec.family.ordered:

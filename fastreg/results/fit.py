@@ -15,9 +15,11 @@ from ..inputs.groups import Keys
 from ..inputs.records import is_records
 from . import storage, tables
 from .diagnose import diagnose
+from .effect_notes import refuse_absorbed
+from .effects import effects_table, read_with_effects
 from .evaluate import Evaluation, evaluate
 from .findings import Diagnosis
-from .new_rows import NewRows, read_rows
+from .new_rows import NewRows
 from .page import Page
 from .predict import classify_cells, interval_cells, predict_cells
 from .questions import Questions
@@ -29,6 +31,7 @@ from .windows import index_of, select_windows
 class _Predicting(TypedDict, total=False):
     offset: Any
     by: Any
+    absorb: Any
     kind: Literal["response", "link"]
     threads: int | None
 
@@ -81,8 +84,18 @@ class Fit(Questions):
         """A table with a row for each model: its key and its statistics."""
         return tables.glance(self._estimates)
 
-    def _rows(self, X: Any, offset: Any, by: Any, *others: Any) -> NewRows:
-        return read_rows(self._estimates, X, offset, by, *others)
+    @property
+    def effects(self) -> Any:
+        """A table of the absorbed effects: ``factor``, ``level`` and ``effect``, after a batch's keys.
+
+        The first factor holds the constant. In each other, the first level of each connected set has the effect 0.
+        """
+        if not self._spec.design.absorbed:
+            raise AttributeError("only a fit with absorb=, or a | in its formula, has effects")
+        return effects_table(self._estimates)
+
+    def _rows(self, X: Any, offset: Any, by: Any, *others: Any, absorb: Any = None) -> NewRows:
+        return read_with_effects(self._estimates, X, offset, by, absorb, *others)
 
     @functools.cached_property
     def _server(self) -> Server:
@@ -98,6 +111,7 @@ class Fit(Questions):
         *,
         offset: Any = None,
         by: Any = None,
+        absorb: Any = None,
         kind: Literal["response", "link"] = "response",
         threads: int | None = None,
     ) -> Any:
@@ -108,7 +122,7 @@ class Fit(Questions):
         X : array, table, sparse matrix, Dask collection, mapping or list of mappings
             New rows. A table's columns are matched by name. So are those of a mapping, which holds one record's
             values or whole columns, and in which a key or level of the wrong type is an error.
-        offset, by : array or column name, optional
+        offset, by, absorb : array or column name, optional
             Needed if the fit had them, unless `X` has the columns that it named.
         kind : {"response", "link"}, default "response"
             "link" gives the linear predictor.
@@ -124,22 +138,29 @@ class Fit(Questions):
         check_choice("kind", kind, ("response", "link"))
         if threads is not None:
             check_count("threads", threads)
-        if by is None and is_records(X) and (served := self._server.predict(X, offset, kind == "link")) is not None:
+        if (
+            by is None
+            and absorb is None
+            and is_records(X)
+            and (served := self._server.predict(X, offset, kind == "link")) is not None
+        ):
             return served
         if is_dask(X):
             from .predict_dask import predict_collection
 
-            return predict_collection(self, X, offset=offset, by=by, kind=kind)
-        rows = self._rows(X, offset, by)
+            return predict_collection(self, X, offset=offset, by=by, absorb=absorb, kind=kind)
+        rows = self._rows(X, offset, by, absorb=absorb)
         return rows.present(predict_cells(self._estimates, rows, kind == "link", threads))
 
-    def classify(self, X: Any, threshold: float = 0.5, *, offset: Any = None, by: Any = None) -> Array:
+    def classify(
+        self, X: Any, threshold: float = 0.5, *, offset: Any = None, by: Any = None, absorb: Any = None
+    ) -> Array:
         """Predict labels, for arguments as in `predict`, as an array that is masked where that gives NaN.
 
         `logit` gives the modelled class where its probability is at least `threshold`. The other families
         give the most probable class.
         """
-        rows = self._rows(X, offset, by)
+        rows = self._rows(X, offset, by, absorb=absorb)
         return rows.present(classify_cells(self._estimates, rows, threshold))
 
     def predict_interval(
@@ -171,6 +192,7 @@ class Fit(Questions):
             The shape of `predict`, with the lower and upper ends as a last axis.
         """
         check_choice("kind", kind, ("confidence", "prediction"))
+        refuse_absorbed(self._estimates, "predict_interval", "the errors of the effects")
         if kind == "prediction" and not self._spec.family.linear:
             raise ValueError(f"prediction intervals are for ols; {self.family} fits have kind='confidence'")
         rows = self._rows(X, offset, by, weights)
@@ -190,13 +212,14 @@ class Fit(Questions):
         frequencies: Any = None,
         offset: Any = None,
         by: Any = None,
+        absorb: Any = None,
         pooled: bool = False,
     ) -> Evaluation:
         """Score the predictions of some rows against their responses.
 
         Parameters
         ----------
-        X, offset, by
+        X, offset, by, absorb
             As for `predict`.
         y, weights, frequencies : array or column name, optional
             By default, the columns of `X` that the fit named.
@@ -212,7 +235,7 @@ class Fit(Questions):
         """
         return evaluate(
             self._estimates,
-            self._rows(X, offset, by, y, weights, frequencies),
+            self._rows(X, offset, by, y, weights, frequencies, absorb=absorb),
             y,
             weights,
             threshold,
@@ -240,6 +263,7 @@ class Fit(Questions):
         Diagnosis
             Residuals, influence and tests. Printing it says which assumptions look broken, and what to try.
         """
+        refuse_absorbed(self._estimates, "diagnose", "the leverage of each row")
         return diagnose(
             self._estimates,
             self._rows(X, offset, by, y, weights, frequencies, cluster),

@@ -30,6 +30,9 @@ def _aliasing(e: Estimates) -> list[str]:
     terms, notes = e.spec.design.terms, []
     vectors = e.dependencies.vectors()[1]
     found = [[terms[k] for k in columns] for columns in np.split(vectors.places, vectors.borders[1:])[:-1]]
+    if e.spec.design.absorbed and found:
+        named = [term + f" (with {listed(others)})" * bool(others) for *others, term in found]
+        return [f"ALIASED: the absorbed effects explain {listed(named)}, which therefore cannot be estimated."]
     if empty := [names[0] for names in found if len(names) == 1]:
         state = "is all zeros, so its coefficient is" if len(empty) == 1 else "are all zeros, so their coefficients are"
         notes.append(f"ALIASED: {listed(empty)} {state} NaN. Drop or merge what never occurs.")
@@ -58,6 +61,9 @@ def _separation(e: Estimates) -> str:
         )
     if e.spec.regularised:
         return "SEPARATED: every count is zero, so the intercept, which has no penalty, is minus infinity."
+    if e.spec.design.absorbed:
+        named = f"{listed([terms[j] for j in own])}, whose coefficients are infinite, or " * bool(len(own))
+        return f"SEPARATED: some rows are predicted perfectly by {named}a combination of the absorbed effects."
     named = listed([terms[j] for j in own]) or "the thresholds"
     return (
         f"SEPARATED: some rows are predicted perfectly by {named}, so those coefficients are infinite. "
@@ -72,7 +78,7 @@ def explain(e: Estimates) -> list[str]:
         return [
             f"{flag.name}: {cause}, so nothing is estimated." for flag, cause in _NO_ESTIMATE.items() if flags & flag
         ]
-    notes = _aliasing(e)
+    notes = _aliasing(e) if flags & Status.ALIASED else []
     if flags & Status.SEPARATED:
         notes.append(_separation(e))
     if flags & Status.ABSENT_CLASS:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..core.details import direction_of
+from ..core.effects import BEYOND
 from ..core.sparse_rows import borders_of
 from ..engine import status
 from ..engine.families import descriptor
@@ -65,7 +66,7 @@ def rule_of(e: Estimates, cumulative: bool = True) -> Rule:
     rule.coef[~e.estimated] = np.nan
     if e.means is not None:
         rule = rule._replace(means=np.ascontiguousarray(_with_constant(e, e.means)))
-    if not len(flagged):
+    if not len(flagged) or e.spec.design.absorbed:  # Such limits involve the effects, and come with the offset.
         return rule
     slots = np.full(len(flat), -1)
     slots[flagged] = np.arange(len(flagged))
@@ -115,6 +116,8 @@ def predict_cells(e: Estimates, rows: NewRows, link: bool = False, threads: int 
     cells = apply_rule(rule_of(e, cumulative=False), rows, transform, rows.offset, threads)
     if mean not in _LINKS:
         cells = mean(cells)
+    if link and e.spec.design.absorbed and len(e.solution.flagged):
+        cells[abs(cells) >= BEYOND] *= np.inf
     return cells if e.spec.family.nominal else cells[..., 0]
 
 

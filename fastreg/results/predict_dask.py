@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..inputs.absorbed import listed_factors
 from ..inputs.columns import is_dask
 from ..solvers.dask.partitions import Arguments, Partitions, as_rows, is_frame, take
 from ..solvers.dask.reader import names_in
@@ -23,7 +24,7 @@ def _no_rows(values: Any) -> Any:
     return values._meta if is_frame(values) else np.empty((0, *values.shape[1:]), values.dtype)
 
 
-def predict_collection(fit: Any, X: Any, *, offset: Any, by: Any, kind: str) -> Any:
+def predict_collection(fit: Any, X: Any, *, offset: Any, by: Any, absorb: Any, kind: str) -> Any:
     """`Fit.predict` as a Dask array with a chunk for each partition of `X`."""
     from dask.array import Array
 
@@ -34,7 +35,11 @@ def predict_collection(fit: Any, X: Any, *, offset: Any, by: Any, kind: str) -> 
     if stacked and (layout != "stack" or X.shape[0] != len(fit)):
         raise ValueError(f"X has the shape {X.shape}, which needs a fit of a stack of {X.shape[0]} models")
     arguments: Arguments = {"X": X}
-    fixed: dict[str, Any] = {"kind": kind}
+    fixed: dict[str, Any] = {"kind": kind, "absorb": absorb}
+    if absorb is not None and not all(
+        isinstance(name, str) for cross in listed_factors(absorb, getattr(X, "_meta", X)) for name in cross
+    ):
+        raise TypeError("for Dask input, absorb= must name columns of X")
     for role, value in {"offset": offset, "by": by}.items():
         named = is_frame(X) and all(isinstance(name, str) for name in names_in(value))
         if value is None or np.isscalar(value) or (named and names_in(value)[0] in getattr(X, "columns", ())):

@@ -10,8 +10,10 @@ import numpy as np
 from ..core.status import FitWarning, Status
 from ..engine.fitting import records
 from ..engine.runtime.views import Floats, Integers
+from ..inputs.absorbed import factor_names
 from ..inputs.blocks import Block
 from ..inputs.problem import Problem
+from .effect_notes import n_missing, uninformative_rows
 from .fit import Fit
 from .notes import count_flags, explain
 
@@ -41,6 +43,8 @@ def _named_blocks(problem: Problem) -> Iterator[tuple[list[str], Block]]:
     for role, other in ((weights, problem.weights), ("offset", problem.offset), ("cluster or time", problem.cluster)):
         if other is not None:
             yield [role] * other.width, other
+    for name, block in zip(factor_names(problem.design.absorbed), problem.factors, strict=True):
+        yield [f"the absorbed factor {name!r}"], block
 
 
 def _suspects(problem: Problem, model: int) -> Integers:
@@ -102,7 +106,7 @@ def report(
     `find` stands in for `first_cell` where `problem` holds only a sample of the rows.
     """
     table, find = fit._solution.records, find or functools.partial(first_cell, problem)
-    if missing == "raise" and (dropped := np.flatnonzero(table[:, records.N_DROPPED])).size:
+    if missing == "raise" and (dropped := np.flatnonzero(n_missing(fit._estimates))).size:
         name, row, _ = find(int(dropped[0]), np.isnan)
         where = f"row {row}" + (f" of model {dropped[0]}" if problem.layout in ("stack", "responses") else "")
         raise ValueError(f"{name} has a missing value in {where}, and missing='raise'")
@@ -118,10 +122,11 @@ def report(
         if fit.status & Status.BAD_VALUE:
             raise ValueError(_bad_value(problem, missing == "mean", find))
         if fit.status & Status.TOO_FEW_ROWS:
-            cause = ""
-            if fit.n_dropped:
+            causes = uninformative_rows(fit._estimates)
+            if missing_rows := n_missing(fit._estimates)[0]:
                 name, row, _ = find(0, np.isnan)
-                cause = f" ({fit.n_dropped:,} have missing values, first {name} in row {row})"
+                causes.append(f"{missing_rows:,} have missing values, first {name} in row {row}")
+            cause = f" ({'; '.join(causes)})" if causes else ""
             raise ValueError(f"too few rows: {fit.nobs} are usable{cause}, and the model has {problem.columns} terms")
         if fit.status & Status.ONE_CLASS:
             label = fit.classes[np.argmax(fit._estimates.present[0])]

@@ -5,6 +5,7 @@ import numpy as np
 from ..core.status import Status
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.columns import Array
+from .effect_notes import describe_effects, doubts_about_effects, n_missing, within_r2
 from .error_notes import doubts_about_errors, kind_of_errors
 from .estimates import Estimates
 from .notes import count_flags, explain, listed
@@ -42,6 +43,7 @@ def _setting(e: Estimates) -> list[str]:
         if limit := np.isinf(e.shape).sum():
             where = "" if e.single else f" in {limit:,} models"
             lines.append(f"It is infinite{where}: there is no overdispersion, and the fit is Poisson's.")
+    lines += describe_effects(e)
     if spec.reweighted:
         lines.append("Classes are reweighted: probabilities are of the reweighted classes, not the data's own.")
     extras = [
@@ -115,6 +117,7 @@ def _term_grid(e: Estimates, shown: Integers, columns: list[list[str]], marks: l
 def _measures(e: Estimates) -> dict[str, Floats]:
     if e.linear:
         own = {"R²": e.r2, "adjusted R²": e.adj_r2, "sigma": e.sigma}
+        own |= {"within R²": within["within_r2"]} if (within := within_r2(e)) else {}
     else:
         own = {"pseudo R²": e.pseudo_r2, "deviance": e.deviance, "null deviance": e.null_deviance}
     return own | {"log-likelihood": e.loglik, "AIC": e.aic, "BIC": e.bic} | nuisances(e)
@@ -142,7 +145,7 @@ def _one_model(e: Estimates, level: float) -> Page:
             column[1:] = np.where(shown < e.spec.design.width, column[1:], "").tolist()
     marks = np.select([np.isinf(coef), flags & Status.ALIASED > 0], ["SEPARATED", "ALIASED"], "")
 
-    dropped = f" ({e.n_dropped[0]:,} dropped for missing values)" if e.n_dropped[0] else ""
+    dropped = f" ({missing:,} dropped for missing values)" if (missing := n_missing(e)[0]) else ""
     measures = [f"{name} {number(value[0], 5)}" for name, value in _measures(e).items() if np.isfinite(value[0])]
     quality = [", ".join(part) for part in (measures[:3], measures[3:]) if part]
     if e.linear and np.isfinite(e.fstat[0]) and e.spec.cov == "classical":
@@ -155,7 +158,7 @@ def _one_model(e: Estimates, level: float) -> Page:
         _term_grid(e, shown, columns, marks[shown].tolist()),
         notes,
         quality,
-        [*explain(e), *_cautions(e), *doubts_about_errors(e)],
+        [*explain(e), *_cautions(e), *doubts_about_effects(e), *doubts_about_errors(e)],
     )
 
 
@@ -226,7 +229,7 @@ def _batch(e: Estimates, level: float) -> Page:
         _term_grid(e, shown, columns, marks),
         notes,
         measures,
-        [*_cautions(e), *doubts_about_errors(e)],
+        [*_cautions(e), *doubts_about_effects(e), *doubts_about_errors(e)],
     )
 
 

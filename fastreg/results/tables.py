@@ -12,6 +12,7 @@ from ..inputs.columns import Array
 from ..inputs.levels import Coded
 from . import tails
 from .adjust import ADJUSTMENTS, adjusted
+from .effect_notes import within_r2
 from .estimates import Estimates
 from .notes import listed
 
@@ -128,7 +129,9 @@ def glance(e: Estimates) -> Any:
     names = ["n_iter", "nobs", "n_dropped", "df_resid", "loglik", "deviance", "null_deviance", "aic", "bic"]
     names += ["r2", "adj_r2", "sigma", "fstat", "f_pvalue"] if e.linear else ["pseudo_r2", "firth"]
     columns = {"status": Coded(e.status, _STATUS_NAMES), "ok": e.status == 0}
-    return build_table(e, np.arange(e.count), columns | {name: getattr(e, name) for name in names} | nuisances(e))
+    return build_table(
+        e, np.arange(e.count), columns | {name: getattr(e, name) for name in names} | within_r2(e) | nuisances(e)
+    )
 
 
 def nuisances(e: Estimates) -> dict[str, Floats]:
