@@ -8,15 +8,13 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from ..api.scan import Scan
-from ..inputs.columns import Array, as_array, wrap
+from ..inputs.columns import Array
 from ..results.fit import Fit
 from .canvas import (
     GUIDE,
-    MOST_IN_LEGEND,
     MOST_TICKS,
     PLAIN,
     check_fit,
-    date_ticks,
     dodges,
     dots,
     entry,
@@ -25,6 +23,7 @@ from .canvas import (
     legend,
     name_ticks,
 )
+from .over_time import band, course_of, draw_course
 
 _MOST_SIDE_BY_SIDE = 6
 
@@ -82,29 +81,6 @@ def _strips(ax: Axes, values: Array) -> None:
             ax.plot([low, median, high], [place] * 3, "o-", color="black", markevery=[1])
 
 
-def _lines(ax: Axes, along: Array, shown: Array, labels: list[str]) -> None:
-    """A line and a band for each term, from `shown` (models, terms, 3)."""
-    for j, label in enumerate(labels):
-        [line] = ax.plot(along, shown[:, j, 0], label=entry(label) if len(labels) <= MOST_IN_LEGEND else None)
-        ax.fill_between(
-            along, *shown[:, j, 1:].T, color=line.get_color(), alpha=0.2, linewidth=0, rasterized=len(along) > 5000
-        )
-    date_ticks(ax, along)
-    legend(ax, "upper left")
-
-
-def _times(model: Fit, on: Any) -> tuple[str, Array] | None:
-    """The name and values of the time of each model, if the models follow one another."""
-    if on is not None:
-        times = as_array(on := wrap(on), "on")
-        if times.shape != (len(model),):
-            raise ValueError(f"on must hold a time for each of the {len(model):,} models, not {times.shape}")
-        return str(getattr(on, "name", None) or ""), times
-    if model._spec.layout == "rolling":
-        return "Row", model.keys
-    return (model._keys.names[0], model.keys) if model.keys.dtype.kind == "M" else None
-
-
 def _term_by_term(
     ax: Axes | None, model: Fit, words: tuple[str, str], labels: list[str], shown: Array, estimates: Array
 ) -> Axes:
@@ -146,8 +122,8 @@ def coef(
     """Draw coefficients with their confidence intervals.
 
     One model, or a few side by side, gets a row for each term. A rolling fit, or a batch with dates as keys,
-    gets a line for each term over time. Another batch gets the spread of each term across the models, or for
-    one term each model's interval.
+    gets a line for each term over time: for each of a few groups, or the median of many. Another batch gets the
+    spread of each term across the models, or for one term each model's interval.
 
     Parameters
     ----------
@@ -185,15 +161,15 @@ def coef(
     quantity = ratio if exponentiate else "Coefficient"
     title = f"{quantity}s" + f" with {100 * level:g}% intervals" * bool(np.isfinite(shown[..., 1]).any())
 
-    times = None if model._single else _times(model, on)
-    upright = times is not None or (len(labels) == 1 and e.count > MOST_TICKS)
-    if times is not None:
-        ax, order = labelled(ax, title, times[0], quantity), np.argsort(times[1], kind="stable")
-        _lines(ax, times[1][order], shown[order], labels)
+    course = None if model._single else course_of(model, on)
+    upright = course is not None or (len(labels) == 1 and e.count > MOST_TICKS)
+    if course is not None:
+        ax = draw_course(ax, course, (title, quantity), labels, shown)
     elif upright:
         order = np.argsort(shown[:, 0, 0])[: np.isfinite(shown[:, 0, 0]).sum()]
         ax = labelled(ax, title, f"The {len(order):,} models with an estimate, in order", quantity)
-        _lines(ax, np.arange(1, len(order) + 1), shown[order], labels)
+        band(ax, np.arange(1, len(order) + 1), shown[order, 0], labels[0])
+        legend(ax, "upper left")
     elif len(labels) == 1 and not model._single:
         ax = _rows(ax, title, quantity + f" of {labels[0]}" * (e.spec.layout != "scan"), model.keys)
         ax.set_ylabel(key_title(model) or "", **PLAIN)
