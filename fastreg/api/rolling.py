@@ -201,7 +201,7 @@ def rolling(
             rows = np.sort(chosen if timeline.order is None else timeline.order[chosen])
             spec, models = spec._replace(row_models=np.argsort(models[rows])[models]), models[rows]
         else:
-            spec = spec._replace(tied=windows.count > np.count_nonzero(timeline.is_new_time()))
+            spec = spec._replace(tied=windows.count > int(timeline.is_new_time().sum()))
         solution, warming_up = solution.take(models), warming_up[models]
     if on is not None or problem.keys is not None or step > 1:
         spec = spec._replace(keys=_keys(problem, timeline, on, times, rows))

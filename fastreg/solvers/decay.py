@@ -1,7 +1,7 @@
 """Windows whose weights fall with age."""
 
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,11 +21,6 @@ _REFIT_HORIZON = 64
 _CELLS_AT_ONCE = 1 << 22
 
 
-def _row_blocks(problem: Problem) -> dict[str, Block]:
-    values = {field.name: getattr(problem, field.name) for field in fields(problem)}
-    return {role: block for role, block in values.items() if isinstance(block, Block)}
-
-
 def _by_position(problem: Problem, values: Array) -> Array:
     return values if problem.order is None else values[problem.order]
 
@@ -33,7 +28,7 @@ def _by_position(problem: Problem, values: Array) -> Array:
 def _usable_and_dropped(problem: Problem) -> tuple[Array, Array]:
     """Which positions have a row that counts, and which a row that lacks a value."""
     missing = np.zeros(problem.length, bool)
-    for values, _, code in (*problem.predictors, *_row_blocks(problem).values()):
+    for _, (values, _, code) in problem.blocks():
         if not isinstance(values, np.ndarray):
             missing[np.searchsorted(values.indptr, np.flatnonzero(np.isnan(values.data)), "right") - 1] = True
         elif code != NO_CODE or np.isnan(values.min(initial=0)):
@@ -85,10 +80,8 @@ def _copies(problem: Problem, starts: Integers, stops: Integers, usable: Array, 
     decay = np.exp2((times[positions] - latest[window]).clip(-300, 0))
     if not problem.family.linear:  # A dispersion is estimated for weights that average 1.
         decay *= (np.bincount(window, counts).clip(1) / np.bincount(window, decay * counts).clip(1))[window]
-    blocks = {role: block.take(rows) for role, block in _row_blocks(problem).items()}
-    weights = decay[None, :, None] * (blocks["weights"].values if "weights" in blocks else 1.0)
-    copied = replace(problem, predictors=[block.take(rows) for block in problem.predictors], **blocks)
-    copied.weights, copied.clock, copied.length, copied.count = Block(weights), None, len(rows), len(sizes)
+    copied = replace(problem, clock=None, length=len(rows), count=len(sizes)).map_blocks(lambda block: block.take(rows))
+    copied.weights = Block(decay[None, :, None] * (1.0 if copied.weights is None else copied.weights.values))
     return replace(copied, order=None, starts=ends - sizes, stops=ends)
 
 

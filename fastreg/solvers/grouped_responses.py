@@ -1,7 +1,7 @@
 """Many responses with ``by=``, as a batch of groups for each response."""
 
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from ..core.options import Options
 from ..core.solution import Solution, concatenate
 from ..core.threads import Progress
 from ..engine.runtime.views import Integers
-from ..inputs.blocks import Block
 from ..inputs.problem import Problem
 
 Solver = Callable[[Problem, Options], Solution]
@@ -22,13 +21,7 @@ def has_grouped_responses(problem: Problem) -> bool:
 
 def one_response(problem: Problem, number: int) -> Problem:
     """A problem with only that response, and only its weights and the like where each response has its own."""
-    blocks = {field.name: getattr(problem, field.name) for field in fields(problem)}
-    own = {
-        role: block._replace(values=block.values[number : number + 1])
-        for role, block in blocks.items()
-        if isinstance(block, Block) and len(block.values) > 1
-    }
-    return replace(problem, **own)
+    return problem.map_blocks(lambda block: block.of_models(slice(number, number + 1)))  # type: ignore[arg-type]
 
 
 def solve_some(problem: Problem, options: Options, solve: Solver, models: Integers) -> Solution:

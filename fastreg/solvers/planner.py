@@ -10,6 +10,7 @@ from ..core.options import Options
 from ..core.solution import Solution
 from ..inputs.problem import Problem
 from .batch import solve, solve_rows
+from .candidates import solve_candidates, starts_from_covariates
 from .constant import with_constant_null
 from .decay import refit_decayed
 from .grouped_responses import has_grouped_responses, solve_each_response
@@ -93,6 +94,7 @@ ROUTES = (
     Route("penalised", solve_narrow, _PENALISED, _RIDGE, stepper=Narrow, solve_rows=solve_narrow_rows),
     Route("bounded", solve_narrow, _PENALISED, frozenset(["bounds"]), stepper=Narrow, solve_rows=solve_narrow_rows),
     Route("shared design", solve_columns, _IDLE_PENALTY | {"test"}, suits=shares_design),
+    Route("candidates", solve_candidates, _IDLE_PENALTY | {"test", "firth"}, suits=starts_from_covariates),
     Route("batch", solve, _IDLE_PENALTY | PACKING | INFERENCE | {"frequencies"}, solve_rows=solve_rows),
 )
 """In order of preference."""

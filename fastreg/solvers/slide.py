@@ -41,7 +41,7 @@ class Slide:
 
         size = self.problem.columns + 1
         shape = (size + 1) * (2 if exact or self.rate else 1), max(TOTALS, -(-size // HALF) * HALF)
-        needed = min(int((stops - starts).max()), np.count_nonzero(starts[1:] > starts[:-1]) + 1)
+        needed = min(int((stops - starts).max()), int(np.count_nonzero(starts[1:] > starts[:-1])) + 1)
         depth = max(3, min(needed + 1, _STACK_WORDS // math.prod(shape)))
         stack = aligned_zeros(depth * math.prod(shape)).view(np.float64).reshape(depth, *shape)
         return slider, rows, Sums.new(settings), Windows(starts, stops, self.clock, stack)
