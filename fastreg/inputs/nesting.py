@@ -15,7 +15,7 @@ def _adds_up(factor: Any) -> bool:
 def constant_columns(design: Design) -> range:
     """The columns that add up to 1, in a design that codes every level of a categorical in place of an intercept."""
     first = 0
-    if design.intercept:
+    if design.has_constant:
         return range(0)
     if design.formula is None:
         for name, (_, terms) in zip(design.names or (), design.variables if design.levels else (), strict=False):

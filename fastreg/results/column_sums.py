@@ -9,7 +9,7 @@ from ..core.threads import even_borders, run_chunks
 from ..engine.runtime.jit import kernel
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.blocks import Block
-from ..inputs.columns import Array, read_only
+from ..inputs.columns import read_only
 from .new_rows import NewRows
 
 Columns = Mapping[int, Block]
@@ -25,16 +25,32 @@ Without `rows`, that row is t, and without `shifts` they are 0. A negative shift
 
 
 @kernel
-def _add_sums(out: Floats, entries: Entries, models: Integers, weights: Floats, factors: Floats) -> None:
-    """out[model of the cell, column] += weight * factor * value, where the weight is not 0."""
+def _add_sums(out: Floats, entries: Entries, models: Integers, weights: Floats) -> None:
+    """out[model of the cell, column] += weight * value, where the weight is not 0."""
     rows, shifts, values = entries
     for b in range(values.shape[0]):
         for t in range(values.shape[1]):
             i, shift = rows[t] if len(rows) else t, shifts[t] if len(shifts) else 0
-            if weights[b, i] != 0.0 and shift >= 0:
-                model, multiple = models[b * weights.shape[1] + i] if len(models) else b, weights[b, i] * factors[b, i]
+            weight = weights[b, i]
+            if weight != 0.0 and shift >= 0:
+                model = models[b * weights.shape[1] + i] if len(models) else b
                 for j in range(values.shape[2]):
-                    out[model, shift + j] += multiple * values[b, t, j]
+                    out[model, shift + j] += weight * values[b, t, j]
+
+
+@kernel
+def _add_column(out: Floats, values: Floats, models: Integers, weights: Floats) -> None:
+    """`_add_sums` for one dense column (copies, length). A run of one model's rows is summed in a register."""
+    length = values.shape[1]
+    for b in range(values.shape[0]):
+        total = 0.0
+        for i in range(length):
+            cell, weight = b * length + i, weights[b, i]
+            total += weight * values[b, i] if weight != 0.0 else 0.0
+            if i == length - 1 or (len(models) and models[cell + 1] != models[cell]):
+                if total != 0.0:
+                    out[models[cell] if len(models) else b] += total
+                total = 0.0
 
 
 @kernel
@@ -77,9 +93,14 @@ def placed(blocks: Iterable[Block]) -> dict[int, Block]:
     return columns
 
 
+def repeated(block: Block, rows: NewRows) -> Block:
+    """A block of one row as that of all the rows, without a copy."""
+    return block._replace(values=np.broadcast_to(block.values, (1, rows.length, block.values.shape[2])))
+
+
 def constant(rows: NewRows) -> Block:
     """A column of ones."""
-    return Block(np.broadcast_to(1.0, (1, rows.length, 1)))
+    return repeated(Block(np.ones((1, 1, 1))), rows)
 
 
 def filled(columns: Columns, rows: NewRows, means: Floats) -> Columns:
@@ -102,19 +123,33 @@ def products(columns: Columns, rows: NewRows, coef: Floats) -> Floats:
     return out
 
 
-def column_sums(columns: Columns, rows: NewRows, count: int, weights: Array, factors: Array) -> Floats:
-    """(count, 1 + width): each model's sum of weight * factor * x over its cells, or 0 outside `columns`.
+def _is_uniform(block: Block) -> bool:
+    """Whether a block repeats one row."""
+    values = block.values
+    return isinstance(values, np.ndarray) and block.shared and values.size > 0 and values.strides[1] == 0
 
-    A row without a model must have the weight 0.
+
+def column_sums(columns: Columns, rows: NewRows, count: int, weights: Floats, totals: Floats | None = None) -> Floats:
+    """(count, 1 + width): each model's sum of weight * x over its cells, or 0 outside `columns`.
+
+    A row without a model must have the weight 0. `totals` (count, 1) are the sums of the weights, if known.
     """
-    out, blocks = np.zeros((count, 1 + rows.spec.design.width)), list(columns.items())
-    models, weights, factors = _models(rows), read_only(weights), read_only(factors)
+    out, models, weights = np.zeros((count, 1 + rows.spec.design.width)), _models(rows), read_only(weights)
+    uniform = {first: block for first, block in columns.items() if _is_uniform(block)}
+    blocks = [(first, block) for first, block in columns.items() if first not in uniform]
+    blocks += [(0, constant(rows))] * bool(uniform and totals is None)
 
     def task(start: int, stop: int) -> None:
         for first, block in blocks[start:stop]:
-            sums = np.zeros((count, block.width))
-            _add_sums(sums, _entries(block, rows), models, weights, factors)
+            sums, entries = np.zeros((count, block.width)), _entries(block, rows)
+            if block.levels is None and block.values.ndim == 3 and block.width == 1 and count:
+                _add_column(sums[:, 0], entries[2][..., 0], models, weights)
+            else:
+                _add_sums(sums, entries, models, weights)
             out[:, first : first + block.width] = sums
 
     run_chunks(task, even_borders(len(blocks), 40.0 * weights.size), None)
+    totals, out[:, 0] = out[:, :1].copy() if totals is None else totals, out[:, 0] * (0 in columns)
+    for first, block in uniform.items():
+        out[:, first : first + block.width] = totals * block.dense(0, slice(1))
     return out

@@ -127,7 +127,7 @@ class Estimates:
     @property
     def constant(self) -> np.ndarray:
         """Whether each model's columns span a constant, with an intercept or otherwise."""
-        return np.asarray(self.solution.extras.get("constant", np.full(self.count, self.spec.design.intercept)) > 0)
+        return np.asarray(self.solution.extras.get("constant", np.full(self.count, self.spec.design.has_constant)) > 0)
 
     @property
     def df_resid(self) -> Floats:

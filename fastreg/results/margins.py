@@ -42,7 +42,8 @@ class Population:
         self.weights = 1.0 * ~self.mean.missing
         if weights is not None:
             self.weights = np.where(self.mean.missing | np.isnan(weights), 0.0, weights).astype(np.float64)
-        self.totals = column_sums({0: constant(rows)}, rows, e.count, self.weights, rows.ones)[:, :1]
+        self.usable = True if self.weights.all() else self.weights != 0
+        self.totals = column_sums({0: constant(rows)}, rows, e.count, self.weights)[:, :1]
         self.columns = self._filled(placed(rows.blocks))
         self.classes = len(e.classes) if e.several else 1
         self.slopes = by_predictor(e, e.finite, e.present, 0.0, True)
@@ -53,9 +54,12 @@ class Population:
             return columns
         return filled(columns, self.rows, share * np.pad(means, ((0, 0), (1 - self.e.spec.design.intercept, 0))))
 
-    def _means(self, columns: Columns, factors: Array) -> Floats:
-        """(models, 1 + width): the averages of factor * x."""
-        return column_sums(columns, self.rows, self.e.count, self.weights, factors) / self.totals
+    def _means(self, columns: Columns, factors: Array | None = None) -> Floats:
+        """(models, 1 + width): the averages of factor * x, or of x."""
+        if factors is None:
+            return column_sums(columns, self.rows, self.e.count, self.weights, self.totals) / self.totals
+        weights = np.multiply(self.weights, factors, out=np.zeros_like(self.weights), where=self.usable)
+        return column_sums(columns, self.rows, self.e.count, weights) / self.totals
 
     def _mean(self, cells: Array) -> Floats:
         return self._means({0: constant(self.rows)}, cells)[:, 0]
@@ -70,7 +74,7 @@ class Population:
 
     def _column_means(self, parts: list[Columns]) -> Floats:
         """(models, size, 1): the average of some columns, in every predictor."""
-        means = sum((self._means(part, self.rows.ones) for part in parts), np.zeros_like(self.slopes[:, 0]))
+        means = sum((self._means(part) for part in parts), np.zeros_like(self.slopes[:, 0]))
         return by_coefficient(self.e, np.broadcast_to(means[:, None], self.slopes.shape))[..., None]
 
     def _collect(self, each_class: list[tuple[Floats, Floats]], parts: list[Columns]) -> Average:
@@ -192,8 +196,13 @@ def _labelled(values: list[Any], classes: int) -> Coded:
 
 @np.errstate(all="ignore")
 def margins(e: Estimates, X: Any, variables: Any, ratio: bool, at: Any, level: float, **given: Any) -> Any:
-    """A row for each model, setting of `at`, effect and class. `given` has the rows' weights, offset and keys."""
+    """A row for each model, setting of `at`, effect and class. `given` has what else belongs to the rows."""
     require_covariance(e, "margins")
+    if e.spec.design.absorbed and (ratio or not e.linear):
+        raise ValueError(
+            "with absorbed effects, margins gives only differences of a linear model: the rest depend on the "
+            "effects, whose errors are not kept. Fit the factors as categorical predictors"
+        )
     design, (settings, listed), labels, found = e.spec.design, _settings(e, {} if at is None else at), [], []
     X = in_memory(e.spec, X, *given.values())
     for setting in settings:
@@ -203,7 +212,7 @@ def margins(e: Estimates, X: Any, variables: Any, ratio: bool, at: Any, level: f
         names = variations.names if variables is None else check_names(variables, variations.names, "variables")
         if not names:
             raise ValueError("margins needs at least one variable, and there is none")
-        people = Population(e, rows, rows.weights(given["weights"]), e.linear and not ratio)
+        people = Population(e, rows, rows.total_weights(given["weights"], given["frequencies"]), e.linear and not ratio)
         for name, label, own in _effects(people, variations, names, ratio):
             labels.append((name, label, *(setting[name] for name in listed)))
             found.append(own[:2])

@@ -17,7 +17,7 @@ from ..solvers.batch import request_for, solve
 from . import tails
 from .column_sums import filled, placed
 from .estimates import Estimates
-from .new_rows import NewRows
+from .new_rows import read_rows
 from .observed import Observed, read_response
 from .predict import predict_cells
 
@@ -66,7 +66,7 @@ class Refits:
             rise[plain] = np.where(refit.status & status.NOT_CONVERGED, np.nan, refit.misfit - e.misfit[plain])
         if (firth := chosen & e.firth).any():  # The penalty stays that of all the columns.
             refit = self._solve(np.append(others, column), offset, firth, True)
-            rise[firth] = refit.records[:, refit.layout.means_at - 1]
+            rise[firth] = refit.records[:, refit.layout.ratios][:, -1]
         return np.asarray(np.maximum(rise, 0.0) / e.dispersion)
 
     def check(self) -> None:
@@ -111,13 +111,15 @@ def _ends(refits: Refits, term: int, critical: float) -> Floats:
     """
     e = refits.e
     coef, separated, column = e.coef[:, term], np.isinf(e.coef[:, term]), term + e.spec.family.ordered
-    root = np.asarray(e.root)
+    root, centre = np.asarray(e.root), e.finite
     path = np.einsum("mi,mij->mj", root[:, :, term], root) / e.stderr[:, [term]]
     if separated.any():
         direction, spread = e.direction * np.sign(coef)[:, None], np.zeros(e.count)
         np.maximum.at(spread, refits.models, abs(refits.predictor(direction)))
         path = np.where(separated[:, None], direction / spread[:, None], path)
-    start, step = refits.predictor(e.finite), refits.predictor(np.nan_to_num(path))
+        # The finite part may lie anywhere along the direction, so the search starts where the term is 0.
+        centre = centre - np.where(separated[:, None], path * (centre[:, term] / path[:, term])[:, None], 0.0)
+    start, step = refits.predictor(centre), refits.predictor(np.nan_to_num(path))
     usable, ends = (separated | (e.stderr[:, term] > 0)) & (e.status & status.NOT_CONVERGED == 0), []
     for side in (-1.0, 1.0):
 
@@ -127,7 +129,7 @@ def _ends(refits: Refits, term: int, critical: float) -> Floats:
 
         diverging = usable & (coef == side * np.inf)
         u = _crossing(rise, np.where(separated, -np.inf, 0.0), usable & ~diverging, critical)
-        ends.append(np.where(diverging, coef, e.finite[:, term] + side * u * path[:, term]))
+        ends.append(np.where(diverging, coef, centre[:, term] + side * u * path[:, term]))
     return np.column_stack(ends)
 
 
@@ -137,6 +139,7 @@ def _refuse(e: Estimates) -> None:
         "penalised fits, which have no intervals": spec.regularised,
         "shrunk fits, which do not maximise their own likelihood": bool(spec.shrunk),
         f"{spec.family} fits": spec.family.nominal,
+        "fits with absorbed effects": bool(spec.design.absorbed) and not e.linear,
         f"{spec.layout} fits": spec.layout in ("rolling", "draws"),
         "fits with robust errors (cov=, cluster= or class_weight=), which do not trust the likelihood": spec.cov
         not in ("classical", "quasi"),
@@ -147,13 +150,15 @@ def _refuse(e: Estimates) -> None:
 
 
 @np.errstate(all="ignore")
-def profile(e: Estimates, read: Callable[[], NewRows], y: Any, weights: Any, level: float) -> Floats:
-    """(models, size, 2), with NaN for thresholds."""
+def profile(e: Estimates, X: Any, level: float, **given: Any) -> Floats:
+    """(models, size, 2), with NaN for thresholds. `given` has what else belongs to the rows."""
     _refuse(e)
-    critical, rows, ordered = float(tails.critical_value(level, None)), read(), e.spec.family.ordered
+    critical, ordered = float(tails.critical_value(level, None)), e.spec.family.ordered
+    rows = read_rows(e, X, given["offset"], given["by"], *given.values())
     if e.linear:  # The likelihood is exactly quadratic.
         return e.conf_int(level)
-    response, weights = read_response(rows, y), rows.weights(weights, e.spec.weighted)
+    response = read_response(rows, given["y"])
+    weights = rows.total_weights(given["weights"], given["frequencies"], required=True)
     seen = Observed(rows, e.count, predict_cells(e, rows, link=True), response, weights)
     columns, first = placed(rows.blocks), 1 - e.spec.design.intercept
     if e.means is not None:
@@ -163,13 +168,13 @@ def profile(e: Estimates, read: Callable[[], NewRows], y: Any, weights: Any, lev
     for models, places, own in e.parts():
         sizes = seen.nobs[models]
         at = np.divmod(cells[ranges(seen.borders[models], sizes)], rows.length)
-        X = np.hstack([np.ones((len(at[0]), 1 - first)), *(_dense(block, *at) for block in columns.values())])
+        design = np.hstack([np.ones((len(at[0]), 1 - first)), *(_dense(block, *at) for block in columns.values())])
         own_columns = np.pad(places[:, : own.spec.design.width] + 1, ((0, 0), (1, 0))) if ordered else places
-        X = np.take_along_axis(X, np.repeat(own_columns, sizes, axis=0), axis=1)
-        offset = np.zeros(len(X)) if rows.offset is None else rows.offset[at].astype(np.float64)
-        refits = Refits(own, X, response[at], None if weights is None else weights[at], offset, sizes)
+        design = np.take_along_axis(design, np.repeat(own_columns, sizes, axis=0), axis=1)
+        offset = np.zeros(len(design)) if rows.offset is None else rows.offset[at].astype(np.float64)
+        refits = Refits(own, design, response[at], None if weights is None else weights[at], offset, sizes)
         refits.check()
-        for term in range(X.shape[1] - ordered):
+        for term in range(design.shape[1] - ordered):
             ends[models, places[:, term]] = _ends(refits, term, critical)
     return ends
 

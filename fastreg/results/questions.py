@@ -85,6 +85,7 @@ class Questions(Fields):
         *,
         level: float = 0.95,
         weights: Any = None,
+        frequencies: Any = None,
         offset: Any = None,
         by: Any = None,
     ) -> Any:
@@ -103,8 +104,8 @@ class Questions(Fields):
             Values that every row takes first. A list of values gives rows for each, and a column that says which.
         level : float
             The coverage of ``lower`` and ``upper``.
-        weights, offset, by : array or column name, optional
-            By default, the columns of `data` that the fit named. Weights weight the averages.
+        weights, frequencies, offset, by : array or column name, optional
+            By default, the columns of `data` that the fit named. The first two weight the averages.
 
         Returns
         -------
@@ -113,17 +114,25 @@ class Questions(Fields):
         """
         check_choice("kind", kind, ("difference", "ratio"))
         tails.check_level(level)
-        given = {"weights": weights, "offset": offset, "by": by}
+        given = {"weights": weights, "frequencies": frequencies, "offset": offset, "by": by}
         return margins(self._estimates, data, variables, kind == "ratio", at, level, **given)
 
     def profile(
-        self, data: Any, y: Any = None, level: float = 0.95, *, weights: Any = None, offset: Any = None, by: Any = None
+        self,
+        data: Any,
+        y: Any = None,
+        level: float = 0.95,
+        *,
+        weights: Any = None,
+        frequencies: Any = None,
+        offset: Any = None,
+        by: Any = None,
     ) -> Floats:
         """Profile-likelihood intervals, which hold their coverage better than Wald's where events are few.
 
         Parameters
         ----------
-        data, y, weights, offset, by
+        data, y, weights, frequencies, offset, by
             The rows that were fitted, as for `evaluate`.
         level : float
             The coverage.
@@ -136,10 +145,8 @@ class Questions(Fields):
         """
         if isinstance(y, float):  # No response is a bare number, so this is profile(data, 0.9).
             y, level = None, y
-        e = self._estimates
-        return self._present(
-            self._by_term(profile(e, lambda: read_rows(e, data, offset, by, y, weights), y, weights, level))
-        )
+        given = {"y": y, "weights": weights, "frequencies": frequencies, "offset": offset, "by": by}
+        return self._present(self._by_term(profile(self._estimates, data, level, **given)))
 
     def residuals(self, data: Any, y: Any = None, *, offset: Any = None, by: Any = None) -> Floats:
         """The response less its prediction, for any rows, given as for `evaluate`.

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..core import compact, details
-from ..core.solution import Layout, Solution
-from ..engine.fitting.records import COEF
+from ..core.solution import Solution
+from ..engine.fitting.records import join
 from ..engine.runtime.views import Floats
 from ..inputs.columns import Array
 from .delta import delta, require_covariance
@@ -39,10 +39,9 @@ def _prior_variance(estimates: Floats, variances: Floats) -> float:
 
 def _with_estimates(solution: Solution, coef: Floats, stderr: Floats, root: Floats) -> Solution:
     """A copy with other coefficients, errors and roots, and so without likelihood-ratio statistics."""
-    layout, records, size = solution.layout, solution.records, solution.layout.size
-    records = np.hstack([records[:, :COEF], coef, stderr, root.reshape(-1, size * size), records[:, layout.means_at :]])
-    end = layout.root_at + size * size
-    layout = Layout(*layout[:3], end, end, end + layout.totals_at - layout.means_at, records.shape[1])
+    layout, old, size = solution.layout, solution.records, solution.layout.size
+    parts = {"coef": coef, "stderr": stderr, "root": root.reshape(-1, size * size)}
+    layout, records = join(size, old[:, layout.head], **parts, means=old[:, layout.means], totals=old[:, layout.totals])
     return solution._replace(layout=layout, records=records, shared=None)
 
 

@@ -5,14 +5,27 @@ from typing import Any
 
 import numpy as np
 
+from ..core.threads import even_borders, run_chunks
 from ..engine.runtime.views import Floats, Integers
+
+
+def _on_threads(function: Any, *arguments: Any) -> Floats:
+    """One of SciPy's incomplete beta functions. Across a large batch it would outlast the fit."""
+    arrays = np.broadcast_arrays(*arguments)
+    flat, out = [array.ravel() for array in arrays], np.empty(arrays[0].size)
+
+    def task(start: int, stop: int) -> None:
+        function(*(values[start:stop] for values in flat), out=out[start:stop])
+
+    run_chunks(task, even_borders(len(out), 4000.0), None)
+    return out.reshape(arrays[0].shape)
 
 
 def two_sided(statistic: Floats, df: Floats | None) -> Floats:
     """P(|T| >= |statistic|) for Student's t, or for the normal distribution if `df` is None."""
     from scipy import special
 
-    tail = special.ndtr(-abs(statistic)) if df is None else special.stdtr(df, -abs(statistic))
+    tail = special.ndtr(-abs(statistic)) if df is None else _on_threads(special.stdtr, df, -abs(statistic))
     return np.asarray(2 * tail)
 
 
@@ -44,7 +57,11 @@ def joint_test(statistic: Floats, df: Integers, test_df: Floats | None) -> dict[
     from scipy import special
 
     statistic = np.where(df > 0, statistic if test_df is None else statistic / df, np.nan)
-    pvalue = special.chdtrc(df, statistic) if test_df is None else special.fdtrc(df, test_df[:, None], statistic)
+    pvalue = (
+        special.chdtrc(df, statistic)
+        if test_df is None
+        else _on_threads(special.fdtrc, df, test_df[:, None], statistic)
+    )
     return {"df": df, "statistic": statistic, "pvalue": pvalue}
 
 

@@ -11,7 +11,7 @@ from ..inputs.blocks import Block, sparse_block
 from ..inputs.columns import Array, as_numbers, column, is_series, is_sparse, is_table, wrap
 from ..inputs.design import Design
 from ..inputs.levels import code, is_text
-from .column_sums import Columns, constant, placed
+from .column_sums import Columns, constant, placed, repeated
 from .new_rows import NewRows
 from .notes import listed
 
@@ -122,8 +122,8 @@ class Variations:
         """The blocks that change when every row has one of `levels`."""
         if self.inputs[name] not in self.design.levels:
             return self.with_numbers(name, number)
-        codes = np.full(self.rows.length, number, np.int32)
-        return {self._firsts[name]: self.design.indicators(self.inputs[name], codes)}
+        block = self.design.indicators(self.inputs[name], np.array([number], np.int32))
+        return {self._firsts[name]: repeated(block, self.rows)}
 
     def derivatives(self, name: str) -> list[Columns]:
         """Parts that add up to the columns' derivative in a numeric variable."""
@@ -210,15 +210,16 @@ class FormulaVariations(Variations):
         return np.asarray(as_numbers(column(table, self.inputs[name]), f"for a margin, column {name!r}"), np.float64)
 
     def _blocks(self, changed: dict[int, Array]) -> Columns:
-        """The blocks of the products that have a factor whose values are `changed`."""
+        """The blocks of the products that have a factor whose values are `changed`. One value stands for all rows'."""
         blocks = {}
         for first, product in self.products.items():
             if any(number in changed for number, _ in product):
-                values = {
-                    number: changed[number] if number in changed else self._values(number) for number, _ in product
-                }
+                own = {number: changed[number] if number in changed else self._values(number) for number, _ in product}
+                length = 1 if all(len(values) == 1 for values in own.values()) else self.rows.length
+                own = {number: np.broadcast_to(values, (length, *values.shape[1:])) for number, values in own.items()}
                 alone = self.formula._replace(terms=(self.formula.terms[0]._replace(products=(product,)),))
-                blocks[first] = alone.blocks(values, self.rows.length)[0]
+                block = alone.blocks(own, length)[0]
+                blocks[first] = repeated(block, self.rows) if length == 1 else block
         return blocks
 
     def _reading(self, name: str, values: Any, readers: list[int]) -> dict[int, Array]:
@@ -229,11 +230,11 @@ class FormulaVariations(Variations):
         return self._blocks(self._reading(name, values, self._readers(name)))
 
     def with_level(self, name: str, number: int) -> Columns:
-        own, length, changed = self._own_factors.get(name), self.rows.length, {}
+        own, changed = self._own_factors.get(name), {}
         if own is not None and self.factors[own].levels is None:
-            changed[own] = np.full((length, 1), float(number))
+            changed[own] = np.full((1, 1), float(number))
         elif own is not None:
-            changed[own] = np.full(length, self._order(name)[number], np.int32)
+            changed[own] = np.full(1, self._order(name)[number], np.int32)
         if name in self.inputs and (others := [reader for reader in self._readers(name) if reader != own]):
             changed |= self._reading(name, self.levels(name)[number], others)  # type: ignore[index]
         return self._blocks(changed)
@@ -246,7 +247,7 @@ class FormulaVariations(Variations):
     def _factor_slopes(self, name: str, number: int) -> Floats:
         """(length, columns): central differences, or one-sided ones at a jump or the end of a transform's range."""
         if self.factors[number].expression.column is not None:
-            return np.ones((self.rows.length, 1))
+            return np.ones((1, 1))
         x, observed = self.numbers(name), self._numbers(self.observed, name)
         spread = observed[np.isfinite(observed)].std() if np.isfinite(observed).any() else 0.0
         # Steps shrink near 0, where logarithms and roots bend most.

@@ -16,15 +16,35 @@ class Test(NamedTuple):
     pvalue: Any
 
 
+_FEW_TERMS = 6
+"""Up to here a loop over the terms of all models at once is quicker than LAPACK's over the models."""
+
+
+def _triangle(matrices: Floats) -> Floats:
+    """The R of each QR factorisation, by LAPACK or by modified Gram-Schmidt."""
+    if (k := matrices.shape[2]) > _FEW_TERMS:
+        return np.asarray(np.linalg.qr(matrices, mode="r"))
+    columns, upper = np.ascontiguousarray(matrices.T), np.zeros((k, k, len(matrices)))
+    for j in range(k):
+        upper[j, j] = np.sqrt(np.einsum("im,im->m", columns[j], columns[j]))
+        unit = columns[j] / np.maximum(upper[j, j], 1e-300)
+        upper[j, j + 1 :] = np.einsum("im,kim->km", unit, columns[j + 1 :])
+        columns[j + 1 :] -= upper[j, j + 1 :, None] * unit
+    return np.moveaxis(upper, 2, 0)
+
+
 def _correlation_factor(root: Floats, free: Array) -> tuple[Floats, Array]:
     """Triangular U whose U'U is the correlation of the `free` estimates, or else I; and where it is regular.
 
     Factoring the root keeps the digits that forming the covariance would lose.
     """
     identity = np.eye(free.shape[1])
-    scaled = np.where(free[:, None], root / np.linalg.norm(root, axis=1, keepdims=True), 0.0)
-    padded = np.concatenate([np.nan_to_num(scaled), identity * ~free[:, None]], axis=1)
-    upper = np.asarray(np.linalg.qr(padded, mode="r"))
+    lengths = np.sqrt(np.einsum("mij,mij->mj", root, root))
+    usable = free & (lengths > 0) & np.isfinite(lengths)
+    scaled = np.divide(root, lengths[:, None], out=np.zeros(root.shape), where=usable[:, None])
+    if not free.all() or root.shape[1] < len(identity):
+        scaled = np.concatenate([scaled, identity * ~free[:, None]], axis=1)
+    upper = _triangle(scaled)
     regular = np.asarray((abs(np.diagonal(upper, axis1=1, axis2=2)) > 1e-12).all(axis=1))
     upper[~regular] = identity
     return upper, regular
@@ -45,7 +65,9 @@ def whitened(coef: Floats, stderr: Floats, root: Floats | None) -> tuple[Floats,
     valid = np.isfinite(z).all(axis=1)
     if root is not None and coef.shape[1] > 1:
         upper, regular = _correlation_factor(root, free)
-        z, valid = np.linalg.solve(upper.swapaxes(1, 2), np.nan_to_num(z)[..., None])[..., 0], valid & regular
+        valid &= regular
+        for j in range(coef.shape[1]):
+            z[:, j] = (z[:, j] - np.einsum("mi,mi->m", upper[:, :j, j], z[:, :j])) / upper[:, j, j]
     return np.where(valid[:, None], z, np.nan), upper
 
 

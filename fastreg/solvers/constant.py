@@ -70,7 +70,7 @@ def with_constant_null(problem: Problem, options: Options, solution: Solution, s
     """
     design, blocks = problem.design, problem.predictors
     if (
-        design.intercept
+        design.has_constant
         or not (design.width and problem.length and problem.count)
         or problem.layout in ("scan", "draws")
     ):
