@@ -21,7 +21,7 @@ from .fallback_state import Fallback
 from .model import is_nearly_constant, null_start, take_dispersion
 from .newton import CONVERGED, ILL_CONDITIONED, PATIENCE, UNFINISHED, descend, iterate, prepare, restart
 from .rebase import freeze_aliased, keep_origin, measure, orthogonalise, straighten
-from .records import COEF, to_original
+from .records import coef_in, ratios_in, stderr_in, to_original
 from .separation import separate
 
 _numba_type_, State = module_type(__name__), Fallback
@@ -132,20 +132,31 @@ def _constrain(family: Likelihood, m: Model, term: int) -> None:
     restart(m)
 
 
+@kernel
+def _is_testable(m: Model, record: Floats, term: int) -> bool:
+    return term >= m.first_tested and stderr_in(m, record)[term] > 0.0 and math.isfinite(coef_in(m, record)[term])
+
+
+@kernel
+def _write_ratio(m: Model, record: Floats, term: int, gain: float) -> None:
+    """The likelihood-ratio statistic of a term that lowers the loss by `gain`."""
+    ratios_in(m, record)[term] = 0.0 if gain < 0.0 else 2.0 * gain / m.dispersion
+
+
 @portable
 def _test_terms(family: Likelihood, rows: Rows, m: Fallback, sums: Sums, record: Floats) -> None:
     """Refit without each term, for its likelihood-ratio statistic. Firth's penalty stays that of all terms."""
     best = m.objective if m.used_firth else m.loss
     for term in range(m.size):
-        ratio = math.nan
-        if term >= m.first_tested and record[m.stderr_at + term] > 0.0 and math.isfinite(record[COEF + term]):
+        gain = math.nan
+        if _is_testable(m, record, term):
             _constrain(family, m, term)
             if m.used_firth:
                 if firth.iterate(family, rows, m, sums) == CONVERGED:
-                    ratio = 2.0 * max(m.objective - best, 0.0)
+                    gain = m.objective - best
             elif iterate(family, rows, m, sums, m.max_iter, math.inf) == CONVERGED:
-                ratio = 2.0 * max(m.loss - best, 0.0)
-        record[m.ratios_at + term] = ratio / m.dispersion
+                gain = m.loss - best
+        _write_ratio(m, record, term, gain)
 
 
 @portable

@@ -147,7 +147,7 @@ def _step(m: Model, sums: Sums, fresh: bool) -> int:
     rate = 1.5 * math.sqrt(m.decrement * m.thinning / m.loss_scale) if fresh else m.reach / previous
     m.with_hessian = not _keeps_hessian(m, rate, fresh)
     # If the next pass promises to be the last, scoring in it saves another.
-    m.scoring = to_score and m.reach * rate <= 2.0 * m.tol and m.reach < min(0.1 * previous, m.safe_reach)
+    m.scoring = to_score and 0.0 < m.reach * rate <= 2.0 * m.tol and m.reach < min(0.1 * previous, m.safe_reach)
     return UNFINISHED
 
 
