@@ -23,6 +23,8 @@ def fit(
     firth: bool = False,
     cov: str = "classical",
     cluster: Array | None = None,
+    time: Array | None = None,
+    lags: int | None = None,
     strata: Array | None = None,
     power: float | None = None,
     theta: float | None = None,
@@ -35,7 +37,7 @@ def fit(
         Predictors `(n, p)` and a numeric response `(n,)`.
     family, power, theta
         As in `fastreg.glm`.
-    intercept, weights, offset, firth, cov, cluster
+    intercept, weights, offset, firth, cov, cluster, time, lags
         As in `fastreg.logit`.
     strata : ndarray, optional
         Keys within which the sandwich centres its scores.
@@ -49,17 +51,17 @@ def fit(
     model = family_of(family, power, theta)
     estimate, converged = _estimate(model, rows, firth)
     eta, dispersion = rows.X @ estimate + rows.offset, 1.0
-    if model.dispersed:
+    if model.dispersed or cov == "quasi":
         pearson = rows.weights @ ((rows.y - model.mean(eta)) ** 2 / model.variance(eta))
         dispersion = pearson / (n - rank) if n > rank else np.nan
 
     curvature = rows.weights * model.information(eta)
     covariance = solvers.inverse_gram(rows.X, curvature)
-    if cov != "classical" or cluster is not None:
+    if cov not in ("classical", "quasi") or cluster is not None:
         scores = -(rows.weights * model.derivatives(eta, rows.y)[0])[:, None] * rows.X
         leverage = np.sum(np.linalg.qr(np.sqrt(curvature)[:, None] * rows.X).Q ** 2, axis=1)
-        keys = kept_keys(cluster, rows.kept), kept_keys(strata, rows.kept)
-        covariance = sandwich(covariance, scores, cov, leverage, *keys)
+        cluster, strata, time = (kept_keys(keys, rows.kept) for keys in (cluster, strata, time))
+        covariance = sandwich(covariance, scores, cov, leverage, cluster, strata, time, lags)
     else:
         covariance *= dispersion
 

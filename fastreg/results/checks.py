@@ -8,7 +8,7 @@ import numpy as np
 from ..engine.runtime.views import Floats
 from ..inputs.columns import Array
 from .estimates import Estimates
-from .evidence import autocorrelation_score, dispersion_pvalue, influence_pvalue
+from .evidence import autocorrelation_score, chi_squared, dispersion_pvalue, influence_pvalue, reset
 from .notes import listed
 from .sample import Sample
 
@@ -73,13 +73,16 @@ def _of_residuals(s: Sample, d: dict[str, Any], leverage: Floats) -> Iterator[Ch
     if e.linear:
         ones = d["class_balance"][:, 1]
         yield _check("no 0/1 response", "share of ones", ones, ones >= 0)
-    robust = _remedy(e, "Try cov='HC3'.", *_ROBUST)
-    for assumption, name, p in (
-        ("linearity", "RESET", d["reset"].pvalue),
-        ("equal variance", "Breusch-Pagan", d["breusch_pagan"].pvalue),
-        ("normal residuals", "Jarque-Bera", d["jarque_bera"].pvalue),
-    ):
-        yield _check(assumption, f"{name} p", p, p < _LEVEL, scale=family.link.scale, robust=robust)
+    p = d["reset"].pvalue
+    broken = p < _LEVEL
+    if broken.any() and not e.linear:  # One event where few are expected is no curve.
+        broken &= reset(s, "HC3").pvalue < 5 * _LEVEL
+    yield _check("linearity", "RESET p", p, broken, scale=family.link.scale)
+    statistic, df, p = d["breusch_pagan"]  # Fitting makes the squared residuals of a small level alike.
+    broken = chi_squared(statistic * e.df_resid / e.nobs, df).pvalue < _LEVEL
+    yield _check("equal variance", "Breusch-Pagan p", p, broken, robust=_remedy(e, "Try cov='HC3'.", *_ROBUST))
+    p = d["jarque_bera"].pvalue
+    yield _check("normal residuals", "Jarque-Bera p", p, p < _LEVEL)
     if not (family.dispersed or e.several or (family.binary and s.binary)):
         other = "" if family.binary or family.shape else ", or glm with family='negative_binomial'"
         p, quasi = (
@@ -130,7 +133,7 @@ def _of_rows(s: Sample, by_row: dict[str, Floats], excess: Floats) -> Iterator[C
     cook = worst("no influential rows", "largest Cook's distance", by_row["cooks_distance"], excess)
     if cook.broken.any():  # In a small sample, or beside a far row, chance alone often gives a distance of 1.
         chance = influence_pvalue(s, by_row["leverage"], cook.values / excess, e.dispersion * excess)
-        cook = cook._replace(broken=cook.broken & (chance < 2 * _LEVEL))
+        cook = cook._replace(broken=cook.broken & (chance < (1 if e.linear else 2) * _LEVEL))
     yield cook
 
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from ..engine.runtime.views import Floats
 from .estimates import Estimates
+from .evidence import chi_squared, reset
 from .findings import Diagnosis
 from .new_rows import NewRows
 from .observed import read_frequencies, read_response
 from .predict import spread
 from .sample import Sample
-from .wald import Test, inflation, wald
+from .wald import Test, inflation
 
 
 def _unit_root(regression: Estimates) -> Floats:
@@ -69,31 +70,6 @@ def _influence(s: Sample, leverage: Floats) -> dict[str, Floats]:
     return {"resid_standardized": standardized, "resid_studentized": studentized, "cooks_distance": cook}
 
 
-def _chi_squared(statistic: Floats, df: Any) -> Test:
-    from scipy import special
-
-    df = np.where(np.isnan(statistic) | ~(np.asarray(df) > 0), np.nan, df)
-    return Test(statistic + 0 * df, df, special.chdtrc(df, statistic))
-
-
-def _reset(s: Sample) -> Test:
-    """Ramsey's test: do the square and cube of x'b explain the working residuals?"""
-    from scipy import special
-
-    e, observed = s.e, s.observed
-    index = s.eta if s.rows.offset is None else s.eta - observed.take(s.rows.offset)
-    index = np.where(np.isfinite(index), index, 0.0)  # Separated rows have no weight.
-    if e.spec.design.intercept:
-        index -= observed.each(observed.sum(index) / observed.nobs)
-    square = index * index
-    wider = s.regress(s.error if e.linear else s.error / s.family.link.slope(s.eta), s.working, square, square * index)
-    assert wider.root is not None
-    statistic, df = wald(wider.coef[:, -2:], wider.stderr[:, -2:], wider.root[:, :, -2:])
-    if e.spec.family.binary:  # The score test, as the variance is known.
-        return _chi_squared(statistic * wider.sigma**2 / e.dispersion, df)
-    return Test(statistic / df, df + 0 * statistic, special.fdtrc(df, wider.df_resid, statistic / df))
-
-
 def _tests(s: Sample) -> dict[str, Any]:
     # Deviance residuals do not average zero, which Durbin and Watson would take for correlation.
     e, observed, residual = s.e, s.observed, s.pearson
@@ -107,12 +83,12 @@ def _tests(s: Sample) -> dict[str, Any]:
         centred /= observed.each(np.sqrt(total(centred**2) / n))
         second = centred * centred
         skew, kurtosis = total(second * centred) / n, total(second * second) / n
-        tests["jarque_bera"] = _chi_squared(n * (skew**2 / 6 + (kurtosis - 3) ** 2 / 24), 2)
+        tests["jarque_bera"] = chi_squared(n * (skew**2 / 6 + (kurtosis - 3) ** 2 / 24), 2)
     if e.linear and not e.spec.regularised:
         variance = s.regress(squares, None, intercept=True)
-        tests["breusch_pagan"] = _chi_squared(n * np.maximum(variance.r2, 0), variance.rank - 1)
+        tests["breusch_pagan"] = chi_squared(n * np.maximum(variance.r2, 0), variance.rank - 1)
     if not (e.several or e.spec.regularised):
-        tests["reset"] = _reset(s)
+        tests["reset"] = reset(s)
     masked = {name: Test(*(part + s.if_noisy for part in test)) for name, test in tests.items()}
     return masked | {"durbin_watson": nothing if e.several else observed.total(steps) / total(squares) + s.if_noisy}
 

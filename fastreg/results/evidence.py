@@ -1,12 +1,41 @@
-"""P-values for `diagnose`'s verdicts, which keep their level where the textbook tests do not.
+"""The tests behind `diagnose`'s verdicts, which keep their level where the textbook ones do not.
 
 Those rely on normal limits that small counts, rare events and rows of high leverage are far from.
 """
+
+from typing import Any
 
 import numpy as np
 
 from ..engine.runtime.views import Floats
 from .sample import Sample
+from .wald import Test, wald
+
+
+def reset(s: Sample, cov: str = "classical") -> Test:
+    """Ramsey's test: do the square and cube of x'b explain the working residuals?"""
+    from scipy import special
+
+    e, observed = s.e, s.observed
+    index = s.eta if s.rows.offset is None else s.eta - observed.take(s.rows.offset)
+    index = np.where(np.isfinite(index), index, 0.0)  # Separated rows have no weight.
+    if e.spec.design.intercept:
+        index -= observed.each(observed.sum(index) / observed.nobs)
+    square, residuals = index * index, s.error if e.linear else s.error / s.family.link.slope(s.eta)
+    wider = s.regress(residuals, s.working, square, square * index, cov=cov)
+    assert wider.root is not None
+    statistic, df = wald(wider.coef[:, -2:], wider.stderr[:, -2:], wider.root[:, :, -2:])
+    if e.spec.family.binary and cov == "classical":  # The score test, as the variance is known.
+        return chi_squared(statistic * wider.sigma**2 / e.dispersion, df)
+    return Test(statistic / df, df + 0 * statistic, special.fdtrc(df, wider.df_resid, statistic / df))
+
+
+def chi_squared(statistic: Floats, df: Any) -> Test:
+    """The test of a statistic with that distribution, or NaN without a degree of freedom."""
+    from scipy import special
+
+    df = np.where(np.isnan(statistic) | ~(np.asarray(df) > 0), np.nan, df)
+    return Test(statistic + 0 * df, df, special.chdtrc(df, statistic))
 
 
 def dispersion_pvalue(s: Sample, leverage: Floats) -> Floats:
@@ -53,9 +82,10 @@ def autocorrelation_score(s: Sample) -> Floats:
         places = np.arange(len(s.y)) - observed.each(observed.borders[:-1])
         noise = np.random.default_rng(0).standard_normal(observed.sizes.max())[places]
         roots = np.sqrt(np.where(s.working > 1e-12 * observed.each(observed.total(s.working, np.fmax)), s.working, 0))
-        explained = np.nan_to_num(roots * s.predict(s.regress(np.where(roots > 0, noise / roots, 0.0), roots**2)))
-        variance = observed.total(s.pearson**2) / e.df_resid
-        shift, blur = variance * observed.total(_neighbours(s, explained)), variance**2 * e.rank
+        regression = s.regress(np.where(roots > 0, noise / roots, 0.0), roots**2)
+        explained = np.nan_to_num(roots * s.predict(regression))
+        variance = observed.total(s.pearson**2) / regression.df_resid
+        shift, blur = variance * observed.total(_neighbours(s, explained)), variance**2 * regression.rank
     return np.asarray((observed.total(products) + shift) / np.sqrt(observed.total(products**2) + blur))
 
 

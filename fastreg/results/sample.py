@@ -111,7 +111,9 @@ class Sample:
         problem.weights = Block(np.where(used, working, counted[:, :, None]))
         problem.offset = Block(np.where(used, 0.0, np.nan))
 
-    def regress(self, response: Floats, weights: Floats | None, *extra: Floats, intercept: bool = False) -> Estimates:
+    def regress(
+        self, response: Floats, weights: Floats | None, *extra: Floats, intercept: bool = False, cov: str = "classical"
+    ) -> Estimates:
         """Least squares of `response` on each model's own columns, then any `extra` ones."""
         e, rows = self.e, self.rows
         design = Design(e.spec.design.width + len(extra), e.spec.design.intercept or intercept)
@@ -123,7 +125,7 @@ class Sample:
         if self._frequencies is not None:
             problem.frequencies = Block(self._frequencies[:, :, None])
             problem.weights = total_weights(problem.frequencies, problem.weights)
-        options = Options(missing="drop" if e.means is None else "mean", progress=False)
+        options = Options(cov=cov, missing="drop" if e.means is None else "mean", progress=False)
         if rows.models is None:
             return Estimates(Spec(OLS, design), solve(problem, options))
 
