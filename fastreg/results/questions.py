@@ -9,9 +9,10 @@ from ..core.options import check_choice
 from ..engine.runtime.views import Floats
 from . import tables, tails
 from .contrast import contrast
+from .effect_notes import refuse_absorbed
+from .effects import read_with_effects
 from .fields import Fields
 from .margins import margins
-from .new_rows import read_rows
 from .observed import read_response
 from .predict import predict_cells
 from .profile import profile
@@ -113,6 +114,7 @@ class Questions(Fields):
             A row for each model, ``variable``, ``level`` and class. What cannot be estimated is NaN.
         """
         check_choice("kind", kind, ("difference", "ratio"))
+        refuse_absorbed(self._estimates, "margins", "the errors of the effects")
         tails.check_level(level)
         given = {"weights": weights, "frequencies": frequencies, "offset": offset, "by": by}
         return margins(self._estimates, data, variables, kind == "ratio", at, level, **given)
@@ -143,12 +145,13 @@ class Questions(Fields):
             The shape of `conf_int`. A Firth fit profiles its penalised likelihood, and a separated term has one
             infinite end.
         """
+        refuse_absorbed(self._estimates, "profile", "the effects as coefficients")
         if isinstance(y, float):  # No response is a bare number, so this is profile(data, 0.9).
             y, level = None, y
         given = {"y": y, "weights": weights, "frequencies": frequencies, "offset": offset, "by": by}
         return self._present(self._by_term(profile(self._estimates, data, level, **given)))
 
-    def residuals(self, data: Any, y: Any = None, *, offset: Any = None, by: Any = None) -> Floats:
+    def residuals(self, data: Any, y: Any = None, *, offset: Any = None, by: Any = None, absorb: Any = None) -> Floats:
         """The response less its prediction, for any rows, given as for `evaluate`.
 
         Returns
@@ -157,7 +160,7 @@ class Questions(Fields):
             The shape of `predict`. With several classes, each one's indicator less its probability.
         """
         e = self._estimates
-        rows = read_rows(e, data, offset, by, y)
+        rows = read_with_effects(e, data, offset, by, absorb, y)
         response, predicted = read_response(rows, y), predict_cells(e, rows)
         if e.several:
             response = (response[..., None] == np.arange(predicted.shape[-1])) + 0 * response[..., None]
@@ -178,6 +181,7 @@ class Questions(Fields):
             terms move by their covariance with it. A model without an estimate of the term stays as it was, and so
             do the measures of fit, such as `deviance`.
         """
+        refuse_absorbed(self._estimates, "shrink", "the covariance of the effects with the term")
         return type(self)(*shrink(self._estimates, term))
 
     def _prior(self, name: str) -> float:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ..core.options import Options
 from ..core.solution import Solution
 from ..inputs.problem import Problem
+from .absorbed import solve_absorbed
 from .batch import solve, solve_rows
 from .candidates import solve_candidates, starts_from_covariates
 from .constant import with_constant_null
@@ -85,6 +86,12 @@ ROUTES = (
     Route("each response", _each_response, frozenset(Options._fields), suits=has_grouped_responses),
     Route("windows", solve_windows, PENALTY | PER_TERM | {"test"}, suits=can_slide),
     Route("decayed refits", _decayed, frozenset(Options._fields), suits=lambda problem: problem.clock is not None),
+    Route(
+        "absorbed",
+        solve_absorbed,
+        _IDLE_PENALTY | INFERENCE - {"test", "firth"} | {"frequencies"},
+        frozenset(["absorb"]),
+    ),
     Route("one-vs-rest", _one_vs_rest, frozenset(Options._fields), needs=frozenset(["method"])),
     Route("gradient descent", _descent, _PENALISED | INFERENCE | {"learning_rate"}, frozenset(["solver"])),
     Route("rotated ridge", _rotated, frozenset(["class_weight"]), _RIDGE, can_rotate),
