@@ -41,6 +41,9 @@ JOBS = {
     "bootstrap": "fr.bootstrap(X, y, family='logit', draws=20 * size, seed=0, threads=2)",
     "rolling": "fr.rolling(X[: 60 * size, :2], y[: 60 * size], window=40 * size, family='logit', threads=2)",
     "scan": "fr.scan(G[:, :size], y, covariates=X, family='logit', firth=True, threads=2)",
+    "likelihood ratios with an aliased column": (
+        "Z = G[: 50 * size, np.r_[:48, 0]]; fr.logit(np.stack([Z, Z]), y[: 50 * size], test='lr', threads=2)"
+    ),
     "one wide model": "fr.logit(G[:, : 40 + size], y, threads=2)",
 }
 

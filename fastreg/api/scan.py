@@ -8,9 +8,9 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from ..core.options import PER_ROW, Keywords, Options
-from ..core.solution import Layout, Solution, concatenate
+from ..core.solution import Solution, concatenate
 from ..engine import status
-from ..engine.fitting.records import COEF, STATUS
+from ..engine.fitting.records import STATUS, join
 from ..engine.rows.source import NO_CODE
 from ..inputs.blocks import Block, checked_sparse
 from ..inputs.columns import (
@@ -89,11 +89,9 @@ def _last_term(solution: Solution) -> Solution:
     if solution.compact:
         models, _, parts = zip(*solution.compact.parts, strict=True)
         return concatenate(list(map(_last_term, parts))).take(np.argsort(np.concatenate(models)))
-    layout = solution.layout
-    ratios = [layout.means_at - 1] * (layout.means_at > layout.ratios_at)
-    kept = [*range(COEF), layout.stderr_at - 1, layout.root_at - 1, *ratios]
-    end = len(kept)
-    return Solution(Layout(1, COEF + 1, COEF + 2, COEF + 2, end, end, end), solution.records.take(kept, axis=1))
+    layout, records = solution.layout, solution.records
+    last = {part: records[:, getattr(layout, part)][:, -1:] for part in ("coef", "stderr", "ratios")}
+    return Solution(*join(1, records[:, layout.head], **last))
 
 
 def _missing_code(missing_value: Any, dtype: Any) -> int:
@@ -152,7 +150,7 @@ def _one_response(problem: Problem, number: int, options: Options) -> Problem:
     if not base.family.linear and base.columns:
         solution = solve_problem(base, options._replace(test="wald", progress=False))
         if solution.records[0, STATUS] == status.OK and not solution.compact:
-            base.start = np.append(solution.records[0, COEF : COEF + base.columns], 0.0)
+            base.start = np.append(solution.records[0, solution.layout.coef], 0.0)
     return base
 
 

@@ -14,7 +14,7 @@ from ..core.options import parse
 from ..core.solution import Solution
 from ..core.status import Status
 from ..core.threads import row_work
-from ..engine.fitting.records import COEF, STATUS
+from ..engine.fitting.records import STATUS
 from ..engine.rows.source import NO_CODE
 from ..engine.rows.tiles import OFFSET, WEIGHT
 from ..engine.runtime.views import Floats, Integers
@@ -85,6 +85,6 @@ def fit_small(family: Family, X: Any, y: Any, keywords: Mapping[str, Any]) -> Fi
     if record[STATUS]:
         return None
     fit = Fit(spec, Solution(layout, records))
-    coef, stderr = record[COEF : layout.stderr_at], record[layout.stderr_at : layout.root_at]
+    coef, stderr = record[layout.coef], record[layout.stderr]
     fit.__dict__.update(coef=coef, stderr=stderr, status=Status.OK)  # What nearly every caller reads.
     return fit

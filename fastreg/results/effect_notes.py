@@ -67,7 +67,7 @@ def doubts_about_effects(e: Estimates) -> list[str]:
         return []
     rows = e.nobs
     if family.binary:  # Shares have as much information as their trials.
-        rows = np.where(e.head[:, SATURATED] != 0, e.records[:, e.layout.totals_at :].sum(axis=1), rows)
+        rows = np.where(e.head[:, SATURATED] != 0, e.totals.sum(axis=1), rows)
     each = rows / (e.rank - np.isfinite(e.stderr).sum(axis=1))
     if not (few := each < _FEW_ROWS).any():
         return []

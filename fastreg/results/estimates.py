@@ -74,7 +74,7 @@ class Estimates:
     @property
     def finite(self) -> Floats:
         """(models, size): the coefficients without what diverges, and with 0 for aliased terms and absent levels."""
-        finite = self.records[:, records.COEF : records.COEF + self.layout.size]
+        finite = self.records[:, self.layout.coef]
         if self.solution.compact:
             finite = np.where(np.isnan(finite) & self.estimated[:, None], 0.0, finite)
         if len(self.solution.flagged):
@@ -169,7 +169,7 @@ class Estimates:
     @property
     def totals(self) -> Floats:
         """(models, classes): the weight of each class."""
-        return self.head[:, self.solution.layout.totals_at :]
+        return self.head[:, self.solution.layout.totals]
 
     @property
     def present(self) -> np.ndarray:
@@ -187,17 +187,17 @@ class Estimates:
         later = np.logical_or.accumulate(present[:, ::-1], axis=1)[:, ::-1][:, 1:]
         return np.hstack([np.zeros((len(present), q - 1), bool), ~(present[:, :-1] & later)])
 
-    def _per_coefficient(self, start: int) -> Floats:
-        values = self.records[:, start : start + self.layout.size]
+    def _per_coefficient(self, part: slice) -> Floats:
+        values = self.records[:, part]
         return values if self.absent is None else np.where(self.absent, np.nan, values)
 
     @property
     def coef(self) -> Floats:
-        return self._per_coefficient(records.COEF)
+        return self._per_coefficient(self.layout.coef)
 
     @property
     def stderr(self) -> Floats:
-        return self._per_coefficient(self.layout.stderr_at)
+        return self._per_coefficient(self.layout.stderr)
 
     @property
     def keeps_root(self) -> bool:
@@ -232,13 +232,13 @@ class Estimates:
     @property
     def imputes(self) -> bool:
         """Whether there are `means`."""
-        return self.layout.totals_at > self.layout.means_at
+        return self.layout.width("means") > 0
 
     @property
     def means(self) -> Floats | None:
         """(models, columns): what stands in for a missing predictor, with ``missing="mean"``."""
         layout = self.layout
-        return self.records[:, layout.means_at : layout.totals_at] if self.imputes else None
+        return self.records[:, layout.means] if self.imputes else None
 
     @property
     def cov(self) -> Floats | None:
@@ -263,7 +263,7 @@ class Estimates:
             return self.statistic, df
         if self.linear and df is not None:
             return np.sqrt(self.nobs[:, None] * np.log1p(self.statistic**2 / df)), None
-        ratios = np.sqrt(self._per_coefficient(self.layout.ratios_at))
+        ratios = np.sqrt(self._per_coefficient(self.layout.ratios))
         # A scan tests by likelihood ratio only the models that fell back on Firth's penalty.
         return (np.where(self.firth[:, None], ratios, self.statistic) if self.spec.test == "firth" else ratios), None
 
@@ -296,7 +296,7 @@ class Estimates:
         n, constant = self.head[:, records.NOBS], self.head[:, records.SATURATED]
         if self.spec.halflife:  # Weights that are a choice give no likelihood.
             return np.full(self.count, np.nan)
-        return self.spec.family.loglik(constant, deviance, n, self.records[:, self.layout.totals_at :])
+        return self.spec.family.loglik(constant, deviance, n, self.totals)
 
     @property
     def loglik(self) -> Floats:

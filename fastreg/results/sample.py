@@ -44,7 +44,7 @@ class Sample:
         self.binary = not (self.y * (1 - self.y)).any()
         self.totals = self._class_totals()
         if e.spec.reweighted:  # A record's totals are those of the reweighted classes.
-            factors = np.nan_to_num(rows.of_model(e.records[:, e.layout.totals_at :] / self.totals))
+            factors = np.nan_to_num(rows.of_model(e.totals / self.totals))
             own = np.take_along_axis(factors, np.nan_to_num(y).astype(np.intp)[..., None], 2)[..., 0]
             self._observe(predicted, y, own if weights is None else own * weights)
         self.family = e.spec.family.given(self.observed.each(e.shape))

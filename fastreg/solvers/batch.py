@@ -36,6 +36,9 @@ _SANDWICHES = {"HC0": state.HC0, "HC1": state.HC1, "HC2": state.HC2, "HC3": stat
 # A pass over more work than this is cut into chunks. A batch has other models to keep the threads busy.
 TALL_ALONE, _TALL_IN_BATCH = 5 * SMALLEST_CHUNK, 50 * SMALLEST_CHUNK
 
+_LONGEST_MODEL = 6 * LARGEST_CHUNK
+"""Ctrl-C waits for a compiled call, so a model whose passes add up to more work than this has Python between them."""
+
 
 class Request(NamedTuple):
     """The fields of `Settings` that a call chooses."""
@@ -220,7 +223,7 @@ def solve(problem: Problem, options: Options, request: Request | None = None, so
     source, records = problem.source(), np.empty((count, plan.layout.record_length))
     work = row_work(plan.layout.size)
     coding = coding_of(problem, request) if (longest + plan.layout.size) * work >= TALL_ALONE else None
-    tall = (TALL_ALONE if count == 1 or coding else _TALL_IN_BATCH) / work
+    tall = min(TALL_ALONE if count == 1 or coding else _TALL_IN_BATCH, _LONGEST_MODEL / plan.passes) / work
     overhead = 40 + plan.layout.size  # Factoring and the record cost as much as this many rows.
     # Brief work on one thread needs no chunks, unless their borders decide where a model starts from.
     brief = count * (longest + overhead) * work * plan.passes < LARGEST_CHUNK and not options.progress

@@ -48,7 +48,7 @@ def solve_candidates(problem: Problem, options: Options) -> Solution:
         rows, columns, chunk = Rows.new(settings), source_table([(0, own)], problem.length), records[first:last]
         rows.source, chunk[:] = array_address(source), blank
         state = Rows.new(settings), Candidates.new(settings), Sums.new(settings)
-        fit_candidates(family, rows, *state, start, columns, chunk)
+        fit_candidates(family, rows, *state, start, columns, plan.quick_settings, chunk)
         parts.extend(take_care(plan, whole, first, chunk, start))
 
     borders = even_borders(problem.count, 12 * (problem.length + 100) * (problem.columns + 12), TOGETHER)

@@ -19,7 +19,7 @@ from ..engine.fitting.lane_least_squares import LaneModels
 from ..engine.fitting.model import reset
 from ..engine.fitting.panels import Panel
 from ..engine.fitting.passes import add_gram
-from ..engine.fitting.records import COEF, NOBS, STATUS
+from ..engine.fitting.records import NOBS, STATUS, Layout
 from ..engine.fitting.settings import slots_for
 from ..engine.fitting.shared_columns import fit_columns, fit_groups
 from ..engine.rows.source import NO_CODE
@@ -120,7 +120,7 @@ def solve_columns(problem: Problem, options: Options) -> Solution:
         chunk = np.empty((last - first, with_roots.record_length))
         apart = fit(with_roots, first, chunk)
         if dependencies.any():
-            parts.append(_mark_aliased(chunk, first, dependencies, layout.stderr_at))
+            parts.append(_mark_aliased(chunk, first, dependencies, layout))
         parts.extend(take_care(plan, whole, first, chunk, NO_START))
         records[first:last] = chunk[:, : layout.record_length]
         own_roots[first] = first + apart, chunk[apart, layout.record_length :]
@@ -166,16 +166,16 @@ def _unit_root(m: Model) -> Floats:
     return root
 
 
-def _mark_aliased(chunk: Floats, first: int, dependencies: Floats, stderr_at: int) -> tuple[Integers, SparseRows]:
+def _mark_aliased(chunk: Floats, first: int, dependencies: Floats, layout: Layout) -> tuple[Integers, SparseRows]:
     """Flag the solved models of a chunk for the shared columns that are aliased, and return their details."""
     q = len(dependencies)
     solved, aliased = np.flatnonzero(chunk[:, STATUS] == status.OK), np.flatnonzero(dependencies.any(axis=1))
-    finite, entries = chunk[solved, COEF : COEF + q], (*np.nonzero(dependencies), dependencies[dependencies != 0])
+    finite, entries = chunk[solved, layout.coef], (*np.nonzero(dependencies), dependencies[dependencies != 0])
     shared = Dependencies(
         np.arange(len(solved)).repeat(len(entries[0])), *(np.tile(each, len(solved)) for each in entries)
     )
     details = compose(finite, np.zeros_like(finite), shared, q)
-    chunk[solved[:, None], np.concatenate([COEF + aliased, stderr_at + aliased])] = np.nan
+    chunk[:, layout.coef][solved[:, None], aliased] = chunk[:, layout.stderr][solved[:, None], aliased] = np.nan
     chunk[solved, STATUS] = status.ALIASED
     return first + solved, details
 

@@ -11,7 +11,7 @@ import math
 from .. import status
 from ..linalg.products import add_dots, add_multiple, clear, copy, dot, fill
 from ..rows.source import ADDRESS, COLUMN_STRIDE, COUNT, WIDTH, gather, select
-from ..rows.state import TILE, Model, Rows, Sums
+from ..rows.state import TILE, Model, Rows, Settings, Sums
 from ..rows.tiles import WEIGHT, pack, tile_numbers
 from ..runtime.jit import Likelihood, inline, inner, kernel
 from ..runtime.simd import LANES, any_lane, fma, larger, largest, splat, total, where
@@ -21,7 +21,7 @@ from .cholesky import SMALLEST, TRUSTED, factor, solve
 from .model import reset, take_counts
 from .newton import reach
 from .passes import add_derivatives, evaluate, row_terms, survey
-from .records import COEF, N_DROPPED, N_ITER, NOBS, STATUS
+from .records import N_DROPPED, N_ITER, NOBS, STATUS, coef_in, stderr_in
 
 TOGETHER = 16
 """The candidates that use a tile while it is in the cache."""
@@ -115,7 +115,7 @@ def _factor(m: Candidates, shared: Sums, k: int) -> bool:
 
 
 @inner
-def _step(m: Candidates, shared: Sums, k: int, passes: int, record: Floats) -> bool:
+def _step(m: Candidates, shared: Sums, k: int, passes: int, whole: Settings, record: Floats) -> bool:
     """Take candidate k's Newton step, and return whether it needs another. If it has converged, write its record."""
     q, numbers, (b, c) = m.columns, m.numbers[k], (m.vectors[k, _B], m.vectors[k, _C])
     gradient, cross = m.vectors[k, _GRADIENT], m.vectors[k, _CROSS]
@@ -139,14 +139,16 @@ def _step(m: Candidates, shared: Sums, k: int, passes: int, record: Floats) -> b
     if numbers[_REACH] <= 2.0 * m.tol and explained <= m.tol * information and passes > 1:
         record[STATUS], record[N_ITER] = status.OK, passes
         record[NOBS], record[N_DROPPED] = m.used - numbers[_LOST], m.dropped + numbers[_LOST]
-        record[COEF + q], record[COEF + 2 * q + 1] = numbers[_BETA], 1.0 / math.sqrt(information)
+        coef_in(whole, record)[q], stderr_in(whole, record)[q] = numbers[_BETA], 1.0 / math.sqrt(information)
         return False
     is_closing_in = passes < 4 or numbers[_REACH] < 0.3 * previous
     return is_closing_in and passes < min(_MOST_PASSES, m.max_iter)
 
 
 @inline
-def _fit_together(family: Likelihood, rows: Rows, reader: Rows, m: Candidates, shared: Sums, records: Floats) -> None:
+def _fit_together(
+    family: Likelihood, rows: Rows, reader: Rows, m: Candidates, shared: Sums, whole: Settings, records: Floats
+) -> None:
     """Fit the candidates that `reader` gathers. Their first pass shares the row terms of the covariates' fit."""
     count = active = len(records)
     clear(m.numbers, count)
@@ -174,7 +176,7 @@ def _fit_together(family: Likelihood, rows: Rows, reader: Rows, m: Candidates, s
                     _evaluate(family, rows, m, tile, n, k)
                     _add_sums(rows, m, tile, n, k, m.residuals, rows.score[0])
         for k in range(count):
-            if m.is_active[k] and not _step(m, shared, k, passes, records[k]):
+            if m.is_active[k] and not _step(m, shared, k, passes, whole, records[k]):
                 m.is_active[k] = False
                 active -= 1
 
@@ -188,12 +190,13 @@ def fit_candidates(
     shared: Sums,
     start: Floats,
     columns: Integers,
+    whole: Settings,
     records: Floats,
 ) -> None:
     """Write each candidate's counts, coefficient and standard error to its record, or mark that as doubtful.
 
     `rows` are those of the covariates, whose coefficients are `start`. The one block of the source table `columns`
-    holds the candidates, and is used up.
+    holds the candidates, and is used up. `whole` are the settings of a model with its candidate.
     """
     select(rows, rows.source, 0)
     reset(m)
@@ -208,5 +211,5 @@ def fit_candidates(
     block, reader.source = span(columns, WIDTH, WIDTH), address_of(columns)
     for first in range(0, len(records), TOGETHER):
         block[COUNT] = min(TOGETHER, len(records) - first)
-        _fit_together(family, rows, reader, m, shared, span(records, first, block[COUNT]))
+        _fit_together(family, rows, reader, m, shared, whole, span(records, first, block[COUNT]))
         block[ADDRESS] += TOGETHER * block[COLUMN_STRIDE]

@@ -25,9 +25,6 @@ CONVERGED, UNFINISHED, ILL_CONDITIONED = range(3)
 PATIENCE = 12
 """Steps after which separation is likelier than convergence."""
 
-SAFE_REACH = 0.5
-"""A Newton step that moves no linear predictor this far lowers the loss, and shows that it has a minimum."""
-
 _STEERABLE = 1e11
 """The amplification up to which a Hessian gives a useful step without damping."""
 

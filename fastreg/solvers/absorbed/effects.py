@@ -10,7 +10,7 @@ from ...core.options import Options
 from ...core.solution import Solution
 from ...core.sparse_rows import SparseRows
 from ...engine import status
-from ...engine.fitting.records import COEF, DISPERSION, N_ITER, NOBS, NULL_DEVIANCE, RANK, STATUS
+from ...engine.fitting.records import DISPERSION, N_ITER, NOBS, NULL_DEVIANCE, RANK, STATUS
 from ...engine.rows.state import HAC, HC1
 from ...engine.runtime.views import Floats
 from ...inputs.columns import Array
@@ -38,7 +38,8 @@ def _count_parameters(iteration: Iteration, sets: Sets, solution: Solution, slop
         factors = np.ones(len(records))
     if request.robust:
         factors[rows <= rank] = np.nan
-    records[:, layout.stderr_at : layout.ratios_at] *= np.sqrt(factors[:, None])
+    for part in layout.stderr, layout.root:
+        records[:, part] *= np.sqrt(factors[:, None])
     records[:, RANK] = np.where(np.isnan(before), np.nan, rank)
 
 
@@ -52,7 +53,7 @@ def _dependencies(iteration: Iteration, models: Array) -> Floats:
 def _mark_columns(iteration: Iteration, solution: Solution, fitted: Array) -> tuple[Solution, Floats]:
     """Flag the models, and show what has no estimate. Also return the finite part of the coefficients."""
     q, records, layout = iteration.q, solution.records, solution.layout
-    coef, stderr = records[:, COEF : COEF + q], records[:, layout.stderr_at : layout.stderr_at + q]
+    coef, stderr = records[:, layout.coef][:, :q], records[:, layout.stderr][:, :q]
     finite, flags = coef.copy(), records[:, STATUS].astype(np.int64)
     finite[solution.flagged] = finite_of(solution.details, q)
     # A column that was clearly its own and is no longer has lost its rows to separation, whether proved or not.

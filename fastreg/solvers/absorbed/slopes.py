@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from ...core.options import Options
-from ...core.solution import Layout, Solution
+from ...core.solution import Solution
 from ...engine import status
 from ...engine.absorbed.common import EIGHT
 from ...engine.absorbed.graph import HIGHEST
 from ...engine.families.common import CERTAIN
-from ...engine.fitting.records import COEF, DEVIANCE, SHAPE, STATUS
+from ...engine.fitting.records import DEVIANCE, SHAPE, STATUS
 from ...engine.rows.lookups import AT_HIGHEST, AT_LOWEST, FIRST_LEVEL, LEFT_OUT, NEUTRAL
 from ...engine.runtime.views import Floats
 from ...inputs.columns import Array
@@ -33,8 +33,7 @@ def _codes_with_limits(iteration: Iteration) -> Array:
 
 def _without_constant(solution: Solution) -> Solution:
     """The solution of models without a term, from that with a constant that the effects have left at 0."""
-    records = np.hstack([solution.records[:, :COEF], solution.records[:, solution.layout.totals_at :]])
-    return Solution(Layout(0, COEF, COEF, COEF, COEF, COEF, records.shape[1]), records)
+    return Solution(*solution.head(0)[:2])
 
 
 def fit_slopes(iteration: Iteration, options: Options) -> Solution:
