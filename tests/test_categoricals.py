@@ -147,6 +147,91 @@ def test_several_predictors(table, routes, family):
     assert_same(fit, expected)
 
 
+ERRORS = [
+    {"cov": "HC1"},
+    {"cov": "HC3", "frequencies": "copies"},
+    {"cluster": "firm"},
+    {"cluster": "week"},
+    {"cluster": ["firm", "week"]},
+    {"cov": "HAC", "lags": 3},
+    {"cov": "HAC", "time": "week"},
+]
+
+
+def dense_twin(function, table, response, names=PREDICTORS, **options):
+    """The same fit from indicator columns, which the other tests compare with R and the reference."""
+    columns = pd.DataFrame(indicators(table, names)).add_prefix("column")
+    return quietly(function, list(columns), response, data=table.join(columns), **options)
+
+
+@pytest.fixture
+def keyed(table, rng):
+    n = len(table)
+    table.loc[::41, "x"] = np.nan
+    return table.assign(firm=rng.integers(0, 2500, n), week=rng.integers(0, 30, n), copies=rng.integers(1, 4, n))
+
+
+@pytest.mark.parametrize("options", ERRORS, ids=str)
+@pytest.mark.parametrize("family", ["ols", "poisson"])
+def test_robust_errors(keyed, routes, family, options):
+    fit = coded_fit(routes, getattr(fr, family), PREDICTORS, family, data=keyed, **options)
+    expected = dense_twin(getattr(fr, family), keyed, family, **options)
+    assert_same(fit, expected)
+    assert_allclose(fit.cov, expected.cov, atol=1e-9)
+    assert_allclose(fit.pvalue, expected.pvalue, rtol=1e-5)
+
+
+def test_robust_errors_equal_the_reference(table, routes):
+    fit = coded_fit(routes, fr.ols, PREDICTORS, "ols", data=table, cov="HC2", weights="w")
+    assert_same(fit, reference.ols(indicators(table), table.ols.to_numpy(), cov="HC2", weights=table.w.to_numpy()))
+
+
+@pytest.mark.parametrize("options", [{"cov": "HC3"}, {"cluster": "big"}, {"cluster": "firm"}], ids=str)
+def test_robust_errors_with_aliased_and_single_levels(keyed, routes, options):
+    keyed = keyed[(keyed.big != 8) | (keyed.index == (keyed.big == 8).idxmax())].reset_index(drop=True)
+    keyed["region"] = pd.Categorical(keyed.big.cat.codes // 7)
+    names = ["region", *PREDICTORS]
+    fit = coded_fit(routes, fr.ols, names, "ols", data=keyed, **options)
+    assert_same(fit, dense_twin(fr.ols, keyed, "ols", names, **options))
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("multinomial", {"cov": "HC1"}),
+        ("multinomial", {"cluster": "firm", "class_weight": "balanced"}),
+        ("ordinal", {"cov": "HC0"}),
+        ("ordinal", {"class_weight": "balanced"}),
+    ],
+)
+def test_robust_errors_of_several_predictors(keyed, routes, family, options):
+    fit = coded_fit(routes, getattr(fr, family), PREDICTORS, "grade", data=keyed, **options)
+    assert_same(fit, dense_twin(getattr(fr, family), keyed, "grade", **options))
+
+
+def test_firth(table, routes):
+    table.loc[table.big == 5, "logit"] = 0
+    fit = coded_fit(routes, fr.logit, PREDICTORS, "logit", data=table, firth=True, test="wald")
+    assert_same(fit, reference.logit(indicators(table), table.logit.to_numpy(), firth=True), 1e-6)
+
+
+def test_intervals_and_leverage(table):
+    table["z"] += 1e6
+    table.loc[::41, "mid"] = None
+    fit, X = fr.ols(PREDICTORS, "ols", data=table), indicators(table)
+    expected = fr.ols(X, table.ols)
+    assert_allclose(fit.predict_interval(table), expected.predict_interval(X), atol=1e-8)
+    assert_allclose(fit.predict_interval(table[:3]), expected.predict_interval(X[:3]), atol=1e-8)
+    assert_allclose(fit.diagnose(table).leverage, expected.diagnose(X, table.ols).leverage, rtol=1e-7)
+
+
+def test_rows_that_break_a_dependency_have_no_prediction(table):
+    table["region"] = pd.Categorical(table.big.cat.codes // 7)
+    fit = quietly(fr.ols, ["big", "region"], "ols", data=table)
+    moved = table.assign(region=np.roll(table.region, 1))
+    assert_array_equal(np.isnan(fit.predict(moved)), moved.region != table.region)
+
+
 def test_threads_change_no_bit(table):
     long = pd.concat([table] * 20, ignore_index=True)
     one, two = (fr.logit(PREDICTORS, "logit", data=long, threads=threads) for threads in (1, 2))

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.threads import even_borders, run_chunks
+from ..engine.coded.entries import add_effects, list_entries, quadratic_form
+from ..engine.coded.state import CodedRows
 from ..engine.linalg.elementary import exp, log, logistic
 from ..engine.rows.source import NO_CODE, gather
 from ..engine.rows.state import TILE, Rows, Settings
@@ -16,6 +18,8 @@ from ..engine.runtime.simd import LANES, fma, larger, splat, sqrt
 from ..engine.runtime.views import Floats, Integers, load, span, store
 from ..inputs.blocks import Block, place, source_table
 from ..inputs.columns import CODES
+from ..solvers.coded.plan import Coding, plan_coding
+from .coded_rule import mixed, rearranged, split_roots
 from .new_rows import NewRows
 
 IDENTITY, LOGISTIC, EXP, LOG_SOFTMAX, NORM = range(5)
@@ -26,6 +30,9 @@ _PACKED, _ROW_MAJOR, _CSR = range(3)
 
 _AHEAD = 6144
 """How many bytes early rows are asked for, when they are read in place."""
+
+_WORTH_CODING = 300_000
+"""The products with dense indicators that cost as much as planning to do without them."""
 
 _NONE, _NO_ROWS = np.empty(0, np.int64), np.empty((0, 0))
 
@@ -39,13 +46,14 @@ class Rule(NamedTuple):
     directions: Floats = np.empty((0, 0, 0))  # (slots, predictors, 1 + width)
     borders: Integers = _NONE  # (slots + 1,): which of the dependencies belong to each.
     dependencies: Floats = _NO_ROWS  # (any, 1 + width)
+    forms: Floats = np.empty((0, 0, 0))  # (models, ranks, ranks): the squares of the last predictor, for coded rows.
 
 
 @inline
 def _dense_run(rows: Rows, coef: Floats, means: Floats, first: int, stop: int) -> None:
     """eta[k, i] = coef[k] . (1, x_i) + offset_i, or NaN unless x_i is finite. Later rows get garbage."""
-    tile, eta = rows.tiles[0], rows.eta
-    for j in range(1, len(means)):
+    tile, eta, width = rows.tiles[0], rows.eta, rows.columns
+    for j in range(1, min(width, len(means))):
         for i in range(first, stop):
             if math.isnan(tile[j, i]):
                 tile[j, i] = means[j]
@@ -53,7 +61,7 @@ def _dense_run(rows: Rows, coef: Floats, means: Floats, first: int, stop: int) -
         slopes = coef[k]
         for i in range(first, stop, LANES):
             value = load(tile, (0, i))
-            for j in range(1, len(slopes)):
+            for j in range(1, width):
                 value = fma(slopes[j], load(tile, (j, i)), value)
             store(eta, (k, i), fma(value, 0.0, value + slopes[0]))
 
@@ -97,31 +105,47 @@ def _sparse_run(rows: Rows, csr: tuple[int, ...], coef: Floats, means: Floats, f
 
 
 @inline
-def _margin(vector: Floats, tile: Floats, i: int) -> tuple[float, float]:
+def _coded_run(rows: CodedRows, coef: Floats, forms: Floats, model: int, first: int, stop: int) -> None:
+    """Add what the coded columns give to `_dense_run`."""
+    for k in range(len(coef)):
+        add_effects(rows, span(coef[k], rows.columns, rows.coded_columns), rows.eta[k], first, stop)
+    if len(forms):
+        for i in range(first, stop):
+            rows.eta[len(coef) - 1, i] += math.sqrt(max(quadratic_form(rows, forms[model], i), 0.0))
+
+
+@inline
+def _margin(rows: Rows, coded: CodedRows | None, vector: Floats, i: int) -> tuple[float, float]:
     """vector . (1, x_i), and the sum of its terms' magnitudes, which bounds its rounding error."""
     value, size = vector[0], abs(vector[0])
-    for j in range(1, len(vector)):
-        term = vector[j] * tile[j, i]
+    for j in range(1, rows.columns):
+        term = vector[j] * rows.tiles[0, j, i]
         value, size = value + term, size + abs(term)
+    if coded is not None:
+        for at in range(i * coded.depth, coded.stops[i]):
+            term = vector[rows.columns + coded.ranks[at]] * coded.values[at]
+            value, size = value + term, size + abs(term)
     return value, size
 
 
 @inner
-def _take_limit(rows: Rows, direction: Floats, dependencies: Floats, joint: bool, i: int) -> None:
+def _take_limit(
+    rows: Rows, coded: CodedRows | None, direction: Floats, dependencies: Floats, joint: bool, i: int
+) -> None:
     """Move row i to infinity along a separating direction, or to NaN if it breaks a dependency.
 
     If the predictors are `joint`, only those that the direction raises most stay above minus infinity.
     """
-    tile, eta, top, top_size, broken = rows.tiles[0], rows.eta, -math.inf if joint else 0.0, 0.0, False
+    eta, top, top_size, broken = rows.eta, -math.inf if joint else 0.0, 0.0, False
     for number in range(len(dependencies)):
-        value, size = _margin(dependencies[number], tile, i)
+        value, size = _margin(rows, coded, dependencies[number], i)
         broken |= abs(value) > 1e-12 * (1.0 + size)
     for k in range(len(direction) if joint else 0):
-        value, size = _margin(direction[k], tile, i)
+        value, size = _margin(rows, coded, direction[k], i)
         if value > top and eta[k, i] > -math.inf:
             top, top_size = value, size
     for k in range(len(direction)):
-        value, size = _margin(direction[k], tile, i)
+        value, size = _margin(rows, coded, direction[k], i)
         if broken:
             eta[k, i] = math.nan
         elif abs(value - top) > 1e-10 + 1e-13 * (size + top_size) and math.isfinite(eta[k, i]):
@@ -152,9 +176,20 @@ def _transform(eta: Floats, link: int, i: int) -> None:
 
 @kernel
 def _apply(
-    rows: Rows, way: int, matrix: tuple[int, ...], models: Integers, rule: Rule, link: int, first: int, out: Floats
+    rows: Rows,
+    coded: CodedRows | None,
+    way: int,
+    matrix: tuple[int, ...],
+    models: Integers,
+    rule: Rule,
+    link: int,
+    first: int,
+    out: Floats,
 ) -> None:
-    """Fill `out` (cells * outputs,) with the cells from `first` on. A tile's row 0 is the offset."""
+    """Fill `out` (cells * outputs,) with the cells from `first` on. A tile's row 0 is the offset.
+
+    `coded` is `rows` again if some columns stay codes, and then the rule has been `rearranged`.
+    """
     coef, means = span(rule.coef, 0, len(rule.coef)), span(rule.means, 0, len(rule.means))
     eta, outputs, done = rows.eta, 1 if link == NORM else len(rows.eta), 0
     cells = len(out) // outputs
@@ -163,6 +198,8 @@ def _apply(
         n, i = min(rows.tile_length - LANES, rows.stop - rows.start, cells - done), 0
         if way != _ROW_MAJOR:
             gather(rows, rows.tiles[0], rows.start, n)
+        if coded is not None:
+            list_entries(coded, rows.tiles[0], rows.start, span(rows.curvature, 0, 0), n)
         while i < n:  # Take a run of rows that share a model.
             model, stop = (models[first + done + i], i + 1) if len(models) else (rows.model, n)
             while stop < n and models[first + done + stop] == model:
@@ -177,10 +214,12 @@ def _apply(
                 _sparse_run(rows, matrix, coef[model], means[model], i, stop)
             else:
                 _dense_run(rows, coef[model], means[model], i, stop)
+                if coded is not None:
+                    _coded_run(coded, coef[model], span(rule.forms, 0, len(rule.forms)), model, i, stop)
                 slot = rule.slots[model] if len(rule.slots) else -1
                 for r in range(i, stop if slot >= 0 else i):
                     own = span(rule.dependencies, rule.borders[slot], rule.borders[slot + 1] - rule.borders[slot])
-                    _take_limit(rows, span(rule.directions, slot, 1)[0], own, link == LOG_SOFTMAX, r)
+                    _take_limit(rows, coded, span(rule.directions, slot, 1)[0], own, link == LOG_SOFTMAX, r)
             i = stop
         for i in range(0, n if link != IDENTITY else 0, LANES):
             _transform(eta, link, i)
@@ -207,12 +246,26 @@ def _way_to_read(rule: Rule, blocks: list[Block], offset: Floats | None) -> tupl
 
 
 @functools.lru_cache(maxsize=64)
-def _settings(columns: int, predictors: int) -> Settings:
+def _settings(columns: int, predictors: int, ranks: int = 0, depth: int = 0) -> Settings:
     settings = Settings.blank()
     settings.slots, settings.tile_rows, settings.predictors = 1, columns + 1, predictors
     # Wide rows get short tiles, which stay in the cache. Runs start anywhere, so they need a spare vector.
     settings.tile_length = LANES + min(TILE, max(LANES, 3000 // (columns + predictors) & -LANES))
+    settings.columns, settings.coded_columns, settings.paired_columns = columns, ranks, ranks
+    settings.depth, settings.tile_entries = depth, depth * settings.tile_length
     return settings
+
+
+def _coded_rule(rule: Rule, coding: Coding, link: int, cells: int) -> Rule:
+    """The rule for a narrow tile and its entries."""
+    dependencies, borders = mixed(rule.dependencies, rule.borders)
+    coef, directions = rearranged(rule.coef, coding), rearranged(rule.directions, coding)
+    means = rearranged(rule.means, coding) if rule.means.size else rule.means
+    rule = Rule(coef, means, rule.slots, directions, borders, rearranged(dependencies, coding))
+    if link == NORM and 16 * cells > len(coef) * len(coding.coded) and coef.shape[1] > 2 * coding.tile_columns:
+        coef, forms = split_roots(coef, len(coding.dense), coding.tile_columns)
+        return rule._replace(coef=coef, forms=forms)
+    return rule
 
 
 def apply_rule(rule: Rule, rows: NewRows, link: int, offset: Floats | None, threads: int | None = None) -> Floats:
@@ -220,17 +273,25 @@ def apply_rule(rule: Rule, rows: NewRows, link: int, offset: Floats | None, thre
     count, predictors, columns = rule.coef.shape
     rule = rule if rule.means.size else rule._replace(means=np.empty((count, 0)))
     way, matrix = _way_to_read(rule, rows.blocks, offset) if rows.blocks else (_PACKED, (0, 0, 0))
+    cells, coding = rows.copies * rows.length, None
+    if (way == _PACKED or link == NORM) and cells * predictors * columns > _WORTH_CODING:
+        coding = plan_coding(rows.blocks, True, impute=bool(rule.means.size))
+        way = way if coding is None else _PACKED
     placed = place(rows.blocks, 1) if way == _PACKED else []
     placed += [] if offset is None else [(0, Block(offset[:, :, None]))]
     source, models = source_table(placed, rows.length), _NONE if rows.models is None else rows.models
     settings = _settings(columns if way == _PACKED else 1, predictors)
     stored = 4 * rows.blocks[0].values.nnz / max(rows.length, 1) if way == _CSR else columns
-    out = np.empty((rows.copies * rows.length, 1 if link == NORM else predictors))
+    if coding is not None:
+        rule, source = _coded_rule(rule, coding, link, cells), coding.narrow(source)
+        predictors, stored = rule.coef.shape[1], coding.tile_columns + 16 * coding.entries
+        settings = _settings(coding.tile_columns, predictors, len(coding.coded), coding.depth)
+    out = np.empty((cells, 1 if link == NORM else predictors))
 
     def task(first: int, last: int) -> None:
-        scratch = Rows.new(settings)
+        scratch = (Rows if coding is None else CodedRows).new(settings)
         scratch.source, scratch.stop = source.ctypes.data, rows.length
-        _apply(scratch, way, matrix, models, rule, link, first, out[first:last].ravel())
+        _apply(scratch, coding and scratch, way, matrix, models, rule, link, first, out[first:last].ravel())
 
     run_chunks(task, even_borders(len(out), 1.25 * (stored + 8) * (predictors + 1)), threads)
     return out.reshape(rows.copies, rows.length, out.shape[1])

@@ -21,6 +21,10 @@ from ..engine.runtime.jit import Likelihood
 from ..engine.runtime.simd import LANES
 from ..engine.runtime.structs import lay_out
 from ..engine.runtime.views import Floats, Integers, array_address
+from .wrap import wrap_large
+
+_LARGE = 400
+"""The size from which BLAS forms a sandwich sooner than the engine."""
 
 _STATE_WORDS = 1 << 18
 """The states that are kept at a time: enough to outweigh the Python around them, and few enough for the cache."""
@@ -73,7 +77,11 @@ def wrap(states: Integers, records: Floats, places: Integers) -> None:
     m = Model(states[0])
     if m.ways > 1:
         _clip_eigenvalues(states, int(m.size))
-    wrap_models(states, records, places, np.empty((m.size + SPARE_ROWS, m.size + LANES)))
+    if m.pivoted or m.size >= _LARGE:
+        for words, place in zip(states, places, strict=True):
+            wrap_large(Model(words), records[place])
+    else:
+        wrap_models(states, records, places, np.empty((m.size + SPARE_ROWS, m.size + LANES)))
 
 
 def _revise(
@@ -96,6 +104,9 @@ def revise_tall(family: Likelihood, settings: Settings, rows: Any, m: Model, rec
     """Replace the errors of one model that has been fitted, through any `rows` that can ``run`` a pass."""
     if settings.robust and not int(record[STATUS]) & status.NO_ESTIMATE:
         sums, first = Sums.new(settings), np.zeros(1, np.int64)
+        if m.pivoted:  # Coded rows sum their scores as sparse matrices, so their tally needs no room for any.
+            settings = Settings(settings.words.copy())
+            settings.size = 0
         _revise(
             settings, m.words[None], record[None], first, lambda own: form_meat(family, rows, type(m)(own[0]), sums)
         )

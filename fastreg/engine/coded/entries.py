@@ -85,6 +85,18 @@ def add_by_rank(rows: CodedRows, vector: Floats, out: Floats, n: int) -> None:
 
 
 @inline
+def quadratic_form(rows: CodedRows, matrix: Floats, i: int) -> float:
+    """e' matrix e, for row i's entries e. Of the symmetric `matrix`, it reads the diagonal and the paired columns."""
+    ranks, values, first, form = rows.ranks, rows.values, i * rows.depth, 0.0
+    for at in range(first, rows.stops[i]):
+        own, others = matrix[ranks[at]], 0.0
+        for before in range(first, at):
+            others += own[ranks[before]] * values[before]
+        form += values[at] * (2.0 * others + own[ranks[at]] * values[at])
+    return form
+
+
+@inline
 def widen_extents(rows: CodedRows, extent: Floats, n: int) -> None:
     """extent[rank] = the largest magnitude of a value so far."""
     stops, ranks, values, depth = rows.stops, rows.ranks, rows.values, rows.depth

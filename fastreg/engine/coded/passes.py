@@ -10,7 +10,7 @@ from ..runtime.simd import LANES
 from ..runtime.views import Floats, load, span, store
 from .entries import add_by_rank, add_effects, add_entry_products, list_entries, widen_extents
 from .state import CodedModel, CodedRows, CodedSums
-from .totals import begin_sums, settle
+from .totals import begin_sums, settle, settle_if_due
 
 
 @inner
@@ -42,12 +42,6 @@ def row_terms(family: Likelihood, rows: CodedRows, m: CodedModel, tile: Floats, 
     return evaluate(family, rows, m, tile, n)
 
 
-@inline
-def is_due(m: CodedModel, count: int) -> bool:
-    """Whether to settle the recent sums after so many tiles, which is then cheap beside the tiles themselves."""
-    return count % (4 + m.coded_columns // 64) == 0
-
-
 @row_pass
 def survey(family: Likelihood, rows: CodedRows, m: CodedModel, sums: CodedSums) -> None:
     """Count the rows, total the response and find each column's extent."""
@@ -64,7 +58,7 @@ def survey(family: Likelihood, rows: CodedRows, m: CodedModel, sums: CodedSums) 
 def add_gram(family: Likelihood, rows: CodedRows, m: CodedModel, sums: CodedSums) -> None:
     """hessian = X'WX, gradient = X'Wy and loss = y'Wy, along with the row counts."""
     begin_sums(sums, 1)
-    for count, number in enumerate(tile_numbers(rows, m), 1):
+    for number in tile_numbers(rows, m):
         tile, n = pack_coded(rows, m, sums, number)
         family.survey(rows, m, sums, tile, n)
         dense, weights, weighted = span(tile, 0, m.dense_columns), tile[m.columns + WEIGHT], rows.score[0]
@@ -75,8 +69,7 @@ def add_gram(family: Likelihood, rows: CodedRows, m: CodedModel, sums: CodedSums
         add_products(sums.hessian, (0, 0), dense, dense, n, True, weights, rows.panel, rows.stream)
         add_by_rank(rows, weighted, sums.coded_gradient[0], n)
         add_entry_products(rows, tile, weights, 0, sums.with_coded[0], n)
-        if is_due(m, count):
-            settle(rows, sums)
+        settle_if_due(rows, sums)
     settle(rows, sums)
 
 
@@ -94,24 +87,34 @@ def _add_curvatures(family: Likelihood, rows: CodedRows, m: CodedModel, sums: Co
                 add_by_rank(rows, rows.curvature, sums.with_constant[b], n)
 
 
-@row_pass
-def add_derivatives(family: Likelihood, rows: CodedRows, m: CodedModel, sums: CodedSums) -> None:
-    """The loss, minus its gradient and, if `m.with_hessian`, its Hessian."""
+@inline
+def begin_derivatives(m: CodedModel, sums: CodedSums) -> None:
     users = 0
     for predictor in range(m.predictors):
         users += m.uses_codes[predictor]
     begin_sums(sums, users * (users + 1) // 2 if m.with_hessian else 0)
-    for count, number in enumerate(tile_numbers(rows, m), 1):
+
+
+@inline
+def add_tile(family: Likelihood, rows: CodedRows, m: CodedModel, sums: CodedSums, tile: Floats, n: int) -> None:
+    """One tile's part of `add_derivatives`, from its row terms."""
+    add_tile_derivatives(family, rows, m, sums, tile, n)
+    for predictor in range(m.predictors):
+        if m.uses_codes[predictor]:
+            add_by_rank(rows, rows.score[predictor], sums.coded_gradient[predictor], n)
+    if m.with_hessian:
+        _add_curvatures(family, rows, m, sums, tile, n)
+        settle_if_due(rows, sums)
+
+
+@row_pass
+def add_derivatives(family: Likelihood, rows: CodedRows, m: CodedModel, sums: CodedSums) -> None:
+    """The loss, minus its gradient and, if `m.with_hessian`, its Hessian."""
+    begin_derivatives(m, sums)
+    for number in tile_numbers(rows, m):
         tile, n = pack_coded(rows, m, sums, number)
         sums.loss += row_terms(family, rows, m, tile, n)
-        add_tile_derivatives(family, rows, m, sums, tile, n)
-        for predictor in range(m.predictors):
-            if m.uses_codes[predictor]:
-                add_by_rank(rows, rows.score[predictor], sums.coded_gradient[predictor], n)
-        if m.with_hessian:
-            _add_curvatures(family, rows, m, sums, tile, n)
-        if is_due(m, count):
-            settle(rows, sums)
+        add_tile(family, rows, m, sums, tile, n)
     settle(rows, sums)
     mirror_blocks(m, sums)
 

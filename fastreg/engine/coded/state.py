@@ -14,6 +14,7 @@ class CodedRows(Rows):
     by_row: Floats = floats("tile_length", "dense_columns")  # The dense columns, weighted and transposed.
 
     # Sums over the last few tiles. Equal weights round alike, so one long sum of them would lose four digits.
+    recent_tiles: int
     recent_products: Floats = floats("pairs", "coded_columns", "dense_columns")
     recent_squares: Floats = floats("pairs", "coded_columns")
 
@@ -26,6 +27,11 @@ class CodedModel(Model):
     pushes: Floats = floats("predictors", "coded_columns")  # of `direction`,
     loadings: Floats = floats("careful_order", "coded_columns")  # and of `basis`,
     loaded: Integers = integers("tile_rows")  # in the rows where this is not 0.
+
+    # For leverage: the parts of the inverse Hessian that `CodedSums` has of the Hessian. `inverse` has the dense part.
+    inverse_with_dense: Floats = floats("coded_columns", "dense_columns")
+    inverse_diagonal: Floats = floats("coded_columns")
+    inverse_with_coded: Floats = floats("coded_columns", "paired_columns")
 
 
 class CodedSums(Sums):

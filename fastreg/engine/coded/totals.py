@@ -43,9 +43,18 @@ def _move_rows(target: Floats, source: Floats, count: int, width: int) -> None:
 @inner
 def settle(rows: CodedRows, sums: CodedSums) -> None:
     """Move the recent sums into the pass's own."""
+    rows.recent_tiles = 0
     _move_rows(sums.squares, rows.recent_squares, sums.formed_pairs, sums.coded_columns)
     for pair in range(sums.formed_pairs):
         _move_rows(sums.with_dense[pair], rows.recent_products[pair], sums.coded_columns, sums.dense_columns)
+
+
+@inline
+def settle_if_due(rows: CodedRows, sums: CodedSums) -> None:
+    """After each tile: `settle`, if that is by now cheap beside the tiles themselves."""
+    rows.recent_tiles += 1
+    if rows.recent_tiles > 4 + rows.coded_columns // 64:
+        settle(rows, sums)
 
 
 @kernel

@@ -36,6 +36,13 @@ def find_leverage(rows: Rows, m: Model, tile: Floats, n: int) -> None:
         store(rows.leverage, i, squares * load(rows.curvature, i))
 
 
+@inline
+def score_penalty(rows: Rows, n: int) -> None:
+    """Turn each row's leverage into the penalty's part of its score."""
+    for i in range(0, n, LANES):
+        store(rows.leverage, i, load(rows.leverage, i) * (0.5 - load(rows.fitted, (0, i))))
+
+
 @row_pass
 def add_penalty_gradient(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
     """gradient = sum of leverage (1/2 - p) x, the derivative of log det(X'WX) / 2."""
@@ -45,8 +52,7 @@ def add_penalty_gradient(family: Likelihood, rows: Rows, m: Model, sums: Sums) -
         tile, n = pack(rows, m, sums, number)
         row_terms(family, rows, m, tile, n)
         find_leverage(rows, m, tile, n)
-        for i in range(0, n, LANES):
-            store(rows.leverage, i, load(rows.leverage, i) * (0.5 - load(rows.fitted, (0, i))))
+        score_penalty(rows, n)
         add_dots(sums.gradient, 0, span(tile, 0, m.columns), rows.leverage, n)
 
 

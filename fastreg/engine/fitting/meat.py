@@ -9,7 +9,7 @@ from ..linalg.products import add_dots, add_products, clear, copy, fill
 from ..rows.source import select
 from ..rows.state import HC2, HC3, Model, Rows, Sums
 from ..rows.tiles import FREQUENCY, WEIGHT, begin_pass, pack, tile_numbers
-from ..runtime.jit import Likelihood, inline, inner, kernel, portable, row_pass
+from ..runtime.jit import Likelihood, inline, inner, kernel, replaceable, row_pass
 from ..runtime.simd import LANES, any_lane, splat, sqrt, where
 from ..runtime.structs import viewer
 from ..runtime.views import Floats, Integers, address_of, load, span, store
@@ -21,19 +21,31 @@ as_model = viewer(Model)
 
 
 @inline
-def _discount_leverage(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> None:
-    """Divide the scores by sqrt(1 - h) or 1 - h. Rows with h = 1 go to `sums.gradient` instead."""
+def _discount_leverage(rows: Rows, m: Model, tile: Floats, n: int) -> None:
+    """Divide the scores by sqrt(1 - h) or 1 - h. Rows with h = 1 get a share in `rows.factors` instead."""
     for i in range(0, n, LANES):
         copies = load(tile, (m.columns + FREQUENCY, i)) if m.repeated else splat(1.0)
         rest = 1.0 - load(rows.leverage, i) / copies
         score = load(rows.score, (0, i)) / (rest if m.robust == HC3 else sqrt(rest))
         store(rows.score, (0, i), where(rest > 1e-9, score, 0.0))
+        store(rows.factors, i, where(rest <= 1e-9, load(rows.curvature, i), 0.0))
         if any_lane(rest <= 1e-9):
-            store(rows.factors, i, rest)
             for r in range(i, i + LANES):
-                share = rows.curvature[r] * math.log(r + 2.5) * (rows.factors[r] <= 1e-9)  # Unequal, so none cancel.
-                for j in range(m.columns):
-                    sums.gradient[j] += tile[j, r] * share
+                rows.factors[r] *= math.log(r + 2.5)  # Unequal, so none cancel.
+
+
+@inline
+def adjust_scores(rows: Rows, m: Model, tile: Floats, n: int) -> None:
+    """Put `rows.score` in units of `m.score_unit`, after any use of `rows.leverage`."""
+    if m.with_penalty:
+        for i in range(n):
+            rows.score[0, i] += rows.leverage[i] * (0.5 - rows.fitted[0, i])
+    if m.robust >= HC2:
+        _discount_leverage(rows, m, tile, n)
+    scale = 1.0 / m.score_unit
+    for predictor in range(m.predictors):
+        for i in range(0, n, LANES):
+            store(rows.score, (predictor, i), load(rows.score, (predictor, i)) * scale)
 
 
 @inner
@@ -42,19 +54,11 @@ def _form_scores(family: Likelihood, rows: Rows, m: Model, sums: Sums, tile: Flo
     row_terms(family, rows, m, tile, n)
     if m.robust >= HC2 or m.with_penalty:
         find_leverage(rows, m, tile, n)
-    if m.with_penalty:
-        for i in range(n):
-            rows.score[0, i] += rows.leverage[i] * (0.5 - rows.fitted[0, i])
-    if m.robust >= HC2:
-        _discount_leverage(rows, m, sums, tile, n)
-    scale = 1.0 / m.score_unit
+    adjust_scores(rows, m, tile, n)
     for predictor in range(m.predictors):
         first, score = m.first_parameter[predictor], rows.score[predictor]
         columns = span(tile, m.first_column[predictor], m.width[predictor])
-        for i in range(0, n, LANES):
-            store(score, i, load(score, i) * scale)
-        if m.robust < HC2:
-            add_dots(sums.gradient, first, columns, score, n)
+        add_dots(sums.gradient, first, columns, score if m.robust < HC2 else rows.factors, n)
         for j in range(len(columns)):
             own, column = rows.scores[first + j], columns[j]
             for i in range(0, n, LANES):
@@ -104,7 +108,7 @@ def add_meat(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
 
 
 @kernel
-def _choose_unit(m: Model) -> None:
+def choose_unit(m: Model) -> None:
     """In units of a typical residual, M is of the Hessian's magnitude, and so stays within float64's range.
 
     An exact fit has no such unit: its scores are rounding errors.
@@ -127,10 +131,10 @@ def _keep_meat(m: Model, sums: Sums) -> None:
         copy(m.meat[i], sums.hessian[i], m.parameters)
 
 
-@portable
+@replaceable
 def form_meat(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
     """Leave the upper triangle of M in `m.meat`, and `add_meat`'s gradient in `m.gradient`."""
-    _choose_unit(m)
+    choose_unit(m)
     if m.balanced:
         add_class_scores(family, rows, m, sums)
         _keep_class_scores(m, sums)

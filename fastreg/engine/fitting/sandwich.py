@@ -10,7 +10,7 @@ from .cholesky import factor, support
 from .meat import as_model
 from .records import CLUSTERS, RANK, root_in, stderr_in, to_original
 
-SPARE_ROWS = 4
+DIAGONAL, _FLOORS, VARIANCES, _ROW, SPARE_ROWS = range(5)
 """The vectors that `wrap_models` needs beside a square matrix."""
 
 
@@ -77,22 +77,41 @@ def _small_sample_factor(m: Model, rank: float) -> float:
     return m.used / (m.used - rank) if m.robust == HC1 else 1.0
 
 
+@kernel
+def judge(m: Model, record: Floats, room: Floats) -> None:
+    """From the bread and its diagonal in `room`: find the floors, and the errors that rest on rows of leverage 1."""
+    scratch = span(room, 0, len(room))
+    bread = span(scratch, SPARE_ROWS, m.parameters)
+    _find_floors(m, bread, scratch[DIAGONAL], scratch[_FLOORS])
+    if m.robust >= HC2:
+        _mark_leverage_one(m, bread, scratch[DIAGONAL], scratch[_ROW], stderr_in(m, record))
+
+
+@kernel
+def write_errors(m: Model, record: Floats, room: Floats) -> None:
+    """Write the root and the variances in `room`. A variance that is zero but for rounding gives NaN."""
+    scratch, stderr = span(room, 0, len(room)), stderr_in(m, record)
+    diagonal, floors, variances, scales = scratch[DIAGONAL], scratch[_FLOORS], scratch[VARIANCES], scratch[_ROW]
+    scale = m.score_unit * math.sqrt(_small_sample_factor(m, record[RANK]))
+    record[CLUSTERS] = m.clusters_met
+    for j in range(m.size):
+        is_real = variances[j] > floors[j] or (diagonal[j] == 0.0 and scale > 0.0)  # The latter is a baseline.
+        stderr[j] = math.sqrt(variances[j]) * scale if is_real and not math.isnan(stderr[j]) else math.nan
+        scales[j] = scale if is_real else 0.0
+    if m.keep_root:
+        for i in range(m.parameters):
+            root, row = root_in(m, record, i), scratch[SPARE_ROWS + i]
+            for j in range(m.size):
+                root[j] = row[j] * scales[j] if scales[j] else 0.0 * scale
+
+
 @inline
 def _wrap(m: Model, record: Floats, scratch: Floats) -> None:
-    """With M = B'B, write the root B H^-1 and its errors. A variance that is zero but for rounding gives NaN."""
-    k, size, stderr = m.parameters, m.size, stderr_in(m, record)
-    bread, diagonal, floors, variances, row = (
-        span(scratch, SPARE_ROWS, k),
-        scratch[0],
-        scratch[1],
-        scratch[2],
-        scratch[3],
-    )
-    _form_bread(m, bread, diagonal, row)
-    _find_floors(m, bread, diagonal, floors)
-    if m.robust >= HC2:
-        _mark_leverage_one(m, bread, diagonal, row, stderr)
-
+    """With M = B'B, write the root B H^-1 and its errors."""
+    k, size = m.parameters, m.size
+    bread, variances, row = span(scratch, SPARE_ROWS, k), scratch[VARIANCES], scratch[_ROW]
+    _form_bread(m, bread, scratch[DIAGONAL], row)
+    judge(m, record, scratch)
     factor(m, m.meat, k, 1e14)
     fill(variances, size, 0.0)
     for i in range(k):
@@ -102,15 +121,7 @@ def _wrap(m: Model, record: Floats, scratch: Floats) -> None:
         for j in range(size):
             bread[i, j] = row[j]
             variances[j] += row[j] * row[j]
-
-    scale = m.score_unit * math.sqrt(_small_sample_factor(m, record[RANK]))
-    record[CLUSTERS] = m.clusters_met
-    for j in range(size):
-        is_real = variances[j] > floors[j] or (diagonal[j] == 0.0 and scale > 0.0)  # The latter is a baseline.
-        stderr[j] = math.sqrt(variances[j]) * scale if is_real and not math.isnan(stderr[j]) else math.nan
-        if m.keep_root:
-            for i in range(k):
-                root_in(m, record, i)[j] = (bread[i, j] if is_real else 0.0) * scale
+    write_errors(m, record, scratch)
 
 
 @kernel

@@ -6,11 +6,11 @@ in them, so a few rounds in float64 do the work of one double-double factorisati
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext as serial_blas
 from typing import NamedTuple
 
 import numpy as np
 
+from ...core.blas import serial_blas
 from ...engine.fitting.exact_cholesky import ALIAS_TOLERANCE
 from ...engine.fitting.fallback_state import Fallback
 from ...engine.runtime.views import Floats, Integers

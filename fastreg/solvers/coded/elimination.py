@@ -4,11 +4,11 @@ Those parameters are eliminated first, each on its own. Only the Schur complemen
 so L levels cost L r^2 and not L^3. With several classes, a level's parameters meet only each other within the block.
 """
 
-from contextlib import nullcontext as serial_blas
 from typing import NamedTuple
 
 import numpy as np
 
+from ...core.blas import serial_blas
 from ...engine.fitting.cholesky import LARGEST, SMALLEST, factor_remainder
 from ...engine.rows.state import Model, Settings
 from ...engine.runtime.views import Floats, Integers

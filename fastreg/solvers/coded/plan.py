@@ -31,7 +31,8 @@ class Coding:
     coded: Integers  # That of each rank.
     paired: int  # The ranks before the diagonal block.
     groups: Integers  # For each design column, as `Packing.coded`.
-    depth: int  # The most entries that a row has.
+    depth: int  # The most entries that a row has,
+    entries: float  # and the mean number.
     work: float  # Of a row, in a pass with a Hessian for one predictor.
     tile_columns: int
     blocks: Integers  # (blocks, 3): the TARGET, COUNT and LEVELS of each in a source table.
@@ -51,7 +52,7 @@ class Coding:
         own, is_sparse = table[:count], table[:count, DTYPE] == SPARSE
         own[is_sparse, ADDRESS + 3] = array_address(whole) + 8 * (len(source) + own[is_sparse, TARGET])
         own[:, [TARGET, COUNT, LEVELS]] = self.blocks
-        table[count:, TARGET] += self.tile_columns - len(self.groups)
+        table[count:, TARGET] += np.where(table[count:, TARGET], self.tile_columns - len(self.groups), 0)
         own[:] = own[np.argsort(-own[:, LEVELS], kind="stable")]  # The diagonal block's entries come last.
         return whole
 
@@ -144,8 +145,8 @@ def _arrange(blocks: Sequence[Block], parts: list[_Part], intercept: bool, work:
             table[number] = row, block.values.shape[-1], block.levels or 0
         dense.append(own)
         row += len(own) + bool(part.is_coded.any())
-    depth = sum(part.depth for part in parts)
-    return Coding(np.concatenate(dense), coded, len(paired), groups, depth, work, row, table, places)
+    depth, entries = sum(part.depth for part in parts), sum(part.entries for part in parts)
+    return Coding(np.concatenate(dense), coded, len(paired), groups, depth, entries, work, row, table, places)
 
 
 def plan_coding(

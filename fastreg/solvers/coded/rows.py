@@ -4,22 +4,26 @@ from typing import Any
 
 import numpy as np
 
+from ...core.blas import serial_blas
 from ...engine import status
-from ...engine.coded import passes
+from ...engine.coded import passes, scores
 from ...engine.coded.state import CodedModel, CodedRows, CodedSums
 from ...engine.coded.totals import clear_upper, merge_coded, write_pair
 from ...engine.families import gaussian
+from ...engine.fitting import meat
 from ...engine.fitting.fallback_state import Fallback
+from ...engine.fitting.firth import add_penalty_gradient
 from ...engine.fitting.passes import add_derivatives, add_gram, merge, survey
 from ...engine.fitting.rebase import adopt_basis, unshift
 from ...engine.fitting.separation import count_margins
 from ...engine.fitting.settings import derive
-from ...engine.rows.state import TILE, Model, Rows, Settings, Sums
+from ...engine.rows.state import HC2, TILE, Model, Rows, Settings, Sums
 from ...engine.runtime.jit import Kernel, Likelihood, row_pass
 from ...engine.runtime.structs import Struct
 from ...engine.runtime.views import Floats, Integers
 from .basis import find_basis
 from .elimination import Order, eliminate, symmetric, write_factor
+from .meat import form_sparse_meat
 from .plan import Coding
 
 _TWINS = {
@@ -27,6 +31,8 @@ _TWINS = {
     add_gram: passes.add_gram,
     add_derivatives: passes.add_derivatives,
     count_margins: passes.count_margins,
+    add_penalty_gradient: scores.add_penalty_gradient,
+    meat.add_meat: scores.add_meat,
 }
 
 
@@ -52,7 +58,7 @@ def with_codes(family: Likelihood, settings: Settings, rows: Any) -> Any:
 def _narrow_settings(family: Likelihood, settings: Settings, coding: Coding) -> Settings:
     """The settings of the model that coded passes see."""
     narrow = Settings(settings.words.copy())
-    narrow.columns, narrow.robust, narrow.firth = coding.tile_columns, 0, 0
+    narrow.columns = coding.tile_columns
     derive(family, narrow, TILE, bool(settings.careful_order))
     narrow.dense_columns, narrow.coded_columns = len(coding.dense), len(coding.coded)
     narrow.paired_columns, narrow.depth = coding.paired, coding.depth
@@ -122,23 +128,40 @@ class CodedModelRows:
             own.loaded[rows] = loadings.any(axis=1) & (m.aliased[columns] == 0)
         self.version = int(m.version)
 
+    def _take_inverse(self, m: Model) -> None:
+        """Of H^-1 = T' diag(precision) T, form the elements that leverage needs."""
+        own, coding, q = self.m, self.coding, int(m.columns)
+        rest = np.concatenate([coding.dense, coding.coded[: coding.paired]])
+        root = m.inverse[rest, :q] * np.sqrt(m.precision[rest])[:, None]
+        with serial_blas():
+            inverse = root.T @ root[:, rest]
+        dense, count = len(coding.dense), len(coding.coded)
+        own.inverse[:dense, :dense] = inverse[coding.dense, :dense]
+        own.inverse_with_dense[:, :dense], own.inverse_with_coded[:, : coding.paired] = np.hsplit(
+            inverse[coding.coded], [dense]
+        )
+        own.inverse_diagonal[:count] = np.einsum("ij,ij->j", root, root)[coding.coded]
+        own.inverse_diagonal[coding.paired : count] += (m.precision[:q] * m.inverse.diagonal()[:q] ** 2)[coding.diagonal]
+
     def apply(self, twin: row_pass, family: Likelihood, m: Model) -> CodedSums:
         """Run a coded pass at the state of the whole model `m`, and return its sums."""
         own, at = self.m, self._arrange(m)
         if self.version != m.version or not m.shifted:
             self._take_packing(m)
         own.words[_MODEL_SCALARS], own.totals[:] = m.words[_MODEL_SCALARS], m.totals
-        own.parameters, own.pivoted = len(at.dense), False
+        own.parameters, own.pivoted, own.tally = len(at.dense), False, 0
         own.coef[: len(at.dense)], own.effects[at.users, : own.coded_columns] = m.coef[at.dense], m.coef[at.coded]
         if m.limited or twin is passes.count_margins:
             own.direction[: len(at.dense)] = m.direction[at.dense]
             own.pushes[at.users, : own.coded_columns] = m.direction[at.coded]
+        if twin is scores.add_penalty_gradient or (twin is scores.add_meat and (m.robust >= HC2 or m.with_penalty)):
+            self._take_inverse(m)
         self.narrow.run(twin, family, own, self.sums)
         if own.shifted and not m.shifted:
             m.shift[self.columns], m.shifted = own.shift[self.tile_rows], True
         return self.sums
 
-    def write_hessian(self, m: Model, out: Floats) -> None:
+    def _write_hessian(self, m: Model, out: Floats) -> None:
         """Write the Hessian that the last pass formed into the upper triangle of `out`."""
         at, own, coding = self._arrange(m), self.sums, self.coding
         clear_upper(out, at.count)
@@ -161,7 +184,7 @@ class CodedModelRows:
 
     def run(self, kernel: row_pass, family: Likelihood, m: Model, sums: Sums) -> None:
         """Make a pass, and leave the same sums as the dense one would."""
-        if kernel not in _TWINS:
+        if kernel not in _TWINS or (kernel is meat.add_meat and m.balanced and m.with_hessian):
             m.coded[: m.columns] = self.coding.groups
             self.plain.run(kernel, family, m, sums)
             self.version = -1
@@ -173,12 +196,27 @@ class CodedModelRows:
             sums.extent[self.coding.coded] = own.coded_extent[: own.coded_columns]
         elif kernel is add_gram:
             self._write_gram(m, sums.hessian)
-        elif kernel is add_derivatives:
+        elif kernel is not count_margins:
             sums.gradient[:] = 0.0
             sums.gradient[at.dense] = own.gradient[: len(at.dense)]
             sums.gradient[at.coded] = own.coded_gradient[at.users, : own.coded_columns]
-            if m.with_hessian:
-                self.write_hessian(m, sums.hessian)
+            if m.with_hessian and kernel is not add_penalty_gradient:
+                self._write_hessian(m, sums.hessian)
+
+    def form_meat(self, family: Likelihood, m: Model, sums: Sums) -> None:
+        """Rows that are independent add to the meat as they do to a Hessian. Others are summed as sparse matrices."""
+        m.with_hessian = not ((m.tally or m.balanced) and hasattr(self.narrow, "source"))
+        if m.with_hessian:
+            meat.form_meat.function(family, self, m, sums)
+            return
+        meat.choose_unit(m)
+        self.run(meat.add_meat, family, m, sums)
+        m.gradient[:] = sums.gradient
+        # The scores have every column for every predictor, the dense ones first.
+        position = np.argsort(np.concatenate([self.coding.dense, self.coding.coded]))
+        runs = zip(range(m.predictors), m.first_column, m.width, strict=False)
+        places = np.concatenate([a * m.columns + position[first : first + width] for a, first, width in runs])
+        form_sparse_meat(family, self.narrow, self.m, m, places)
 
     def _forget_factor(self, m: Model, size: int) -> None:
         """Clear the factor of a model of another size, such as the null model."""
