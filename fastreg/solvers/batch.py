@@ -196,8 +196,6 @@ def take_care(plan: Plan, source: Integers, first: int, records: Floats, start: 
 
 def coding_of(problem: Problem, request: Request, is_sample: bool = False) -> Coding | None:
     """The columns that a problem's large models keep as codes, if any."""
-    if request.robust or request.firth:
-        return None
     if type(problem) is not Problem:  # Another kind may change the design's columns as they are packed.
         return None
     return plan_coding(problem.predictors, request.intercept, request.impute, is_sample)

@@ -141,7 +141,9 @@ class CodedModelRows:
             inverse[coding.coded], [dense]
         )
         own.inverse_diagonal[:count] = np.einsum("ij,ij->j", root, root)[coding.coded]
-        own.inverse_diagonal[coding.paired : count] += (m.precision[:q] * m.inverse.diagonal()[:q] ** 2)[coding.diagonal]
+        own.inverse_diagonal[coding.paired : count] += (m.precision[:q] * m.inverse.diagonal()[:q] ** 2)[
+            coding.diagonal
+        ]
 
     def apply(self, twin: row_pass, family: Likelihood, m: Model) -> CodedSums:
         """Run a coded pass at the state of the whole model `m`, and return its sums."""
