@@ -108,6 +108,7 @@ def test_baseline_and_absent_levels(shops):
     assert_array_equal(np.isfinite(fit.predict(shops)), shops.index.isin(rows.index))
     assert_allclose(np.sqrt(np.diag(fit.cov)), fit.stderr)
     assert set(fit.tidy().status) == {"OK"}
+    assert "absent baseline" in fit.summary()
 
 
 def test_a_chosen_baseline_stays_where_it_is_met(shops):
@@ -210,15 +211,29 @@ def test_dask(by, shops):
     assert_allclose(got.predict_interval(table), right.predict_interval(table), atol=1e-10)
 
 
-def test_diagnosis(shops):
-    found = fr.ols("y ~ x + store", data=shops, by="sku").diagnose(shops)
-    for sku, rows in shops.groupby("sku"):
-        alone = fr.ols("y ~ x + store", data=rows).diagnose(rows)
+@pytest.mark.parametrize("formula", ["y ~ x + store", "y ~ 0 + store + x", "y ~ x + season * store"])
+def test_diagnosis_of_small_groups_with_levels_of_their_own(formula, shops):
+    table = shops.assign(store=shops.store + "/" + shops.sku.astype(str)).groupby("sku").head(60).reset_index()
+    found = fr.ols(formula, data=table, by="sku").diagnose(table)
+    for sku, rows in table.groupby("sku"):
+        alone = fr.ols(formula, data=rows).diagnose(rows)
         assert_allclose(found.leverage[rows.index], alone.leverage)
-        assert_allclose(found.vif[sku][np.isfinite(found.vif[sku])], alone.vif[1:])
+        assert_allclose(found.vif[sku][np.isfinite(found.vif[sku])], alone.vif[np.isfinite(alone.vif)])
         for name in ("reset", "breusch_pagan"):
             assert_allclose([part[sku] for part in getattr(found, name)], getattr(alone, name), rtol=1e-6)
         assert found.gvif["store"][sku] == pytest.approx(alone.gvif["store"])
+        assert found.rows_per_predictor[sku] == alone.rows_per_predictor
+
+
+@pytest.mark.parametrize("by", [None, "sku"])
+def test_a_level_that_only_rows_alone_in_an_absorbed_level_have(by, shops):
+    table = shops.assign(firm=shops.index % 10)
+    table.loc[:5, ["store", "firm"]] = [["first", 10 + number] for number in range(6)]
+    fit, right = (fr.ols("y ~ x + store | firm", data=rows, by=by) for rows in (table, table[6:]))
+    assert np.all(fit.ok)
+    assert np.sum(fit.n_dropped) == 6
+    assert_allclose(np.delete(fit.coef, 1, axis=-1), right.coef, atol=1e-7)
+    assert_allclose(fit.predict(table[6:]), right.predict(table[6:]), atol=1e-7)
 
 
 def test_threads_change_nothing(shops):

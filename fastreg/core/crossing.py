@@ -37,6 +37,10 @@ class Crossing(NamedTuple):
         """The number of the design's columns."""
         return self.intercept + sum(math.prod(axis.width for axis in product) for product in self.products)
 
+    def followed_by(self, columns: int) -> "Crossing":
+        """That of a design with so many more columns of numbers."""
+        return self._replace(products=self.products + ((Axis(columns),),) * bool(columns))
+
     def every_level(self, count: int) -> Levels:
         """The levels of models that lack none."""
         return tuple(np.broadcast_to(np.arange(levels, dtype=np.int32), (count, levels)) for levels in self.counts)

@@ -22,7 +22,7 @@ class Categoricals(NamedTuple):
 
     def followed_by(self, columns: int) -> "Categoricals":
         """Those of a design that has so many more columns of numbers."""
-        return self._replace(crossing=self.crossing._replace(products=(*self.crossing.products, (Axis(columns),))))
+        return self._replace(crossing=self.crossing.followed_by(columns))
 
 
 def coded_factors(formula: Any) -> list[int]:

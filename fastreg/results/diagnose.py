@@ -1,6 +1,5 @@
 """Residuals, influence and tests of a fit's assumptions, on the rows that it was fitted to."""
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from .evidence import chi_squared, reset
 from .findings import Diagnosis
 from .new_rows import NewRows
 from .observed import read_frequencies, read_response
+from .parts import by_part
 from .predict import spread
 from .sample import Sample
 from .wald import Test, inflation
@@ -22,6 +22,12 @@ def _unit_root(regression: Estimates) -> Floats:
     return np.asarray(regression.root / regression.sigma[:, None, None])
 
 
+@by_part
+def _unit_spread(regression: Estimates, rows: NewRows) -> Floats:
+    """The root of x' (X'WX)^-1 x for each cell."""
+    return spread(regression, _unit_root(regression), rows)
+
+
 def _design_measures(s: Sample) -> tuple[Floats, dict[str, Any]]:
     """Leverage; and variance inflation by term and by variable, with the numbers of slopes."""
     e, design = s.e, s.e.spec.design
@@ -31,24 +37,26 @@ def _design_measures(s: Sample) -> tuple[Floats, dict[str, Any]]:
     # The fit's own root may be robust, or zero for an exact fit, so take it from a regression of noise.
     noise = np.random.default_rng(0).random(len(s.y))
     base = s.regress(noise, s.working)
-    root, constant = _unit_root(base), np.full(e.count, design.intercept)
     if not e.several:
-        leverage = np.minimum(s.working * s.observed.take(spread(e, root, s.rows)) ** 2, 1.0)
-    root = root[:, :, design.intercept :]
-    if not design.intercept:  # Columns that add up to a constant are another coding of a model with an intercept.
-        wider = s.regress(noise, s.working, intercept=True)
-        constant = wider.rank == base.rank
-        root = np.where(constant[:, None, None], _unit_root(wider)[:, :, 1:], np.pad(root, ((0, 0), (0, 1), (0, 0))))
-    ends = np.cumsum([0, *(len(terms) for _, terms in design.variables)])
-    groups = {
-        name: np.arange(*pair) for (name, _), pair in zip(design.variables, itertools.pairwise(ends), strict=True)
-    }
-    vif[:, design.intercept :], joint = inflation(root, list(groups.values()))
-    free = root.any(axis=1)
+        leverage = np.minimum(s.working * s.observed.take(_unit_spread(base, s.rows)) ** 2, 1.0)
+    # Without an intercept, columns that add up to a constant are another coding of a model with one.
+    wider = base if design.intercept else s.regress(noise, s.working, intercept=True)
+    constant, names = wider.rank == base.rank, [name for name, _ in design.variables]
+    variable_of = np.arange(len(names)).repeat([len(terms) for _, terms in design.variables])
+    joint, df = np.full((len(names), e.count), np.nan), np.zeros((len(names), e.count), np.int64)
+    for (models, places, own), (_, _, with_constant) in zip(base.parts(), wider.parts(), strict=True):
+        root, slopes = _unit_root(with_constant)[:, :, 1:], places[:, design.intercept :]
+        if not design.intercept:
+            root = np.where(constant[models, None, None], root, np.pad(_unit_root(own), ((0, 0), (0, 1), (0, 0))))
+        variables, free = variable_of[slopes[:1].ravel() - design.intercept], root.any(axis=1)
+        groups = [np.flatnonzero(variables == number) for number in range(len(names))]
+        vif[models[:, None], slopes], found = inflation(root, groups)
+        for number, (group, values) in enumerate(zip(groups, found, strict=True)):
+            joint[number, models], df[number, models] = values, free[:, group].sum(axis=1)
     return leverage, {
         "vif": vif[:, e.spec.family.ordered :],
-        "gvif": dict(zip(groups, joint, strict=True)),
-        "gvif_df": {name: free[:, own].sum(axis=1) for name, own in groups.items()},
+        "gvif": dict(zip(names, joint, strict=True)),
+        "gvif_df": dict(zip(names, df, strict=True)),
         "slopes": np.where(base.rank > constant, base.rank - constant, np.nan),
     }
 

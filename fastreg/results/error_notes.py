@@ -32,7 +32,7 @@ def kind_of_errors(e: Estimates) -> list[str]:
 
 
 def _among(e: Estimates, found: np.ndarray) -> str:
-    return "" if e.single else f" in {np.count_nonzero(found):,} model{'s' * (np.count_nonzero(found) > 1)}"
+    return "" if e.single else f" in {np.count_nonzero(found):,} model{'s' * int(np.count_nonzero(found) > 1)}"
 
 
 def _lost_errors(e: Estimates, unit: str) -> Iterator[str]:

@@ -23,8 +23,8 @@ def reset(s: Sample, cov: str = "classical") -> Test:
         index -= observed.each(observed.sum(index) / observed.nobs)
     square, residuals = index * index, s.error if e.linear else s.error / s.family.link.slope(s.eta)
     wider = s.regress(residuals, s.working, square, square * index, cov=cov)
-    assert wider.root is not None
-    statistic, df = wald(wider.coef[:, -2:], wider.stderr[:, -2:], wider.root[:, :, -2:])
+    powers = np.eye(wider.layout.size, 2, 2 - wider.layout.size)
+    statistic, df = wald(wider.coef[:, -2:], wider.stderr[:, -2:], wider.root_times(powers[None]))
     if e.spec.family.binary and cov == "classical":  # The score test, as the variance is known.
         return chi_squared(statistic * wider.sigma**2 / e.dispersion, df)
     return Test(statistic / df, df + 0 * statistic, special.fdtrc(df, wider.df_resid, statistic / df))

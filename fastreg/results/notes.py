@@ -91,3 +91,27 @@ def explain(e: Estimates) -> list[str]:
         else:
             notes.append(f"NOT_CONVERGED after {e.n_iter[0]} iterations, so there is no inference. Raise max_iter.")
     return notes
+
+
+def lacking_levels(e: Estimates) -> list[str]:
+    """Why some terms are NaN or 0 although the status says nothing of it."""
+    if (compact := e.solution.compact) is None:
+        return []
+    crossing, lacking, moved = compact.crossing, 0, 0
+    for models, levels, _ in compact.parts:
+        estimated = e.estimated[models]
+        lacking += np.count_nonzero(estimated) * (tuple(met.shape[1] for met in levels) != crossing.counts)
+        moved += np.count_nonzero(
+            estimated & (np.transpose(crossing.own_baselines(levels)) != crossing.baselines).any(1)
+        )
+    if e.single:
+        notes = (
+            "Levels without a usable row have no estimate.",
+            "In place of an absent baseline, a level has the value 0.",
+        )
+    else:
+        notes = (
+            f"Levels are absent from {lacking:,} of the models, which have no estimate of them.",
+            f"The baseline is absent from {moved:,}: their intercepts and levels are measured from their first level.",
+        )
+    return [note for note, count in zip(notes, (lacking, moved), strict=True) if count]

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec
 import numpy as np
 
 from ..core.crossing import Levels
+from ..core.solution import Part
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.columns import Array
 from ..inputs.own_levels import categoricals_of, own_blocks, places_among
@@ -22,12 +23,11 @@ _FEW = 1 << 14
 
 
 class Share(NamedTuple):
-    """Some `models` and their rows, as if there were no others, and the design had only their `columns`."""
+    """A `part` of a solution and its rows, as if there were no other models, and the design had only their columns."""
 
+    part: Part
     estimates: Estimates
     rows: NewRows
-    models: Integers
-    columns: Integers  # (models, any)
     cells: Any  # An index that takes its cells from all cells.
     unknown: Array  # Which rows have a level that their model lacks.
 
@@ -40,12 +40,12 @@ def _unknown(codes: list[Array], levels: Levels, owners: Integers | None, impute
 
 
 def shares(e: Estimates, rows: NewRows) -> Iterator[Share]:
-    """The shares of a compact solution's models that have rows. There is at least one, which may be empty."""
-    compact, categoricals = e.solution.compact, categoricals_of(e.spec.design, rows.blocks, rows.X)
+    """The shares of a compact solution, which between them have each model once."""
+    compact, categoricals = e.solution.compact, categoricals_of(rows.spec.design, rows.blocks, rows.X)
     assert compact is not None and categoricals is not None
-    crossing, codes = categoricals
+    crossing, codes = compact.crossing, categoricals.codes
 
-    def share(part: Any, cells: Any, taken: Integers | None, owners: Integers | None) -> Share:
+    def share(part: Part, cells: Any, taken: Integers | None, owners: Integers | None) -> Share:
         models, levels, solution = part
         columns = crossing.own_columns(levels)
         own = e.of_own_columns(solution, columns.shape[1])
@@ -55,13 +55,15 @@ def shares(e: Estimates, rows: NewRows) -> Iterator[Share]:
         offset = None if offset is None else offset[cells]
         some = replace(rows, spec=own.spec, blocks=blocks, length=length, copies=copies, models=owners, offset=offset)
         unknown = _unknown([each if taken is None else each[taken] for each in codes], levels, owners, e.imputes)
-        return Share(own, some, models, columns, cells, unknown)
+        return Share(part, own, some, cells, unknown)
 
     if rows.models is not None:
         known = np.flatnonzero(rows.models >= 0)
-        for number, at, places in compact.split(rows.models[known]) or [(0, known, known)]:
+        found = {number: rest for number, *rest in compact.split(rows.models[known])}
+        for number, part in enumerate(compact.parts):
+            at, places = found.get(number, (known[:0], known[:0]))
             copy, row = np.divmod(known[at], max(rows.length, 1))
-            yield share(compact.parts[number], (copy[None], row[None]), row, places)
+            yield share(part, (copy[None], row[None]), row, places)
         return
     for part in compact.parts:  # Every model takes every row, so those of the same levels go together.
         which = np.unique(np.hstack(part.levels), axis=0, return_inverse=True)[1].ravel()
@@ -89,7 +91,7 @@ def by_part(function: CellFunction[Arguments]) -> CellFunction[Arguments]:
 
 def lacking_cells(e: Estimates, rows: NewRows) -> Array:
     """(copies, length): the cells whose model lacks their level, by a table of all models and levels."""
-    categoricals = categoricals_of(e.spec.design, rows.blocks, rows.X)
+    categoricals = categoricals_of(rows.spec.design, rows.blocks, rows.X)
     assert e.solution.compact is not None and categoricals is not None
     models = np.arange(e.count)[:, None] if rows.models is None else rows.models.reshape(rows.copies, rows.length)
     cells = np.zeros((rows.copies, rows.length), bool)

@@ -1,13 +1,15 @@
 """The rows that a fit was fitted to, with their residuals, and regressions on their design."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ..core.compact import gather
 from ..core.families import OLS
 from ..core.options import Options
-from ..core.solution import concatenate
+from ..core.solution import Solution, concatenate
 from ..engine import status
 from ..engine.runtime.views import Floats
 from ..inputs.blocks import Block
@@ -21,8 +23,27 @@ from ..solvers.grouped_responses import one_response
 from .estimates import Estimates
 from .new_rows import NewRows
 from .observed import Observed
+from .parts import Share, shares
 from .predict import log_probabilities, predict_cells
 from .spec import Spec
+
+
+def _solve_cells(e: Estimates, rows: NewRows, cells: Problem, options: Options) -> Solution:
+    """Solve a problem whose blocks hold `cells`, for each of a fit's models, with the fit's columns before its own."""
+    design = Design(e.spec.design.width + len(cells.predictors), cells.design.intercept)
+    problem = replace(
+        cells, design=design, predictors=[*rows.blocks, *cells.predictors], length=rows.length, count=e.count
+    )
+    if rows.models is None:
+        return solve(problem, options)
+    order, starts, stops = sort_codes(rows.models, e.count + 1, -1)
+    starts, stops, problem.order = starts[1:], stops[1:], order % max(rows.length, 1)
+    copies = np.append(order, 0)[starts] // max(rows.length, 1) * (stops > starts)  # Each response has its own.
+    by_copy, parts = [np.flatnonzero(copies == copy) for copy in range(rows.copies)], []
+    for copy, own in enumerate(by_copy):
+        groups = replace(one_response(problem, copy), count=len(own), starts=starts[own], stops=stops[own])
+        parts.append(solve(groups, options))
+    return concatenate(parts).take(np.argsort(np.concatenate(by_copy)))
 
 
 class Sample:
@@ -117,27 +138,26 @@ class Sample:
         """Least squares of `response` on each model's own columns, then any `extra` ones."""
         e, rows = self.e, self.rows
         design = Design(e.spec.design.width + len(extra), e.spec.design.intercept or intercept)
-        blocks = [*rows.blocks, *map(self._block, extra)]
-        problem = Problem(OLS, design, blocks, self._block(response), rows.length, count=e.count)
+        problem = Problem(OLS, design, list(map(self._block, extra)), self._block(response), rows.length)
         problem.weights = None if weights is None else self._block(weights)
-        if e.means is not None:
+        if e.imputes:
             self._keep_means(problem)
         if self._frequencies is not None:
             problem.frequencies = Block(self._frequencies[:, :, None])
             problem.weights = total_weights(problem.frequencies, problem.weights)
-        options = Options(cov=cov, missing="drop" if e.means is None else "mean", progress=False)
-        if rows.models is None:
-            return Estimates(Spec(OLS, design), solve(problem, options))
-
-        cells, starts, stops = sort_codes(rows.models, e.count + 1, -1)
-        starts, stops, order = starts[1:], stops[1:], cells % max(rows.length, 1)
-        copies = np.append(cells, 0)[starts] // max(rows.length, 1) * (stops > starts)  # Each response has its own.
-        by_copy = [np.flatnonzero(copies == copy) for copy in range(rows.copies)]
+        options = Options(cov=cov, missing="mean" if e.imputes else "drop", progress=False)
+        if e.solution.compact is None:
+            return Estimates(Spec(OLS, design), _solve_cells(e, rows, problem, options))
         parts = []
-        for copy, own in enumerate(by_copy):
-            groups = replace(one_response(problem, copy), count=len(own), order=order)
-            parts.append(solve(replace(groups, starts=starts[own], stops=stops[own]), options))
-        return Estimates(Spec(OLS, design), concatenate(parts).take(np.argsort(np.concatenate(by_copy))))
+        for share in self._shares:
+            own = problem.map_blocks(lambda block, cells=share.cells: Block(block.values[cells]))  # type: ignore[misc]
+            parts.append(share.part._replace(solution=_solve_cells(share.estimates, share.rows, own, options)))
+        crossing = e.solution.compact.crossing.followed_by(len(extra))._replace(intercept=design.intercept)
+        return Estimates(Spec(OLS, design), gather(OLS, crossing, parts))
+
+    @functools.cached_property
+    def _shares(self) -> list[Share]:
+        return list(shares(self.e, self.rows))
 
     def predict(self, regression: Estimates) -> Floats:
         """The fitted values of what `regress` gave without extra columns."""

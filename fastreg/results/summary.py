@@ -8,7 +8,7 @@ from ..inputs.columns import Array
 from .effect_notes import describe_effects, doubts_about_effects, n_missing, within_r2
 from .error_notes import doubts_about_errors, kind_of_errors
 from .estimates import Estimates
-from .notes import count_flags, explain, listed
+from .notes import count_flags, explain, lacking_levels, listed
 from .page import Grid, Page, compose, number, probability
 from .tables import nuisances, term_labels, term_status
 from .tails import check_level
@@ -94,7 +94,7 @@ def _cautions(e: Estimates) -> list[str]:
 
 def _shown(e: Estimates, size: Floats) -> tuple[Integers, list[str]]:
     """Which coefficients to list, given their typical `size`, and a note on those left out."""
-    shown, notes = np.arange(e.layout.size), []
+    shown, notes = np.arange(e.layout.size), lacking_levels(e)
     if e.spec.family.nominal and e.spec.method == "softmax" and not e.spec.alpha:
         baseline = np.argmax(e.present.any(axis=0))
         shown = shown[shown // e.spec.design.columns != baseline]

@@ -12,12 +12,14 @@ import numpy as np
 
 from ..core.compact import gather
 from ..core.crossing import Crossing, Levels
+from ..core.effects import DROPPED, EFFECTS
 from ..core.families import Family
 from ..core.options import Options
 from ..core.solution import Part, Solution
 from ..core.sparse_rows import borders_of, ranges
 from ..core.threads import LARGEST_CHUNK, Progress, row_work, run_chunks, usable_threads
 from ..engine.runtime.views import Integers
+from ..inputs.blocks import Block
 from ..inputs.columns import Array
 from ..inputs.design import Design
 from ..inputs.levels_met import Stretches, by_shape, met_in_own_rows, met_in_shared_rows
@@ -162,20 +164,55 @@ def _solve_pieces(pieces: list[_Piece], options: Options, solve: Solver) -> list
     return [parts[number] for number in range(len(pieces))]
 
 
+def _pieces(problem: Problem, imputed: bool, screened: Problem) -> list[_Piece]:
+    """There are none if no model lacks a level in the rows that are usable in `screened`."""
+    assert problem.categoricals is not None
+    crossing, plain = problem.categoricals.crossing, replace(problem, categoricals=None, keys=None)
+    if problem.starts is None:
+        met = met_in_shared_rows(screened, imputed)
+        return [] if met.all() else list(_pieces_of_shared_rows(plain, imputed, crossing, met))
+    found = next(
+        (each for each in met_in_own_rows(screened, imputed) if (each.sizes < sum(crossing.counts)).any()), None
+    )
+    return [] if found is None else list(_pieces_of_own_rows(plain, imputed, crossing, found))
+
+
+def _without_rows_that_effects_drop(problem: Problem, solution: Solution) -> Problem:
+    """A problem in which the rows are unusable that have an absorbed level without an effect."""
+    models = np.arange(problem.count)[:, None]
+    if problem.starts is not None and problem.stops is not None:
+        models, sizes = np.zeros((1, problem.length), np.int64), problem.stops - problem.starts
+        positions = ranges(problem.starts, sizes)
+        models[0, positions if problem.order is None else problem.order[positions]] = np.arange(problem.count).repeat(
+            sizes
+        )
+    kept = []
+    for number, (factor, block) in enumerate(zip(problem.design.absorbed, problem.factors, strict=True)):
+        effects = solution.extras[EFFECTS.format(number)]
+        kept.append(np.isin(models * factor.size + block.values[..., 0], effects.rows * factor.size + effects.places))
+    kept_or_nan = np.where(np.all(kept, axis=0), 0.0, np.nan)[..., None]
+    return replace(
+        problem, offset=Block(kept_or_nan if problem.offset is None else kept_or_nan + problem.offset.values)
+    )
+
+
 def solve_in_own_levels(problem: Problem, options: Options, solve: Solver) -> Solution:
     """Fit a problem that has categoricals. `solve` fits one whose models all have every column."""
     assert problem.categoricals is not None
     crossing, imputed = problem.categoricals.crossing, options.missing == "mean"
-    plain, pieces = replace(problem, categoricals=None), None
-    if problem.starts is None and problem.count and problem.length:
-        if not (met := met_in_shared_rows(problem, imputed)).all():
-            pieces = _pieces_of_shared_rows(replace(plain, keys=None), imputed, crossing, met)
-    elif problem.starts is not None:
-        total = sum(crossing.counts)
-        found = next((each for each in met_in_own_rows(problem, imputed) if (each.sizes < total).any()), None)
-        if found and has_grouped_responses(problem):
-            return solve_each_response(problem, options, functools.partial(solve_in_own_levels, solve=solve))
-        pieces = found and _pieces_of_own_rows(replace(plain, keys=None), imputed, crossing, found)
-    if pieces is None:
-        return solve(plain, options)
-    return gather(problem.family, crossing, _solve_pieces(list(pieces), options, solve))
+
+    def solve_pieces(pieces: list[_Piece]) -> Solution:
+        if not pieces:
+            return solve(replace(problem, categoricals=None), options)
+        return gather(problem.family, crossing, _solve_pieces(pieces, options, solve))
+
+    pieces = _pieces(problem, imputed, problem) if problem.count and problem.length else []
+    if has_grouped_responses(problem) and (pieces or problem.factors):
+        return solve_each_response(problem, options, functools.partial(solve_in_own_levels, solve=solve))
+    solution = solve_pieces(pieces)
+    # Only the solver finds the rows that absorbed effects drop. If they take a level along, its model is aliased.
+    is_overlapping = problem.layout in ("rolling", "draws")
+    if problem.factors and not is_overlapping and solution.extras[DROPPED][solution.flagged].any():
+        pieces = _pieces(problem, imputed, _without_rows_that_effects_drop(problem, solution))
+        return solve_pieces(pieces) if pieces else solution
+    return solution
