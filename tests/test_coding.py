@@ -2,6 +2,7 @@
 
 import json
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -76,6 +77,15 @@ def test_statistics_ignore_how_the_constant_is_coded(family, by):
         for inner in (small, fit(["one", "x"], intercept=False)):
             assert_allclose(fr.compare(inner, other).pvalue, fr.compare(small, plain).pvalue, rtol=1e-6)
     assert not np.allclose(fit(["x", "q", "r"], intercept=False).null_deviance, plain.null_deviance)
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+def test_dask_finds_the_constant_too(by):
+    d = table_for("ols")
+    d = d.assign(x=d.x.where(d.index % 9 > 0), part=1 + d.index // 100).join(pd.get_dummies(d.a))
+    for names in (["x", "a"], ["one", "x"], ["p", "x", "q", "r"], ["part", "x"], ["x", "z"]):
+        lazy, right = (fr.ols(names, "y", data=rows, by=by, intercept=False) for rows in (dd.from_pandas(d, 4), d))
+        assert_allclose([lazy.r2, lazy.fstat], [right.r2, right.fstat])
 
 
 def test_a_column_of_ones_in_an_array_is_saved_as_such(tmp_path):

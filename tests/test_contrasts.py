@@ -78,6 +78,15 @@ def test_what_is_no_linear_hypothesis_is_refused(cars, wrong):
         fr.ols("mpg ~ wt + qsec", data=cars).contrast(wrong)
 
 
+def test_a_combination_with_no_robust_variance_has_no_inference():
+    X, y = make_data("ols", p=1)
+    alone = np.arange(200) == 3
+    X = np.c_[alone, X[:, 0] * ~alone]
+    fit = fr.ols(X, y, cov="HC1")
+    assert_array_equal(np.isnan(fit.contrast("Intercept + x0", "Intercept + x1")["stderr"]), [True, False])
+    assert_array_equal(np.isnan(fit.predict_interval(X)[:, 0]), alone)
+
+
 def test_fits_without_a_covariance_refuse_what_needs_it():
     fits = fr.rolling(*make_data("ols"), window=50)
     assert_allclose(fits.contrast("-2 * x0")["stderr"], 2 * fits.stderr[:, 1])

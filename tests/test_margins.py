@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
-from support import FAMILIES, R_DATA, draw_response, make_data, peak_memory
+from support import FAMILIES, GLM_FAMILIES, R_DATA, draw_response, make_data, peak_memory
 
 import fastreg as fr
 
@@ -172,6 +172,36 @@ def test_filled_means_and_penalties():
     ridge = fr.logit(whole, y, alpha=0.1)
     p = ridge.predict(whole)
     assert_allclose(numbers(ridge.margins(whole)), [np.mean(p * (1 - p)) * ridge.coef[1:], [np.nan] * 3])
+
+
+@pytest.mark.parametrize("family", GLM_FAMILIES)
+def test_every_link_has_margins(family):
+    X, y = make_data(family)
+    fit = fr.glm(X, y, family=family, **GLM_FAMILIES[family])
+    inverse = {"probit": special.ndtr, "cloglog": lambda eta: -np.expm1(-np.exp(eta))}.get(family, np.exp)
+
+    def slopes(b):
+        eta = b[0] + X @ b[1:]
+        return np.mean(inverse(eta + 1e-4) - inverse(eta - 1e-4)) / 2e-4 * b[1:]
+
+    gradient = np.array([slopes(fit.coef + move) - slopes(fit.coef - move) for move in 1e-4 * np.eye(4)]) / 2e-4
+    assert_allclose(
+        numbers(fit.margins(X)), [slopes(fit.coef), np.sqrt(np.diag(gradient.T @ fit.cov @ gradient))], 1e-5
+    )
+    assert_allclose(fit.contrast("x0")["pvalue"], fit.pvalue[1])
+
+
+def test_frequencies_repeat_rows():
+    d = table_for("logit")
+    fit, repeated = fr.logit("y ~ x * k", data=d, frequencies="w"), d.loc[d.index.repeat(d.w)]
+    right = fr.logit("y ~ x * k", data=repeated)
+    assert_allclose(numbers(fit.margins(d)), numbers(right.margins(repeated)), rtol=1e-6)
+    assert_allclose(fit.profile(d), right.profile(repeated), rtol=1e-6)
+
+
+def test_an_empty_batch_has_no_margins():
+    d = table_for("logit")
+    assert fr.logit("y ~ x * k", data=d, by="g")[:0].margins(d).empty
 
 
 def test_margins_cover(rng):

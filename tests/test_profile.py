@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
-from support import R_DATA, draw_response, make_data, row_options
+from support import GLM_FAMILIES, R_DATA, draw_response, make_data, row_options
 
 import fastreg as fr
 from fastreg import reference
@@ -34,6 +34,25 @@ def test_the_deviance_rises_by_the_critical_value_at_each_end(family):
     for end in fit.profile(X, y, 0.9, **given)[-1]:
         held = getattr(reference, family)(X[:, :-1], y, **given | {"offset": given["offset"] + end * X[:, -1]})
         assert_allclose(held.deviance - fit.deviance, stats.chi2.ppf(0.9, 1), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("family", "options"), [*GLM_FAMILIES.items(), ("negative_binomial", {"theta": 2}), ("poisson", {"cov": "quasi"})]
+)
+def test_profiles_and_comparisons_allow_for_dispersion_and_theta(family, options):
+    X, y = make_data(family, p=2)
+    fit = fr.glm(X, y, family=family, **options)
+
+    def rise(end):
+        held = fr.glm(X[:, 0], y, family=family, offset=end * X[:, 1], **options)
+        if family == "negative_binomial":
+            return 2 * (fit.loglik - held.loglik)
+        return (held.deviance - fit.deviance) / fit.dispersion
+
+    assert_allclose([rise(end) for end in fit.profile(X, y)[2]], stats.chi2.ppf(0.95, 1), rtol=1e-6)
+    table = fr.compare(fr.glm(X[:, 0], y, family=family, **options), fit)
+    law = stats.chi2(1) if fit.dispersion == 1 else stats.f(1, fit.df_resid)
+    assert_allclose([table["statistic"][1], table["pvalue"][1]], [rise(0), law.sf(rise(0))], rtol=1e-6)
 
 
 def test_a_separated_term_has_one_end(rng):

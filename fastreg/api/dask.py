@@ -19,6 +19,7 @@ from ..results.fit import Fit
 from ..results.report import Cell, first_cell, report
 from ..results.spec import Spec, spec_for
 from ..solvers.batch import coding_of, request_for
+from ..solvers.constant import Change, with_constant_null
 from ..solvers.dask.columns import load_shared
 from ..solvers.dask.partitions import Arguments, Partitions, length_of
 from ..solvers.dask.reader import Reader, equalise, names_in, separate_rows, survey, try_formula
@@ -49,8 +50,21 @@ def _solve_in_own_levels(reader: Reader, partitions: Partitions, sample: Problem
     return own.widen(sample.family, _solve_tall(reader._replace(own=own), partitions, own.narrow(sample)))
 
 
-def _solve_tall(reader: Reader, partitions: Partitions, sample: Problem) -> Solution:
-    options = reader.options
+def _solve_model(reader: Reader, partitions: Partitions, sample: Problem) -> Solution:
+    """What `solve_problem` is for one model in memory."""
+
+    def survey_each(job: Callable[[Problem], Any]) -> list[Any]:
+        return [part[0] for part in partitions.map(lambda _, arguments: [job(reader.problem(arguments))]) if part]
+
+    def solve(change: Change, options: Options) -> Solution:
+        return _solve_tall(reader._replace(change=change), partitions, change(sample), options)
+
+    solution = _solve_in_own_levels(reader, partitions, sample)
+    return with_constant_null(sample, reader.options, solution, survey_each, solve)
+
+
+def _solve_tall(reader: Reader, partitions: Partitions, sample: Problem, options: Options | None = None) -> Solution:
+    options = options or reader.options
     coding = coding_of(sample, request_for(sample, options), is_sample=True)
     with Progress(options.progress, None, "passes") as progress:
         rows = PartitionedRows(partitions, Sources(reader), progress, coding)
@@ -143,7 +157,7 @@ def fit_collection(family: Family, X: Any, y: Any, options: Options) -> Fit:
     reader, spec = reader.coded_like(sample), spec_for(sample, options)
     if sample.keys is None:
         shown = reader._replace(options=reader.options._replace(progress=options.progress))
-        fit = Fit(spec, _solve_in_own_levels(shown, partitions, sample))
+        fit = Fit(spec, _solve_model(shown, partitions, sample))
     else:
         from ..solvers.dask.groups import solve_groups
 

@@ -13,7 +13,7 @@ from . import tails
 from .estimates import Estimates
 from .tables import model_table
 
-_ROUNDING = 1e-12
+ROUNDING = 1e-12
 """A robust error under this share of those that cancel in it is zero but for rounding."""
 
 
@@ -50,7 +50,8 @@ def delta(e: Estimates, values: Floats, gradients: Floats, changes: Floats | Non
     Separated rows have no gradient, so only that shows whether it rests on an infinite coefficient.
     """
     unknown = np.isnan(values) | _involves(_without_limit(e), gradients if changes is None else changes)
-    unknown |= e.undetermined(gradients)
+    if e.count:
+        unknown |= e.undetermined(gradients)
     values, root = np.where(unknown, np.nan, values), e.root_times(gradients)
     if root is None:  # The error of a single coefficient needs no covariance.
         stderr = np.matmul(np.nan_to_num(e.stderr)[:, None], abs(gradients))[:, 0]
@@ -58,7 +59,7 @@ def delta(e: Estimates, values: Floats, gradients: Floats, changes: Floats | Non
     else:
         stderr = np.sqrt(np.einsum("mik,mik->mk", root, root))
     if e.spec.cov != "classical":
-        unknown |= stderr < _ROUNDING * np.matmul(np.nan_to_num(e.stderr)[:, None], abs(gradients))[:, 0]
+        unknown |= stderr < ROUNDING * np.matmul(np.nan_to_num(e.stderr)[:, None], abs(gradients))[:, 0]
     unknown |= (stderr == 0) | _involves(without_inference(e), gradients)
     return Quantities(values, np.where(unknown, np.nan, stderr), root)
 

@@ -19,9 +19,10 @@ from .effect_notes import refuse_absorbed
 from .effects import effects_table, read_with_effects
 from .evaluate import Evaluation, evaluate
 from .findings import Diagnosis
+from .intervals import interval_cells
 from .new_rows import NewRows
 from .page import Page
-from .predict import classify_cells, interval_cells, predict_cells
+from .predict import classify_cells, predict_cells
 from .questions import Questions
 from .serve import Server
 from .summary import summarise

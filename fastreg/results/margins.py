@@ -108,10 +108,11 @@ class Population:
         rows, columns, each = self.rows, {0: constant(self.rows), **self.columns}, []
         moves = [sum(products(part, rows, own) for part in derivatives) for own in self.slopes.swapaxes(0, 1)]
         move = np.stack(np.broadcast_arrays(rows.ones, *moves)[1:], axis=-1)
+        changes = self.mean.changes(move)
         for c in range(self.classes):
             slopes, gradient = self.mean.slopes(c), self._gradient(columns, self.mean.second_slopes(c, move))
             gradient += sum(self._gradient(part, slopes) for part in derivatives)
-            each.append((self._mean(np.sum(slopes * move, axis=-1)), gradient))
+            each.append((self._mean(changes[..., c]), gradient))
         return self._collect(each, derivatives)
 
     def plain_slopes(self, places: list[int]) -> Average:
@@ -147,17 +148,17 @@ def _level_effects(people: Population, variations: Variations, name: str, ratio:
         yield _compared(people.e, own, base, ratio)
 
 
-def _unit_ratio(people: Population, variations: Variations, name: str) -> tuple[Any, Quantities]:
+def _unit_ratio(people: Population, variations: Variations, name: str, is_fixed: bool) -> tuple[Any, Quantities]:
     """The ratio for one more unit of a number, or for 1 against 0 if it has no other values; and that level."""
     x = variations.numbers(name)
-    is_indicator = ((x == 0) | (x == 1) | np.isnan(x)).all()
+    is_indicator = not is_fixed and ((x == 0) | (x == 1) | np.isnan(x)).all()
     pair = (0 * x + 1, 0 * x) if is_indicator else (x + 1, x)
     own, base = (people.response(variations.with_numbers(name, values))[0] for values in pair)
     return "1" if is_indicator else None, _compared(people.e, own, base, True)
 
 
 def _effects(
-    people: Population, variations: Variations, names: list[str], ratio: bool
+    people: Population, variations: Variations, names: list[str], ratio: bool, fixed: Mapping[str, Any]
 ) -> Iterator[tuple[str, Any, Quantities]]:
     """The variable, the level and the estimates (models, classes) of each effect."""
     e, levels = people.e, {name: variations.levels(name) for name in names}
@@ -172,7 +173,7 @@ def _effects(
             for label, found in zip(labels[1:], _level_effects(people, variations, name, ratio), strict=True):
                 yield name, str(label), found
         elif ratio:
-            yield name, *_unit_ratio(people, variations, name)
+            yield name, *_unit_ratio(people, variations, name, name in fixed)
         else:
             yield name, None, delta(e, *people.slope(variations.derivatives(name)))
 
@@ -213,7 +214,7 @@ def margins(e: Estimates, X: Any, variables: Any, ratio: bool, at: Any, level: f
         if not names:
             raise ValueError("margins needs at least one variable, and there is none")
         people = Population(e, rows, rows.total_weights(given["weights"], given["frequencies"]), e.linear and not ratio)
-        for name, label, own in _effects(people, variations, names, ratio):
+        for name, label, own in _effects(people, variations, names, ratio, setting):
             labels.append((name, label, *(setting[name] for name in listed)))
             found.append(own[:2])
     name_of, level_of, *values = map(list, zip(*labels, strict=True))
@@ -221,7 +222,8 @@ def margins(e: Estimates, X: Any, variables: Any, ratio: bool, at: Any, level: f
     table = {
         name + "_at" * (name in taken): _labelled(own, people.classes) for name, own in zip(listed, values, strict=True)
     }
-    table |= {"variable": _labelled(name_of, people.classes), "level": _labelled(level_of, people.classes)}
+    table["variable"], each_level = _labelled(name_of, people.classes), _labelled(level_of, people.classes)
+    table["level"] = each_level._replace(levels=np.array([*level_of, ""], object))  # Text, even if all are null.
     if e.several:
         table["class"] = Coded(np.tile(np.arange(people.classes), len(labels)), e.classes)
     return quantity_table(e, table, Quantities(*map(np.hstack, zip(*found, strict=True))), level, null=float(ratio))

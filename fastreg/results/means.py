@@ -33,6 +33,10 @@ class Mean:
         """d value / d predictors, for one class."""
         return self._unless_certain(self.link.slope(self.eta))
 
+    def changes(self, move: Floats) -> Floats:
+        """The derivative of `values` as the predictors change by `move`."""
+        return self.slopes(0) * move
+
     def second_slopes(self, label: int, move: Floats | float) -> Floats:
         """The derivative of `slopes` as the predictors change by `move`."""
         return self._unless_certain(self.link.second_slope(self.eta)) * move
@@ -55,9 +59,13 @@ class SoftmaxMean(Mean):
     def slopes(self, label: int) -> Floats:
         return self.values[..., [label]] * self._others(label)
 
-    def second_slopes(self, label: int, move: Floats | float) -> Floats:
+    def changes(self, move: Floats) -> Floats:
         p = self.values
-        change = p * (move - np.sum(p * move, axis=-1, keepdims=True))
+        move = move - np.take_along_axis(move, p.argmax(axis=-1)[..., None], -1)  # So that p near 1 loses nothing.
+        return np.asarray(p * (move - np.sum(p * move, axis=-1, keepdims=True)))
+
+    def second_slopes(self, label: int, move: Floats | float) -> Floats:
+        p, change = self.values, self.changes(np.asarray(move))
         return np.asarray(change[..., [label]] * self._others(label) - p[..., [label]] * change)
 
 
@@ -72,6 +80,9 @@ class CumulativeMean(Mean):
     def slopes(self, label: int) -> Floats:
         cuts = np.arange(self.lower.shape[-1])
         return np.asarray(self.lower * self.upper * (1.0 * (cuts == label) - (cuts == label - 1)))
+
+    def changes(self, move: Floats) -> Floats:
+        return np.diff(self.lower * self.upper * move, prepend=0.0, append=0.0)
 
     def second_slopes(self, label: int, move: Floats | float) -> Floats:
         return self.slopes(label) * (self.upper - self.lower) * move

@@ -5,15 +5,13 @@ import numpy as np
 from ..core.details import direction_of
 from ..core.effects import BEYOND
 from ..core.sparse_rows import borders_of
-from ..engine import status
 from ..engine.families import descriptor
 from ..engine.runtime.views import Floats
 from ..inputs.columns import Array
-from . import tails
 from .apply import EXP, IDENTITY, LOG_SOFTMAX, LOGISTIC, NORM, Rule, apply_rule
 from .estimates import Estimates
 from .new_rows import NewRows
-from .parts import by_coefficients, by_part, models_in_use
+from .parts import by_coefficients
 
 _LINKS = {descriptor.IDENTITY.mean: IDENTITY, descriptor.LOGIT.mean: LOGISTIC, descriptor.LOG.mean: EXP}
 """The inverse links that the compiled pass applies itself."""
@@ -143,49 +141,3 @@ def spread(e: Estimates, root: Floats, rows: NewRows) -> Floats:
     """|R x| for each cell, where `root` holds R (models, any, terms)."""
     rule = Rule(np.ascontiguousarray(_with_constant(e, root)), rule_of(e).means)
     return apply_rule(rule, rows, NORM, None)[..., 0]
-
-
-def _class_spread(e: Estimates, root: Floats, rows: NewRows, p: Floats) -> Floats:
-    """The standard error of each class's log-odds by the delta method, a row of the root at a time."""
-    ordinal, means, variance = e.spec.family.ordered, rule_of(e).means, np.zeros_like(p)
-    lower, upper = np.cumsum(p, axis=-1)[..., :-1], np.cumsum(p[..., ::-1], axis=-1)[..., -2::-1]
-    for row in root.swapaxes(0, 1):
-        rule = Rule(np.ascontiguousarray(by_predictor(e, row, e.present, 0.0, True)), means)
-        move = apply_rule(rule, rows, IDENTITY, None)
-        if ordinal:
-            variance += np.diff(lower * upper * move, prepend=0.0, append=0.0) ** 2
-        else:
-            move -= np.take_along_axis(move, p.argmax(axis=-1)[..., None], -1)  # So that p near 1 loses nothing.
-            variance += (p * (move - np.sum(p * move, axis=-1, keepdims=True))) ** 2
-    return np.asarray(np.sqrt(variance) / (p * (1 - p)))
-
-
-@by_part
-def _link_and_error(e: Estimates, rows: NewRows) -> Floats:
-    """Each cell's linear predictor, or each class's log-odds, and its standard error as a last axis."""
-    from scipy import special
-
-    centre, root = predict_cells(e, rows, link=not e.several), e.root
-    if root is None:
-        return np.full((*centre.shape, 2), np.nan)
-    unreliable = (np.isnan(e.stderr) & np.isfinite(e.coef) & (e.coef != 0)).any(axis=1)
-    root = np.where((unreliable | (e.status & status.NOT_CONVERGED > 0))[:, None, None], np.nan, root)
-    if e.several:
-        return np.stack([special.logit(centre), _class_spread(e, root, rows, centre)], axis=-1)
-    return np.stack([centre, spread(e, root, rows)], axis=-1)
-
-
-@np.errstate(all="ignore")
-def interval_cells(e: Estimates, rows: NewRows, level: float, weights: Array | None) -> Floats:
-    """Wald intervals on the link scale, transformed. With `weights`, they cover a new response."""
-    e, rows = models_in_use(e, rows)
-    family, width = e.spec.family, tails.critical_value(level, e.test_df)
-    if not e.keeps_root and not e.spec.regularised:
-        kind = "one-vs-rest" if e.spec.method == "ovr" else e.spec.layout
-        raise ValueError(f"intervals need the coefficients' covariance, which {kind} fits do not keep")
-    centre, error = np.moveaxis(_link_and_error(e, rows), -1, 0)
-    if weights is not None:
-        error = np.hypot(error, rows.of_model(e.sigma) / np.sqrt(weights, dtype=np.float64))
-    error = np.where(np.isfinite(centre), error * (width if e.test_df is None else rows.of_model(width)), np.nan)
-    ends = np.stack([centre - error, centre + error], axis=-1)
-    return family.link.mean(ends)

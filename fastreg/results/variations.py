@@ -182,7 +182,8 @@ class FormulaVariations(Variations):
             if factor.name in self._own_factors:
                 names.append(factor.name)
             elif factor.expression.column is not None or not self._is_step(number):
-                names += map(str, factor.expression.columns)
+                read = factor.expression.columns
+                names += (str(name) for name in read if not column(self.rows.X, name).dtype.is_temporal())
         return list(dict.fromkeys(names))
 
     def levels(self, name: str) -> Array | None:

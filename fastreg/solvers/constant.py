@@ -3,8 +3,10 @@
 Such a model is one with an intercept, coded otherwise. So its null model is the constant, and not zero.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -19,13 +21,18 @@ from ..inputs.design import Design
 from ..inputs.nesting import constant_columns
 from ..inputs.problem import Problem
 
-Solver = Callable[[Problem, Options], Solution]
+Change = Callable[[Problem], Problem]
+Solver = Callable[[Change, Options], Solution]
+"""Solves what a change makes of the call's problem, or of each of its partitions."""
+
+Surveyor = Callable[[Callable[[Problem], Any]], list[Any]]
+"""Gives a job's result on the call's problem, or on each of its partitions."""
 
 _SAMPLE = 32
-_OF_THE_LIKELIHOOD = ("class_weight", "method", "power", "theta")
+_OF_THE_LIKELIHOOD = ("class_weight", "method", "power", "theta", "threads")
 
 
-def may_span_constant(sample: Floats) -> bool:
+def _may_span_constant(sample: Floats) -> bool:
     """Whether each of some rows is not 0 in a column that, like an indicator, has only one value besides 0."""
     sample = sample[np.isfinite(sample).all(axis=1)]
     size = abs(sample)
@@ -33,18 +40,20 @@ def may_span_constant(sample: Floats) -> bool:
     return bool(size[:, indicators].any(axis=1).all())
 
 
-def _column_of_ones(blocks: list[Block], sample: Floats) -> int:
-    """The first column that has one value, other than 0, in every row; or -1."""
-    first = 0
-    for block in blocks:
-        part = sample[:, first : first + block.width]
-        value = np.fmax.reduce(part, axis=0)
+def _constant_columns(problem: Problem) -> set[tuple[int, float]] | None:
+    """The number and value of each column that is constant, but not 0. None if the columns surely span no constant."""
+    rows = np.linspace(0, problem.length - 1, _SAMPLE).astype(np.int64)
+    samples, found, first = [block.dense(0, rows) for block in problem.predictors], set(), 0
+    if not _may_span_constant(np.hstack(samples)):
+        return None
+    for block, sample in zip(problem.predictors, samples, strict=True):
+        value = np.fmax.reduce(sample, axis=0)
         if isinstance(block.values, np.ndarray) and block.levels is None:
-            for j in np.flatnonzero((value == np.fmin.reduce(part, axis=0)) & (value != 0)):
+            for j in np.flatnonzero((value == np.fmin.reduce(sample, axis=0)) & (value != 0)):
                 if not (abs(block.values[..., j] - value[j]) > 0).any():
-                    return first + int(j)
+                    found.add((first + int(j), float(value[j])))
         first += block.width
-    return -1
+    return found
 
 
 def _incomplete(block: Block) -> Array:
@@ -63,44 +72,52 @@ def _masked(problem: Problem, values: Array, others: list[Block]) -> Block:
     return Block(np.where(missing, np.nan, values))
 
 
-def with_constant_null(problem: Problem, options: Options, solution: Solution, solve: Solver) -> Solution:
-    """The solution with the null deviance about a constant, in the models whose columns span one.
+def _bare(problem: Problem, **fields: Any) -> Problem:
+    return replace(problem, cluster=None, clusters=0, start=None, categoricals=None, per_column=None, **fields)
 
-    Its extra "constant" is then 1, or 2 plus the number of the column of ones.
-    """
-    design, blocks = problem.design, problem.predictors
+
+def _ones(problem: Problem) -> Problem:
+    """The regression of 1 on the columns, which is exact if they span a constant."""
+    return _bare(problem, family=FAMILIES["ols"], response=_masked(problem, np.ones(1), []), offset=None)
+
+
+def _null(problem: Problem, dropping: bool, imputed: bool) -> Problem:
+    """The model of only an intercept, on the same rows."""
+    others = [*([] if imputed else problem.predictors), *filter(None, [problem.cluster])]
+    response = _masked(problem, problem.response.values, others) if dropping else problem.response
+    return _bare(problem, design=Design(0, True), predictors=[], response=response)
+
+
+def _spanning(problem: Problem, options: Options, survey: Surveyor, solve: Solver) -> Any:
+    """For all models or for each: 0, or 1 if it spans a constant, or 2 plus the number of its column of ones."""
+    if constant_columns(problem.design):
+        return 1
+    if None in (found := survey(_constant_columns)) or not found:
+        return 0
+    if common := set.intersection(*found):
+        return 2 + min(common)[0]
+    if options.regularised:  # Its columns may be too many to solve for.
+        return 0
+    records = solve(_ones, Options(missing=options.missing, threads=options.threads, progress=False)).records
+    return records[:, DEVIANCE] <= 1e-20 * records[:, NULL_DEVIANCE]
+
+
+def with_constant_null(
+    problem: Problem, options: Options, solution: Solution, survey: Surveyor, solve: Solver
+) -> Solution:
+    """The solution with the null deviance about a constant in the models that span one, and the extra "constant"."""
+    design, records = problem.design, solution.records
     if (
         design.has_constant
-        or not (design.width and problem.length and problem.count)
         or problem.layout in ("scan", "draws")
+        or not (design.width and problem.length and len(records))
     ):
         return solution
-    constant = np.full(problem.count, int(bool(constant_columns(design))))
-    if not constant.any():
-        rows = np.linspace(0, problem.length - 1, _SAMPLE).astype(np.int64)
-        if not may_span_constant(sample := np.hstack([block.dense(0, rows) for block in blocks])):
-            return solution
-        if (column := _column_of_ones(blocks, sample)) >= 0:
-            constant += 2 + column
-        elif not options.regularised:
-            ones = replace(problem, family=FAMILIES["ols"], response=_masked(problem, np.ones(1), []), offset=None)
-            found = solve(_bare(ones), _plain(options)).records
-            constant += found[:, DEVIANCE] <= 1e-20 * found[:, NULL_DEVIANCE]
-    if not constant.any():
-        return solution
-    null = _bare(replace(problem, design=Design(0, True), predictors=[]))
-    if solution.records[:, N_DROPPED].any():
-        dropping = [*(blocks if options.missing != "mean" else []), *filter(None, [problem.cluster])]
-        null.response = _masked(problem, problem.response.values, dropping)
-    kept = _plain(options)._replace(**{name: getattr(options, name) for name in _OF_THE_LIKELIHOOD}, missing="drop")
-    records, known = solution.records.copy(), (constant > 0) & ~np.isnan(solution.records[:, NULL_DEVIANCE])
+    constant = np.zeros(len(records), np.int64) + _spanning(problem, options, survey, solve)
+    if not (known := (constant > 0) & ~np.isnan(records[:, NULL_DEVIANCE])).any():
+        return solution._replace(extras={**solution.extras, "constant": constant})
+    null = functools.partial(_null, dropping=records[:, N_DROPPED].any(), imputed=options.missing == "mean")
+    kept = Options(progress=False, **{name: getattr(options, name) for name in _OF_THE_LIKELIHOOD})
+    records = records.copy()
     records[known, NULL_DEVIANCE] = solve(null, kept).records[known, NULL_DEVIANCE]
     return solution._replace(records=records, extras={**solution.extras, "constant": constant})
-
-
-def _bare(problem: Problem) -> Problem:
-    return replace(problem, cluster=None, clusters=0, start=None, categoricals=None, per_column=None)
-
-
-def _plain(options: Options) -> Options:
-    return Options(missing=options.missing, threads=options.threads, progress=False)

@@ -139,4 +139,7 @@ def required(route: Route, ability: Any, where: str) -> Any:
 
 def solve_problem(problem: Problem, options: Options) -> Solution:
     """Fit every model of a problem."""
-    return with_constant_null(problem, options, _solve_columns(problem, options), _solve_columns)
+    solution = _solve_columns(problem, options)
+    return with_constant_null(
+        problem, options, solution, lambda job: [job(problem)], lambda change, own: _solve_columns(change(problem), own)
+    )

@@ -13,6 +13,7 @@ from ...inputs.design import MAX_LEVELS
 from ...inputs.levels import code, is_text
 from ...inputs.problem import Coding, Problem, build
 from ...inputs.response import MAX_CLASSES
+from ..constant import Change
 from ..one_vs_rest import against_rest
 from ..own_levels import OwnLevels
 from .partitions import Arguments, Partitions, as_rows, is_frame, join, length_of, take
@@ -33,11 +34,13 @@ class Reader(NamedTuple):
     coding: Coding | None = None
     label: int | None = None  # The class that is fitted against the rest.
     own: OwnLevels | None = None  # If the one model lacks levels of the design.
+    change: Change | None = None  # For a further model on the same rows.
 
     def problem(self, arguments: Arguments) -> Problem:
         """The problem of one partition."""
         options = self.options._replace(**{role: arguments[role] for role in _PER_ROW if role in arguments})
         problem = build(self.family, arguments.get("X", self.X), arguments.get("y", self.y), options, self.coding)
+        problem = problem if self.change is None else self.change(problem)
         problem = problem if self.own is None else self.own.narrow(problem)
         return problem if self.label is None else against_rest(problem, self.label)
 

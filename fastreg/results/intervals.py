@@ -1,0 +1,61 @@
+"""Intervals round predictions: the delta method, with a gradient for each row."""
+
+import numpy as np
+
+from ..engine import status
+from ..engine.runtime.views import Floats
+from ..inputs.columns import Array
+from . import tails
+from .apply import IDENTITY, Rule, apply_rule
+from .delta import ROUNDING, require_covariance, without_inference
+from .estimates import Estimates
+from .means import Mean, mean_of
+from .new_rows import NewRows
+from .parts import by_part, models_in_use
+from .predict import by_predictor, predict_cells, rule_of, spread
+
+
+def _class_spread(e: Estimates, root: Floats, rows: NewRows, mean: Mean) -> Floats:
+    """The standard error of each class's log-odds, a row of the root at a time."""
+    p, means, variance = mean.values, rule_of(e).means, np.zeros_like(mean.values)
+    for row in root.swapaxes(0, 1):
+        rule = Rule(np.ascontiguousarray(by_predictor(e, row, e.present, 0.0, True)), means)
+        variance += mean.changes(apply_rule(rule, rows, IDENTITY, None)) ** 2
+    return np.asarray(np.sqrt(variance) / (p * (1 - p)))
+
+
+def _link_spread(e: Estimates, root: Floats, rows: NewRows) -> Floats:
+    """The standard error of each linear predictor. A robust one that is zero but for rounding is NaN."""
+    error, stderr = spread(e, root, rows), np.nan_to_num(e.stderr)
+    if e.spec.cov != "classical" and (error < 1e3 * ROUNDING * rows.of_model(stderr.sum(axis=1))).any():
+        error[error < ROUNDING * spread(e, stderr[:, None] * np.eye(e.layout.size), rows)] = np.nan
+    return error
+
+
+@by_part
+def _link_and_error(e: Estimates, rows: NewRows) -> Floats:
+    """Each cell's linear predictor, or each class's log-odds, and its standard error as a last axis."""
+    from scipy import special
+
+    if (root := e.root) is None:
+        return np.full((*predict_cells(e, rows).shape, 2), np.nan)
+    unreliable = without_inference(e).any(axis=1) | (e.status & status.NOT_CONVERGED > 0)
+    root = np.where(unreliable[:, None, None], np.nan, root)
+    if not e.several:
+        return np.stack([predict_cells(e, rows, link=True), _link_spread(e, root, rows)], axis=-1)
+    mean = mean_of(e, rows)
+    return np.stack([special.logit(mean.values), _class_spread(e, root, rows, mean)], axis=-1)
+
+
+@np.errstate(all="ignore")
+def interval_cells(e: Estimates, rows: NewRows, level: float, weights: Array | None) -> Floats:
+    """Wald intervals on the link scale, transformed. With `weights`, they cover a new response."""
+    e, rows = models_in_use(e, rows)
+    family, width = e.spec.family, tails.critical_value(level, e.test_df)
+    require_covariance(e, "predict_interval")
+    centre, error = np.moveaxis(_link_and_error(e, rows), -1, 0)
+    if weights is not None:
+        error = np.hypot(error, rows.of_model(e.sigma) / np.sqrt(weights, dtype=np.float64))
+    error = np.where(np.isfinite(centre), error * (width if e.test_df is None else rows.of_model(width)), np.nan)
+    ends = np.stack([centre - error, centre + error], axis=-1)
+    return family.link.mean(ends)
