@@ -190,6 +190,18 @@ def test_coefficients_over_time(rng):
     assert_array_equal(values, fits.coef[np.argsort(days), 3])
 
 
+def test_a_panel_has_a_line_for_each_of_few_groups_and_the_median_of_many(rng):
+    stock, day = np.arange(1800) // 60, np.datetime64("2024-01-01") + np.arange(1800) % 60
+    x, y = rng.normal(size=(2, 1800))
+    fits = fr.rolling(x, y, window=20, by=stock, on=day)
+    ax = plot.coef(fits[stock < 3])
+    assert labels(ax.get_legend().texts) == ["0", "1", "2"]
+    assert_array_equal(ax.lines[1].get_ydata(), fits.coef[stock == 1, 1])
+    median, _ = plot.coef(fits).lines
+    assert_array_equal(median.get_xdata(), day[:60])
+    assert_allclose(median.get_ydata(), np.median(fits.coef[:, 1].reshape(30, 60), axis=0))
+
+
 def test_a_path_and_its_cross_validation():
     X, y = make_data("ols", p=14)
     path = fr.path(X, y, cv=4, seed=0, alphas=20)
