@@ -4,7 +4,8 @@ from typing import Any
 
 from ..rows.lookups import FIRST_LEVEL, LEFT_OUT, NEUTRAL
 from ..runtime.jit import inline, kernel
-from ..runtime.views import Floats, Integers
+from ..runtime.memory import prefetch
+from ..runtime.views import Floats, Integers, address_of
 from .common import view
 
 Codes = Any
@@ -50,17 +51,28 @@ def _says_nothing(counts: Codes, level: int) -> bool:
     return low + high + between == 1 or (between == 0 and (low == 0) != (high == 0))
 
 
-@inline
-def _count_rows(codes: Codes, kinds: Codes, counts: Codes, start: int, stop: int) -> None:
-    for at in range(start, stop):
-        lowest = NEUTRAL if kinds[at] == UNUSABLE else FIRST_LEVEL
+@kernel
+def set_aside(codes: Codes, kinds: Codes) -> None:
+    """Give each row that lacks a level, or cannot be used for another reason, the same code in every factor."""
+    codes_, kinds_ = view(codes), view(kinds)
+    for at in range(len(kinds)):
+        lowest = NEUTRAL if kinds_[at] == UNUSABLE else FIRST_LEVEL
         for k in range(len(codes)):
-            lowest = min(lowest, codes[k, at])
+            lowest = min(lowest, codes_[k, at])
         if lowest < FIRST_LEVEL:
-            _set_codes(codes, at, lowest)
-        else:
-            for k in range(len(codes)):
-                counts[codes[k, at], kinds[at]] += 1
+            _set_codes(codes_, at, lowest)
+
+
+@kernel
+def count_rows(codes: Codes, kinds: Codes, counts: Codes) -> None:
+    """counts (levels, 4) += the rows of each kind in each level of one factor."""
+    codes_, kinds_, counts_ = view(codes), view(kinds), view(counts)
+    quarter = len(kinds) // 4
+    for at in range(quarter):  # Neighbours often share a level, and each would have to wait for the one before.
+        for place in (at, at + quarter, at + 2 * quarter, at + 3 * quarter):
+            counts_[codes_[place], kinds_[place]] += 1
+    for at in range(4 * quarter, len(kinds)):
+        counts_[codes_[at], kinds_[at]] += 1
 
 
 @inline
@@ -86,14 +98,13 @@ def prune(
 ) -> None:
     """Drop the rows of levels that say nothing, repeatedly, in time that is linear even on a chain.
 
-    `counts` (levels, 4) gets each level's rows of each kind, and `dropped` (models, 2) the rows that were `ALONE` and
-    `ONE_SIDED`. The scratch, (levels,), (K, positions) and (positions * K, 2), is touched only if rows are dropped.
+    `counts` is kept up to date, and `dropped` (models, 2) gets the rows that were `ALONE` and `ONE_SIDED`.
+    The scratch, (levels,), (K, positions) and (positions * K, 2), is touched only if rows are dropped.
     """
     codes_, kinds_, counts_ = view(codes), view(kinds), view(counts)
     latest, earlier, queue = view(scratch[0]), view(scratch[1]), view(scratch[2])
     for model in range(first, last):
         start, stop = origins[model], origins[model + 1]
-        _count_rows(codes_, kinds_, counts_, start, stop)
         top = bottom = start * len(codes)
         for k in range(len(codes)):
             for level in range(borders[k, model], borders[k, model + 1]):
@@ -201,29 +212,37 @@ def list_cells(
     levels, and `cell_of` (positions,) the cell of each row in use. The scratch is (positions,) and (levels,).
     """
     codes_, spans_, cells_, cell_of_ = view(codes), view(spans), view(cells), view(cell_of)
-    order, latest = view(scratch[0]), view(scratch[1])
+    merged, latest, others = view(scratch[0]), view(scratch[1]), len(codes) - 1
     for model in range(first, last):
-        count = origins[model]
+        rows = origins[model]
         for level in range(borders[0, model], borders[0, model + 1]):
-            spans_[level, 0] = spans_[level, 1] = count
-            count += counts[level, LOWEST] + counts[level, HIGHEST] + counts[level, BETWEEN]
+            spans_[level, 0] = spans_[level, 1] = rows
+            rows += counts[level, LOWEST] + counts[level, HIGHEST] + counts[level, BETWEEN]
         for at in range(origins[model], origins[model + 1]):
+            prefetch(address_of(cells_) + 4 * others * spans_[codes_[0, at + 16], 1])
             level = codes_[0, at]
             if level >= FIRST_LEVEL:
-                order[spans_[level, 1]] = at
-                spans_[level, 1] += 1
+                place = spans_[level, 1]
+                cell_of_[at], spans_[level, 1] = place, place + 1
+                for k in range(others):
+                    cells_[place, k] = codes_[k + 1, at]
         for level in range(borders[1, model], borders[1, model + 1]):
             latest[level] = -1
         count = origins[model]
         for level in range(borders[0, model], borders[0, model + 1]):
             begin = count
             for place in range(spans_[level, 0], spans_[level, 1]):
-                at = order[place]
-                cell = latest[codes_[1, at]]
+                second = cells_[place, 0]
+                cell = latest[second]
                 is_known = cell >= begin
-                for k in range(1, len(codes)):
-                    is_known &= cells_[max(cell, begin), k - 1] == codes_[k, at]
-                    cells_[count, k - 1] = codes_[k, at]
-                cell_of_[at] = latest[codes_[1, at]] = cell if is_known else count
+                for k in range(1, others):
+                    is_known &= cells_[max(cell, begin), k] == cells_[place, k]
+                    cells_[count, k] = cells_[place, k]
+                cells_[count, 0] = second
+                merged[place] = latest[second] = count + is_known * (cell - count)
                 count += not is_known
             spans_[level, 0], spans_[level, 1] = begin, count
+        if count < rows:
+            for at in range(origins[model], origins[model + 1]):
+                if codes_[0, at] >= FIRST_LEVEL:
+                    cell_of_[at] = merged[cell_of_[at]]

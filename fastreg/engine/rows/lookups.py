@@ -5,13 +5,15 @@ A lookup is a row of a source table, after the blocks that it acts on. Position 
 element from the tile's row `target`, which is the offset.
 """
 
+from ..linalg.products import fill
 from ..runtime.jit import inline, inner
-from ..runtime.memory import prefetch, read_float, read_four, read_index, read_int32, read_square
+from ..runtime.memory import prefetch, read_float, read_index, read_int32, read_square
 from ..runtime.simd import LANES, Lanes
-from ..runtime.views import Floats, address_of, span, store
+from ..runtime.views import Floats, load_four, store
 
-CODES, BASES, TABLE, STRIDE, _, COUNT, TARGET, KEPT = range(8)
-"""A lookup's fields. `KEPT` is 0, or the address of a factor (models, count) for each column, which is 0 or 1."""
+CODES, BASES, TABLE, STRIDE, _, COUNT, TARGET, KEPT, BLANK = range(9)
+"""A lookup's fields. `KEPT` is 0, or the address of a factor (models, count) for each column, which is 0 or 1.
+`BLANK` says that no block has filled the offset's row."""
 
 LOOKUP = -100
 """The dtype of a lookup."""
@@ -19,42 +21,45 @@ LOOKUP = -100
 LEFT_OUT, NEUTRAL, AT_LOWEST, AT_HIGHEST, FIRST_LEVEL = range(5)
 """Codes that are no level. Their table rows make the offset NaN, leave it alone, or make the response certain."""
 
-_FLOAT64 = 0
-_AHEAD = 32
+_FLOAT64, _AHEAD = 0, 32
+
+SPARE_CODES = _AHEAD + LANES
+"""How far passes read past the last position."""
 
 
 @inline
-def _take_off(tile: Floats, row: int, i: int, values: Lanes) -> None:
-    at = address_of(span(tile[row], i, 4))
-    store(tile, (row, i), read_four(_FLOAT64, (at, at + 8, at + 16, at + 24)) - values)
+def _take_off(row: Floats, i: int, values: Lanes) -> None:
+    store(row, i, load_four(row, i) - values)
 
 
 @inner
 def subtract(lookup: int, model: int, tile: Floats, start: int, n: int) -> None:
-    """Apply the lookup at an address to the `n` rows from position `start`. Its codes have spare room at the end."""
+    """Apply the lookup at an address to the `n` rows from position `start`."""
     codes = read_index(lookup, CODES) + 4 * (read_index(read_index(lookup, BASES), model) + start)
     table, stride = read_index(lookup, TABLE), read_index(lookup, STRIDE)
     q, offset, kept = read_index(lookup, COUNT), read_index(lookup, TARGET), read_index(lookup, KEPT)
-    for i in range(0, n, 4):
-        a, b = table + read_int32(codes, i) * stride, table + read_int32(codes, i + 1) * stride
-        c, d = table + read_int32(codes, i + 2) * stride, table + read_int32(codes, i + 3) * stride
-        for later in range(4):
-            prefetch(table + read_int32(codes, i + _AHEAD + later) * stride)
-        for j in range(0, q + 1, 4):
-            columns = read_square(_FLOAT64, (a + 8 * j, b + 8 * j, c + 8 * j, d + 8 * j))
-            _take_off(tile, j if j < q else offset, i, columns[0])
+    if read_index(lookup, BLANK):
+        fill(tile[offset], n, 0.0)
+    for j in range(0, q + 1, 4):
+        first, second = tile[j if j < q else offset], tile[j + 1 if j + 1 < q else offset]
+        third, fourth = tile[j + 2 if j + 2 < q else offset], tile[j + 3 if j + 3 < q else offset]
+        at = table + 8 * j
+        for i in range(0, n, 4):
+            if j & 7 == 0:
+                for later in range(4):
+                    prefetch(at + read_int32(codes, i + _AHEAD + later) * stride)
+            a, b = at + read_int32(codes, i) * stride, at + read_int32(codes, i + 1) * stride
+            c, d = at + read_int32(codes, i + 2) * stride, at + read_int32(codes, i + 3) * stride
+            columns = read_square(_FLOAT64, (a, b, c, d))
+            _take_off(first, i, columns[0])
             if j + 1 <= q:
-                _take_off(tile, j + 1 if j + 1 < q else offset, i, columns[1])
+                _take_off(second, i, columns[1])
             if j + 2 <= q:
-                _take_off(tile, j + 2 if j + 2 < q else offset, i, columns[2])
+                _take_off(third, i, columns[2])
             if j + 3 <= q:
-                _take_off(tile, j + 3 if j + 3 < q else offset, i, columns[3])
+                _take_off(fourth, i, columns[3])
     if kept:
         for j in range(q):
             factor = read_float(kept, model * q + j)
             for i in range(n):  # Columns of a certain row could only make it less so.
                 tile[j, i] *= 0.0 if AT_LOWEST <= read_int32(codes, i) <= AT_HIGHEST else factor
-
-
-SPARE_CODES = _AHEAD + LANES
-"""How far `subtract` reads past the last position."""

@@ -146,7 +146,7 @@ def _loader(width: int) -> Any:
     return intrinsic(load)
 
 
-load, load_half = _loader(LANES), _loader(HALF)
+load, load_half, load_four = _loader(LANES), _loader(HALF), _loader(4)
 
 
 @intrinsic

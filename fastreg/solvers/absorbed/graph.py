@@ -95,6 +95,7 @@ class Graph:
 
     def _number(self, factors: list[tuple[Array, Integers, Integers]]) -> None:
         self.ranking = sorted(range(len(factors)), key=lambda k: -len(factors[k][2]))
+        self.has_nulls = False
         self.numbers = [factors[k][2] for k in self.ranking]
         self.codes = np.empty((len(factors), self.positions + SPARE_CODES), np.int32)
         self.codes[:, self.positions :] = LEFT_OUT
@@ -103,7 +104,7 @@ class Graph:
             codes, borders, _ = factors[self.ranking[k]]
             own = np.add(codes, self.levels, out=self.codes[k, : self.positions], casting="unsafe")
             if codes.min(initial=0) < 0:
-                own[codes < 0] = LEFT_OUT
+                own[codes < 0], self.has_nulls = LEFT_OUT, True
             self.borders[k], self.levels = borders + self.levels, self.levels + int(borders[-1])
 
     def span(self, k: int) -> slice:
@@ -114,6 +115,11 @@ class Graph:
         """From a value a model to what broadcasts against the levels of a factor."""
         return values if self.count == 1 else np.repeat(values, np.diff(self.borders[k]), axis=0)
 
+    def total(self, values: Array, k: int) -> Array:
+        """Each model's sum of a value for each level of a factor."""
+        starts, stops = self.borders[k, :-1] - self.borders[k, 0], self.borders[k, 1:] - self.borders[k, 0]
+        return np.where(stops > starts, np.add.reduceat(np.append(values, 0), starts), 0)
+
     def parts_for(self, items: int, levels: int) -> int:
         """Into how many parts a lone model's items are cut, each with sums of its own for so many levels."""
         most = min(items // _PART, max(2, items // (4 * levels)), 16) if self.count == 1 else 1
@@ -122,6 +128,11 @@ class Graph:
     def each(self, kernel: Callable[..., None], *arguments: Any) -> None:
         """Run a kernel on all the models."""
         run_chunks(lambda first, last: kernel(*arguments, first, last), self.chunks, self.threads)
+
+    def each_factor(self, task: Callable[[int], None]) -> None:
+        """Run ``task(k)`` for each factor."""
+        threads = self.threads if self.positions > _PART else 1
+        run_chunks(lambda k, _: task(k), list(range(len(self.borders) + 1)), threads)
 
     def each_part(self, task: Callable[[int, int, int], None], parts: int) -> None:
         """Run ``task(first, last, part)`` on all the parts of all the models."""
@@ -133,10 +144,10 @@ class Graph:
     def project(self, problem: Problem, codes: Array, table: Floats, kept: Floats | None = None) -> Projected:
         """A problem on these rows less the effects in `table`, with the columns that are not `kept` made 0."""
         lookups: list[int] = []
-        for own in codes:
-            last = kept is not None and array_address(own) == array_address(codes[-1])
+        for k, own in enumerate(codes):
+            factors = array_address(kept) if kept is not None and k == len(codes) - 1 else 0
             lookups += (array_address(own), array_address(self.bases), array_address(table), table.strides[0], LOOKUP)
-            lookups += (problem.design.width, problem.columns + OFFSET, array_address(kept) if last else 0, 0)
-        offset = problem.offset or Block(np.broadcast_to(0.0, (1, problem.length, 1)))
+            lookups += (problem.design.width, problem.columns + OFFSET, factors, k == 0 and problem.offset is None)
+        offset = problem.offset or Block(np.empty((1, problem.length, 0)))
         given = {field.name: getattr(problem, field.name) for field in fields(Problem)} | {"offset": offset}
         return Projected(**given, lookups=tuple(lookups), arrays=(codes, table, kept, self.bases))

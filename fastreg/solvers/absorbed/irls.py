@@ -10,9 +10,9 @@ from ...core.options import Options
 from ...core.threads import Progress
 from ...engine.absorbed import update
 from ...engine.absorbed.common import EIGHT
-from ...engine.absorbed.graph import UNUSABLE, prune
+from ...engine.absorbed.graph import BETWEEN, HIGHEST, LOWEST, UNUSABLE, count_rows, prune, set_aside
 from ...engine.absorbed.sweep import NEWTON, PROJECT, SKIP, START, Workspace, classify, sweep
-from ...engine.rows.lookups import LEFT_OUT
+from ...engine.rows.lookups import FIRST_LEVEL, LEFT_OUT
 from ...engine.rows.state import TILE, Model, Rows, Settings, Sums
 from ...engine.runtime.views import Floats
 from ...inputs.columns import Array
@@ -66,6 +66,7 @@ class Iteration:
         self.steps, self.projections, self.retreats, self.failures = np.zeros((4, count), np.int64)
         self.sweeps, self.unfinished, self.separated = 0, np.zeros(count, bool), np.zeros(count, bool)
         self.given = np.zeros((count, q + 1))  # The root mean square of each column, and of the response.
+        self.raw_squares = self.total_squares = np.zeros(count)  # Of a linear model's response: about 0, and its mean.
         self.aliased, self.once_clear = np.zeros((2, count, q), bool)
         self.dependencies = np.zeros((count, q, q))
         self.level_direction, self.unreleased = _NOTHING, graph.codes  # The codes before any separation.
@@ -82,12 +83,16 @@ class Iteration:
         self.typical = np.fmin(responses / self.weights, 1.0).clip(1e-300)
 
         self.counts, self.dropped = np.zeros((graph.levels, 4), np.int32), np.zeros((graph.count, 2))
+        if graph.has_nulls or self.kinds.max(initial=0) == UNUSABLE:
+            set_aside(graph.codes, self.kinds)
+        graph.each_factor(lambda k: count_rows(graph.codes[k], self.kinds, self.counts))
         repeats = _NOTHING if problem.frequencies is None else graph.by_position(problem.frequencies).astype(float)
         scratch = tuple(np.empty(shape, np.int32) for shape in (graph.levels, graph.codes.shape, (graph.codes.size, 2)))
         graph.each(
             prune, graph.codes, self.kinds, repeats, graph.origins, graph.borders, self.counts, scratch, self.dropped
         )
-        self.present = (self.counts[:, 0] | self.counts[:, 1] | self.counts[:, UNUSABLE - 1]) > 0
+        self.present = (self.counts[:, LOWEST] | self.counts[:, HIGHEST] | self.counts[:, BETWEEN]) > 0
+        self.present[:FIRST_LEVEL] = False
 
     def _sweep(self) -> Floats:
         """The models' totals, as `sweep` leaves them. The levels' go to ``sums[0]``."""
@@ -148,6 +153,8 @@ class Iteration:
         graph, q, sums = self.graph, self.q, self.sums[0]
         squares, weights = np.einsum("bjj->bj", totals[:, : q + 1]).copy(), totals[:, q + 1, q]
         if self.sweeps == 1:
+            scores = graph.total(sums[graph.span(-1), q], -1)
+            self.raw_squares, self.total_squares = totals[:, q, q], totals[:, q, q] - scores * (scores / weights)
             self.given = np.nan_to_num(np.sqrt(squares / weights[:, None]))
         change = Change(sums, sums, np.zeros_like(squares), np.zeros(graph.count, bool))
         if self.projection:

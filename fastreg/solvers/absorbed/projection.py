@@ -17,7 +17,7 @@ MAX_STEPS = 2_000
 _FEW_LEVELS = 32
 """Conjugate gradients need at most a step for each level, so up to here a diagonal preconditioner will do."""
 
-_TRIAL, _SLOW = 8, 40
+_TRIAL, _SLOW = 4, 32
 """After each trial of so many steps, a model that seems to need more than `_SLOW` others gets a new factor."""
 
 _FLOOR, _NOISE = 1e-26, 1e-18

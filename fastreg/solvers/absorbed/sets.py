@@ -22,8 +22,7 @@ class Sets:
 
     def __init__(self, graph: Graph, codes: Array, present: Array) -> None:
         self.graph, self.codes, self.present, count = graph, codes, present, len(graph.borders)
-        before = np.concatenate([[0], np.cumsum(present)])
-        self.levels = np.diff(before[graph.borders])  # (factors, models)
+        self.levels = np.array([graph.total(present[graph.span(k)], k) for k in range(count)])  # (factors, models)
         self.counts = np.zeros((count, count, graph.count), np.int64)
         self.roots: dict[tuple[int, int], Array] = {}
         for a, b in itertools.combinations(range(count), 2):

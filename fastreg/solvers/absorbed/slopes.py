@@ -51,6 +51,8 @@ def fit_slopes(iteration: Iteration, options: Options) -> Solution:
 
 def null_deviances(iteration: Iteration, options: Options, records: Floats) -> Floats:
     """The deviance of the same rows with only a constant and the offset, at the shape that `records` have."""
+    if iteration.linear and not (iteration.total_squares < 1e-4 * iteration.raw_squares).any():
+        return iteration.total_squares
     graph, table = iteration.graph, zeros(FIRST_LEVEL, EIGHT)
     table[LEFT_OUT, 0] = np.nan
     problem = replace(graph.problem, design=Design(0, True), predictors=[], cluster=None, clusters=0)
