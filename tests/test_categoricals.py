@@ -232,6 +232,28 @@ def test_rows_that_break_a_dependency_have_no_prediction(table):
     assert_array_equal(np.isnan(fit.predict(moved)), moved.region != table.region)
 
 
+@pytest.mark.parametrize("missing", ["drop", "mean"])
+@pytest.mark.parametrize(
+    "terms", ["big + x:big", "big * z + mid:few", "mid + poly(z, 2):big + x", "C(big, contr.sum) + x", "0 + few:mid:x"]
+)
+def test_formulas_equal_their_dense_columns(keyed, monkeypatch, terms, missing):
+    keyed.loc[::53, "big"] = None
+    fit = fr.ols("ols ~ " + terms, data=keyed, missing=missing)
+    predictions = fit.predict(keyed)
+    monkeypatch.setattr("fastreg.inputs.formula.terms._MOST_DENSE_LEVELS", 10**6)
+    monkeypatch.setattr("fastreg.solvers.coded.plan._LEAST_GAIN", np.inf)
+    expected = fr.ols("ols ~ " + terms, data=keyed, missing=missing)
+    assert_same(fit, expected)
+    assert_allclose(predictions, expected.predict(keyed), atol=1e-8)
+
+
+def test_too_many_levels_point_to_absorbed_effects(rng):
+    table = pd.DataFrame({"id": pd.Categorical(np.arange(24_000) // 2), "y": rng.normal(size=24_000)})
+    with pytest.raises(ValueError, match=r"'id' has more than 10,000 levels.*absorb="):
+        fr.ols(["id"], "y", data=table)
+    assert fr.ols(["id"], "y", data=table, alpha=1e-3).ok
+
+
 def test_threads_change_no_bit(table):
     long = pd.concat([table] * 20, ignore_index=True)
     one, two = (fr.logit(PREDICTORS, "logit", data=long, threads=threads) for threads in (1, 2))

@@ -293,8 +293,8 @@ def test_wrong_input():
         fr.ols(lazy[["a"]], frame.y[::-1])
     with pytest.raises(ValueError, match="too few rows"):
         fr.ols(["a"], "y", data=lazy[lazy.a > 1e9])
-    ids = dd.from_pandas(pd.DataFrame({"id": [f"n{i}" for i in range(6000)], "y": range(6000)}), 3)
-    with pytest.raises(ValueError, match="'id' has more than 5,000 levels"):
+    ids = dd.from_pandas(pd.DataFrame({"id": [f"n{i}" for i in range(12_000)], "y": range(12_000)}), 3)
+    with pytest.raises(ValueError, match="'id' has more than 10,000 levels"):
         fr.ols(["id"], "y", data=ids)
     with pytest.raises(ValueError, match="more than 1,000 distinct values"):
         fr.multinomial(["y"], "y", data=ids)

@@ -294,7 +294,7 @@ def test_sparse_slopes_equal_dense_ones(frame, monkeypatch):
     frame.loc[0, "x"], frame.loc[1, "a"] = np.nan, None
     dense = fr.ols("y ~ a * x + z:a:C(k)", data=frame, by="b")
     expected = dense.predict(frame)
-    monkeypatch.setattr(terms, "_MOST_DENSE_CELLS", 0)
+    monkeypatch.setattr(terms, "_MOST_DENSE_LEVELS", 1)
     sparse = fr.ols("y ~ a * x + z:a:C(k)", data=frame, by="b")
     assert_estimates(sparse, dense)
     assert_allclose(sparse.predict(frame), expected)

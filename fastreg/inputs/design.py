@@ -12,7 +12,11 @@ from .blocks import Block, checked_sparse, sparse_block
 from .columns import Array, as_numbers, is_series, is_sparse, is_table, plain_numbers, positions_of, wrap
 from .levels import Coded, code, declared_levels, is_text, locate, recode
 
-MAX_LEVELS = 5_000
+MAX_COEFFICIENTS = 10_000
+"""A model with inference needs several square matrices of this order."""
+
+MAX_LEVELS = 50_000
+"""A column with more is likelier to be an ID than a predictor."""
 
 _NUMBER = re.compile(r"[-+$€£]?\s*(\d[\d.,' ]*|\.\d+)([eE][-+]?\d+)?\s*%?")
 _PLACEHOLDERS = frozenset(["", "-", ".", "?", "na", "n/a", "nan", "null", "none", "missing"])
@@ -79,7 +83,15 @@ class Design:
     def indicators(self, name: Any, codes: Array) -> Block:
         """The block of a categorical column."""
         shift = self._keeps_baseline(name)
-        return Block((codes + shift)[None, :, None], len(self.levels[name]) + shift, shift - 1)
+        return Block((codes + 1 if shift else codes)[None, :, None], len(self.levels[name]) + shift, shift - 1)
+
+    def for_imputing(self, blocks: list[Block]) -> list[Block]:
+        """Its blocks, with NaN in every cell that a mean must fill."""
+        if self.formula is None:
+            return blocks
+        from .formula.terms import for_imputing
+
+        return [for_imputing(block) for block in blocks]
 
     def encode(self, X: Any, strict: bool) -> list[Block]:
         """New rows as blocks. A level never seen is an error if `strict`, and otherwise makes its row missing."""

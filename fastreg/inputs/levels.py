@@ -213,6 +213,19 @@ def _code_series(series: Any, name: str) -> Coded:
     return Coded(np.append(inner.codes, np.int32(-1)).take(codes), inner.levels)
 
 
+def _code_categories(native: Any, declared: Array, name: str) -> Coded:
+    """A pandas categorical has its codes already. A glance at them usually shows that every level occurs."""
+    codes, count = native.array.codes.astype(np.int32), len(declared)
+    for step in (1 + len(codes) // (_FEW_ROWS + 32 * count), 1):
+        occurs = np.bincount(codes[::step] + 1, minlength=count + 1)[1:] > 0
+        if occurs.all():
+            break
+    else:
+        codes = np.append(np.cumsum(occurs) - 1, -1).astype(np.int32).take(codes)
+    ranks, levels = _code_array(as_array(declared[occurs], name), name)
+    return Coded(codes, levels[ranks])
+
+
 def code(wrapped: Any, name: str, declared_order: bool = True) -> Coded:
     """Code an array or series. Levels are sorted, unless the series declares their order."""
     if not is_series(wrapped):
@@ -222,6 +235,8 @@ def code(wrapped: Any, name: str, declared_order: bool = True) -> Coded:
     import narwhals as nw
 
     declared = declared_levels(wrapped) if declared_order else None
+    if declared is not None and wrapped.implementation.is_pandas() and wrapped.to_native().dtype == "category":
+        return _code_categories(wrapped.to_native(), declared, name)
     if wrapped.dtype == nw.Categorical and (arrow := _arrow_column(wrapped)) is not None:  # Labels of any type.
         wrapped = wrap(arrow.cast(arrow.type.value_type))
     # Through floats, whole decimals and integers with nulls would lose their type and their last digits.

@@ -28,7 +28,7 @@ from .columns import (
     positions_of,
     wrap,
 )
-from .design import Design, describe, describe_columns
+from .design import MAX_COEFFICIENTS, Design, describe, describe_columns
 from .frequencies import check_frequencies, repeat_rows, total_weights
 from .groups import Keys, group, key_columns, with_keys
 from .lazy import collect
@@ -284,6 +284,17 @@ def _describe_predictors(
     return describe(X, intercept) if known is None else (known, known.encode(X, strict=True))
 
 
+def _check_levels(design: Design) -> None:
+    """Name the categorical that alone has more coefficients than a model without a penalty may."""
+    if design.width >= MAX_COEFFICIENTS and (design.levels or design.formula):
+        name, terms = max(design.variables, key=lambda variable: len(variable.terms))
+        if len(terms) >= MAX_COEFFICIENTS:
+            raise ValueError(
+                f"{name!r} has more than {MAX_COEFFICIENTS:,} levels, which is the limit without a penalty: absorb its "
+                "effects with absorb= or after a | in the formula, set alpha=, or use it as by= or cluster="
+            )
+
+
 def build(family: Family, X: Any, y: Any, options: Options, coding: Coding | None = None) -> Problem:
     """Check a call's data and arrange it. With `coding`, the data is a part of what that was chosen from."""
     table = None if options.data is None else as_table(collect(options.data, (X, y, *options)))
@@ -300,6 +311,9 @@ def build(family: Family, X: Any, y: Any, options: Options, coding: Coding | Non
     design, blocks = _describe_predictors(
         X, arguments, table, bool(options.intercept or factors), coding and coding.design, names.get("by")
     )
+    blocks = design.for_imputing(blocks) if options.missing == "mean" else blocks
+    if not options.alpha and "by" not in arguments:
+        _check_levels(design)
     if family.ordered and not design.intercept:
         raise ValueError("an ordinal model's thresholds are its intercepts, so its formula cannot remove them")
     check_indexes(data=table, X=X, **arguments)

@@ -200,6 +200,7 @@ def read_rows(e: Estimates, X: Any, offset: Any = None, by: Any = None, *others:
         named = list(e.keys.names) if by is None and set(e.keys.names) <= set(X.columns) else by
         X = with_keys(X, NewRows(spec, X, [], len(X)).argument("by", named, required=True), keyed)[0]
     blocks = spec.design.encode(X, strict=spec.layout == "single")
+    blocks = spec.design.for_imputing(blocks) if e.imputes else blocks
     rows = NewRows(spec, X, blocks, blocks[0].values.shape[-2] if blocks else len(X))
     if not is_table(X) and np.ndim(X) == 3 and (spec.layout != "stack" or len(X) != count):
         wanted = f"(n, p) or ({count}, n, p)" if spec.layout == "stack" else "(n, p)"

@@ -19,13 +19,11 @@ from ..engine.rows import state
 from ..engine.rows.state import TILE, Settings
 from ..engine.runtime.jit import Likelihood
 from ..engine.runtime.views import Floats, Integers
+from ..inputs.design import MAX_COEFFICIENTS
 from ..inputs.problem import Problem
 from .coded.plan import Coding, plan_coding
 from .robust import fit_with_errors
 from .tall import ChunkedRows, solve_tall
-
-MAX_COEFFICIENTS = 10_000
-"""A model with inference needs several square matrices of this order."""
 
 NO_START, _NO_DETAILS = np.empty(0), np.empty((0, 0))
 
@@ -147,7 +145,7 @@ def plan_for(family: Family, request: Request, longest: int, solver: Any = None)
     if settings.size > MAX_COEFFICIENTS:
         raise ValueError(
             f"the model has {settings.size:,} coefficients, and the limit without a penalty is "
-            f"{MAX_COEFFICIENTS:,}: use fewer columns, or set alpha="
+            f"{MAX_COEFFICIENTS:,}: use fewer columns, absorb a categorical with absorb=, or set alpha="
         )
     if not settings.size:
         raise ValueError("the model has no terms: X has no columns, and intercept=False")

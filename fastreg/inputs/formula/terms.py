@@ -16,8 +16,8 @@ from .by_group import of_one_group
 from .expression import Expression
 from .factors import Basis, Factor, evaluate
 
-_MOST_DENSE_CELLS = 1 << 24
-"""Past this size, a slope for each level is kept as a sparse matrix."""
+_MOST_DENSE_LEVELS = 12
+"""With more levels, a slope for each, or contrasts that are mostly zeros, are kept as a sparse matrix."""
 
 Product = tuple[tuple[int, bool], ...]
 """The number of each factor in a product, and whether its reduced columns are used."""
@@ -67,15 +67,16 @@ def _dense(factor: Factor, reduced: bool, values: Array) -> Array:
 
 def _cells(parts: Sequence[tuple[Factor, bool, Array]]) -> tuple[Array, int]:
     """For a product of indicators, each row's column from 1 on (0 for none, -1 for a null), and the width."""
-    cells: Any = np.int32(1)
-    in_baseline = missing = np.zeros(1, bool)
+    cells: Any = None
     width = 1
     for factor, reduced, codes in parts:
-        position = _positions(factor, reduced)[codes]
-        cells = cells + position * np.int32(width)
-        in_baseline, missing = in_baseline | (position < 0), missing | (codes < 0)
-        width *= len(labels_of(factor, reduced))
-    return np.where(missing, np.int32(-1), cells * ~in_baseline), width
+        is_plain = reduced and factor.baseline == 0
+        own = codes if is_plain else np.append(_positions(factor, reduced) + 1, np.int32(-1)).take(codes)
+        if cells is not None:
+            least = np.minimum(cells, own)
+            own = np.where(least > 0, cells + (own - 1) * np.int32(width), least)
+        cells, width = own, width * len(labels_of(factor, reduced))
+    return cells, width
 
 
 def _multiply(columns: list[Array]) -> Array:
@@ -90,26 +91,65 @@ def _multiply(columns: list[Array]) -> Array:
     return product
 
 
-def _sparse_slopes(cells: Array, width: int, slopes: Array) -> Block:
+def _is_indicator(factor: Factor, reduced: bool) -> bool:
+    return factor.levels is not None and not (reduced and factor.contrasts is not None)
+
+
+def _elements(factor: Factor, reduced: bool, values: Array) -> tuple[Array, Array]:
+    """The elements of a factor's columns that each row may have, and their columns, both as (elements, rows or 1)."""
+    if not _is_indicator(factor, reduced):
+        return (numbers := _dense(factor, reduced, values)), np.arange(len(numbers), dtype=np.int32)[:, None]
+    positions = _positions(factor, reduced)
+    return np.append(positions >= 0, np.nan).take(values)[None], np.append(positions.clip(0), np.int32(0)).take(values)[
+        None
+    ]
+
+
+def _sparse_product(parts: list[tuple[Factor, bool, Array]]) -> Block:
+    """A product that has indicators in it, with only the elements at each row's own levels."""
     from scipy.sparse import csr_array
 
-    data = _multiply([np.where(cells < 0, np.nan, cells > 0)[None], slopes])[0]
-    return sparse_block(csr_array((data, np.maximum(cells - 1, 0), np.arange(len(data) + 1)), (len(data), width)))
+    elements, columns, width = [_elements(*part) for part in parts], np.zeros((1, 1), np.int32), 1
+    for (factor, reduced, _), (_, own) in zip(parts, elements, strict=True):
+        wider = own[:, None] * np.int32(width) + columns
+        columns, width = wider.reshape(len(own) * len(columns), wider.shape[2]), width * len(labels_of(factor, reduced))
+    data = _multiply([numbers for numbers, _ in elements])
+    pointers = np.arange(0, data.size + 1, len(data))
+    return sparse_block(csr_array((data.T.ravel(), columns.T.ravel(), pointers), (data.shape[1], width)))
+
+
+def _sparse_contrasts(contrasts: Array, codes: Array) -> Block:
+    from scipy.sparse import csr_array
+
+    null = np.where(np.arange(contrasts.shape[1]), 0.0, np.nan)
+    return sparse_block(csr_array(np.vstack([contrasts, null]))[codes])
 
 
 def _block(parts: list[tuple[Factor, bool, Array]]) -> Block:
-    indicators: list[tuple[Factor, bool, Array]] = []
-    others: list[tuple[Factor, bool, Array]] = []
-    for factor, reduced, values in parts:
-        is_indicator = factor.levels is not None and not (reduced and factor.contrasts is not None)
-        (indicators if is_indicator else others).append((factor, reduced, values))
-    if not others:
+    indicators = [part for part in parts if _is_indicator(*part[:2])]
+    if len(indicators) == len(parts):
         cells, width = _cells(indicators)
         return Block(cells[None, :, None], width + 1, -1)
-    size = len(parts[0][2]) * math.prod(len(labels_of(*part[:2])) for part in parts)
-    if indicators and size > _MOST_DENSE_CELLS and all(len(labels_of(*part[:2])) == 1 for part in others):
-        return _sparse_slopes(*_cells(indicators), _multiply([_dense(*part) for part in others]))
+    if math.prod(len(labels_of(*part[:2])) for part in indicators) > _MOST_DENSE_LEVELS:
+        return _sparse_product(parts)
+    contrasts = parts[0][0].contrasts if len(parts) == 1 else None
+    if (
+        contrasts is not None
+        and len(contrasts) > _MOST_DENSE_LEVELS
+        and np.count_nonzero(contrasts) <= 2 * len(contrasts)
+    ):
+        return _sparse_contrasts(contrasts, parts[0][2])
     return Block(_multiply([_dense(*part) for part in parts]).T[None])
+
+
+def for_imputing(block: Block) -> Block:
+    """A sparse term marks a null in one column, which is enough to drop its row. Means must fill all of them."""
+    from scipy.sparse import csr_array
+
+    matrix = block.values
+    if isinstance(matrix, np.ndarray) or not (is_null := np.isnan(abs(matrix).sum(axis=1))).any():
+        return block
+    return sparse_block(matrix + csr_array(is_null[:, None]) @ csr_array(np.full((1, block.width), np.nan)))
 
 
 def join_responses(responses: Sequence[Response], values: list[Any]) -> Any:
