@@ -2,13 +2,17 @@
 
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest import mock
 
 import numpy as np
 
 import fastreg as fr
 
-from . import data, ours, startup
+from . import data, interface, ours, startup
 from .cases import CASES, TABLE
 from .jobs import best, memory
 
@@ -37,6 +41,16 @@ LARGE = [
     "diagnose 1Mx20",
     "formula 10000x7, pandas",
     "sklearn Ridge 1Mx20",
+    "gamma 1Mx20",
+    "negative binomial 1Mx20",
+    "probit 1Mx20",
+    "poisson 500k, six categoricals",
+    "poisson path 50k, six categoricals",
+    "ols 1Mx5, absorbing worker + year + firm, local",
+    "poisson 1Mx5, absorbing worker + year",
+    "HAC 1Mx20",
+    "rolling ridge 1Mx5, window 250",
+    "predict one record, 20k groups",
 ]
 SMALL = [case.name for case in TABLE["reference"]]
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley", *(f"Wampler{i}" for i in range(1, 6))]
@@ -56,6 +70,61 @@ class Time(_Cases):
 
     def time_call(self, name: str) -> None:
         self.job.run()
+
+
+class Interface:
+    params = (list(interface.CALLS),)
+    param_names = ("call",)
+    timeout = 600
+
+    def setup(self, name: str) -> None:
+        self.inputs = interface.Inputs()
+        interface.CALLS[name](self.inputs)
+
+    def time_call(self, name: str) -> None:
+        interface.CALLS[name](self.inputs)
+
+
+class Passes(_Cases):
+    """Passes over the rows of a large model, which no noise moves."""
+
+    params = (["ols 1Mx20", "HC3 1Mx20", "logit 1Mx20", "gamma 1Mx20", "poisson 500k, six categoricals"],)
+    unit = "passes"
+
+    def track_passes(self, name: str) -> int:
+        from fastreg.solvers.tall import ChunkedRows
+
+        with mock.patch.object(ChunkedRows, "run", autospec=True, side_effect=ChunkedRows.run) as run:
+            self.job.run()
+        return run.call_count
+
+
+class Compiled:
+    """The kernels that a first call needs, and the size of their code, which no noise moves."""
+
+    params = (["ols(X, y)", "logit(X, y > 0)", "ols(X, y, cov='HC1')", "ols(X, y, alpha=0.1)"],)
+    param_names = ("call",)
+
+    def setup_cache(self) -> dict[str, list[int]]:
+        sizes = {}
+        for call in self.params[0]:
+            script = (
+                f"import numpy as np, fastreg as fr; X, y = np.cos(np.arange(99.0)), np.sin(np.arange(99.0)); fr.{call}"
+            )
+            with TemporaryDirectory() as folder:
+                subprocess.run([sys.executable, "-c", script], env=os.environ | {"NUMBA_CACHE_DIR": folder}, check=True)
+                sizes[call] = [file.stat().st_size for file in Path(folder).rglob("*.nbc")]
+        return sizes
+
+    setup_cache.timeout = 600
+
+    def track_kernels(self, sizes: dict[str, list[int]], call: str) -> int:
+        return len(sizes[call])
+
+    def track_kilobytes(self, sizes: dict[str, list[int]], call: str) -> int:
+        return sum(sizes[call]) // 1000
+
+    track_kernels.unit, track_kilobytes.unit = "kernels", "kB"
 
 
 class Reference(_Cases):
