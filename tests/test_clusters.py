@@ -115,7 +115,7 @@ def test_two_way_intervals_cover(family, rng):
 
 @pytest.mark.parametrize(
     ("family", "options"),
-    [(family, {}) for family in FAMILIES]
+    [(family, {}) for family in [*SCALAR_FAMILIES, "multinomial"]]
     + [("logit", {"firth": True}), ("poisson", {"tol": 1e-2}), ("ols", {"intercept": False})],
 )
 @pytest.mark.parametrize("n", [300, 90_000])

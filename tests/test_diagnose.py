@@ -5,9 +5,21 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from support import FAMILIES, SCALAR_FAMILIES, draw_response, make_data, r_case, r_names, row_options, with_intercept
+from support import (
+    FAMILIES,
+    GLM_FAMILIES,
+    SCALAR_FAMILIES,
+    draw_response,
+    make_data,
+    r_case,
+    r_names,
+    row_options,
+    with_intercept,
+)
 
 import fastreg as fr
+from fastreg import reference
+from fastreg.reference.families import family_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastreg.FitWarning")
 
@@ -186,3 +198,44 @@ def test_rare_events_are_not_taken_for_dependence(family, rng):
     x = rng.normal(size=50_000)
     y = draw_response(rng, family, x / 2 - 3)
     assert not getattr(fr, family)(x, y).diagnose(x, y).doubtful["independence"]
+
+
+@pytest.mark.parametrize("by", [None, np.arange(200) % 2])
+@pytest.mark.parametrize("family", ["ols", "poisson"])
+def test_leverage_keeps_the_means_that_the_fit_filled_in(family, by):
+    (X, y), rows = make_data(family), np.arange(200)
+    X[:50, 0] += 5
+    X[::7, 0], options = np.nan, {"offset": np.where(rows < 50, np.nan, 0.1), "by": by}
+    found = getattr(fr, family)(X, y, missing="mean", **options).diagnose(X, y, **options)
+    assert_allclose(np.nansum(found.leverage), 4 if by is None else 8)
+
+
+def test_rows_without_a_cluster_or_time_are_left_out():
+    (X, y), keys = make_data("ols"), np.append(np.nan, np.arange(199) % 20)
+    table = pl.DataFrame({"x": X[:, 0], "y": y, "a": np.arange(200) % 7, "b": keys})
+    expected = np.append(np.nan, fr.ols(X[1:, 0], y[1:]).diagnose(X[1:, 0], y[1:]).leverage)
+    for options in [{"cluster": ["a", "b"]}, {"cluster": [("a", "b")]}, {"cov": "HAC", "time": "b"}]:
+        assert_allclose(fr.ols("y ~ x", data=table, **options).diagnose(table).leverage, expected)
+    assert_allclose(fr.ols(X[:, 0], y, cluster=keys).diagnose(X[:, 0], y, cluster=keys).leverage, expected)
+
+
+def test_responses_by_group_equal_a_loop():
+    (X, y), by = make_data("ols", models=(3,)), np.arange(200) % 2
+    found = fr.ols(X[0], y.T, by=by).diagnose(X[0], y.T, by=by)
+    alone = fr.ols(X[0, 1::2], y[2, 1::2]).diagnose(X[0, 1::2], y[2, 1::2])
+    assert_allclose(found.cooks_distance[1::2, 2], alone.cooks_distance)
+    assert_allclose(found.reset.pvalue[-1], alone.reset.pvalue)
+
+
+@pytest.mark.parametrize("family", GLM_FAMILIES)
+def test_other_families_use_their_own_variance_and_link(family):
+    X, y = make_data(family)
+    fit = fr.glm(X, y, family=family, **GLM_FAMILIES[family])
+    expected = reference.glm(X, y, family=family, **GLM_FAMILIES[family])
+    model, design = family_of(family, GLM_FAMILIES[family].get("power"), expected.theta), with_intercept(X)
+    found, eta = fit.diagnose(X, y), design @ expected.coef
+    leverage = np.sum(np.linalg.qr(np.sqrt(model.information(eta))[:, None] * design).Q ** 2, axis=1)
+    pearson = (y - model.mean(eta)) / np.sqrt(model.variance(eta))
+    cook = (pearson / (1 - leverage)) ** 2 * leverage / (4 * expected.dispersion)
+    assert_allclose([found.leverage, found.resid_pearson, found.cooks_distance], [leverage, pearson, cook], 1e-5, 1e-8)
+    assert_allclose(np.sum(found.residuals**2), expected.deviance)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
-from support import FAMILIES, assert_matches_r, make_data, r_case, row_options
+from support import FAMILIES, GLM_FAMILIES, assert_matches_r, make_data, r_case, row_options
 
 import fastreg as fr
 
@@ -179,3 +179,30 @@ def test_many_unequal_groups_are_ranked_each_alone(rng):
         own = y[keys == key], p[keys == key]
         assert_allclose(scores.auc[key], metrics.roc_auc_score(*own))
         assert_allclose(scores.roc[key], metrics.roc_curve(*own, drop_intermediate=False))
+
+
+@pytest.mark.parametrize("family", ["logit", "multinomial"])
+def test_auc_survives_probabilities_that_round_to_one(family):
+    X, y = make_data("logit", p=1)
+    fit = getattr(fr, family)(X, y)
+    for shift in (-300, 300):
+        assert_allclose(fit.evaluate(X + shift, y).auc, fit.evaluate(X, y).auc)
+
+
+@pytest.mark.parametrize("family", ["ols", "logit", "poisson", *GLM_FAMILIES])
+def test_mean_deviance_is_the_fits_own(family):
+    (X, y), w = make_data(family, models=(2,)), row_options(200, "weights")["weights"]
+    fits = fr.glm(X, y, family=family, weights=w, **GLM_FAMILIES.get(family, {}))
+    scores = fits.evaluate(X, y, weights=w)
+    assert_allclose(scores.mean_deviance, fits.deviance / w.sum())
+    if hasattr(scores, "log_loss"):
+        assert_allclose(scores.log_loss[0], metrics.log_loss(y[0], fits.predict(X)[0], sample_weight=w))
+
+
+def test_gini_of_counts_compares_all_pairs():
+    (X, y), w = make_data("poisson", models=(2,)), row_options(200, "weights")["weights"]
+    fits = fr.poisson(X.round(), y)
+    for found, mean, own in zip(fits.evaluate(X.round(), y, weights=w).gini, fits.predict(X.round()), y, strict=True):
+        gaps = np.outer(w, w) * np.subtract.outer(own, own)
+        assert_allclose(found, np.sum(gaps * np.sign(np.subtract.outer(mean, mean))) / np.sum(abs(gaps)))
+    assert np.isnan(fits.evaluate(X, np.ones_like(y)).gini).all()

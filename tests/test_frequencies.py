@@ -46,6 +46,7 @@ def test_a_fit_is_that_of_the_repeated_rows(family, options):
         ("ols", "y ~ a + b", {"cov": "HC3", "weights": "w"}),
         ("ols", "y ~ a + b", {"missing": "mean"}),
         ("ols", "y ~ center(a) + bs(b, df=5)", {}),
+        ("ols", "y ~ a + b", {"alpha": 0.1, "standardize": True}),
         ("poisson", "y ~ a + b", {"cov": "quasi"}),
         ("logit", "y ~ a + b", {"firth": True, "cov": "HC2"}),
         ("logit", "y ~ a + b", {"class_weight": "balanced"}),
@@ -88,6 +89,21 @@ def test_the_bootstrap_draws_among_the_copies(cluster):
     expected = fr.bootstrap("y ~ a + b", data=long, cluster=cluster, draws=1500, seed=0)
     assert_allclose(found.draws.nobs.mean(), expected.draws.nobs.mean(), rtol=0.01)
     assert_allclose(found.stderr, expected.stderr, rtol=0.08)
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+@pytest.mark.parametrize("family", [*SCALAR_FAMILIES, "multinomial"])
+def test_scores_and_diagnostics_are_those_of_the_repeated_rows(family, by):
+    short, long = tables(family)
+    fit, whole = (
+        getattr(fr, family)("y ~ a + b", data=rows, by=by, frequencies=f) for rows, f in ((short, "f"), (long, None))
+    )
+    found, expected = fit.evaluate(short), whole.evaluate(long)
+    assert_same(found, expected, [name for name in vars(expected) if not name.startswith("_")])
+    found, expected = fit.diagnose(short), whole.diagnose(long)
+    assert_same(found, expected, ["vif", "reset", "breusch_pagan", "jarque_bera", "durbin_watson", "dispersion"])
+    for name in ("leverage", "cooks_distance", "resid_studentized"):
+        assert_allclose(np.repeat(getattr(found, name), short.f), getattr(expected, name), 1e-6, err_msg=name)
 
 
 def test_what_has_no_meaning_for_copies_is_refused():

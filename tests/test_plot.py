@@ -252,3 +252,16 @@ def test_mistakes_are_named():
         with pytest.raises((TypeError, ValueError), match=message):
             call()
     assert not pyplot.get_fignums()
+
+
+@pytest.mark.parametrize("family", ["logit", "poisson"])
+def test_calibration_fits_its_axes_and_shows_each_bins_uncertainty(family, rng):
+    x = rng.normal(size=20_000)
+    y = rng.poisson(np.exp(x / 3 - 4)).clip(max=1 if family == "logit" else None)
+    ax = plot.calibration(getattr(fr, family)(x, y), x, y)
+    (predicted, observed), ends = ax.lines[1].get_data(), np.array(ax.collections[0].get_segments())[:, :, 1]
+    assert ax.get_xlim() == ax.get_ylim()
+    assert ends.max() < ax.get_ylim()[1] < 0.06
+    assert np.mean((ends[:, 0] < predicted) & (predicted < ends[:, 1])) >= 0.8
+    wilson = stats.binomtest(round(2000 * observed[-1]), 2000).proportion_ci(method="wilson")
+    assert_allclose(ends[-1], wilson, rtol=1e-4 if family == "logit" else 0.05)

@@ -83,7 +83,7 @@ def _of_residuals(s: Sample, d: dict[str, Any], leverage: Floats) -> Iterator[Ch
     yield _check("equal variance", "Breusch-Pagan p", p, broken, robust=_remedy(e, "Try cov='HC3'.", *_ROBUST))
     p = d["jarque_bera"].pvalue
     yield _check("normal residuals", "Jarque-Bera p", p, p < _LEVEL)
-    if not (family.dispersed or e.several or (family.binary and s.binary)):
+    if not (family.dispersed or e.estimates_shape or e.several or (family.binary and s.binary)):
         other = "" if family.binary or family.shape else ", or glm with family='negative_binomial'"
         p, quasi = (
             dispersion_pvalue(s, leverage),
@@ -99,21 +99,21 @@ def _of_residuals(s: Sample, d: dict[str, Any], leverage: Floats) -> Iterator[Ch
         yield _check("independence", "Durbin-Watson", watson, broken, robust=serial)
 
 
-def _outlying(s: Sample, by_row: dict[str, Floats], excess: Floats) -> tuple[Floats, Floats]:
-    """The size of each studentized residual, and what the largest exceeds by chance only rarely."""
+def _outlying(s: Sample, by_row: dict[str, Floats], excess: Floats) -> tuple[str, Floats, Floats]:
+    """A measure of each residual, its values, and what the largest exceeds by chance only rarely."""
     from scipy import special
 
-    e, each, sizes = s.e, s.observed.each, abs(by_row["resid_studentized"])
-    if e.linear:
-        return sizes, -special.stdtrit(e.df_resid - 1, _LEVEL / 2 / e.nobs)  # Bonferroni's bound.
+    e, each = s.e, s.observed.each
+    if e.linear:  # Bonferroni's bound.
+        limit = -special.stdtrit(e.df_resid - 1, _LEVEL / 2 / e.nobs)
+        return "largest studentized residual", abs(by_row["resid_studentized"]), limit
     # However small the counts, a deviance residual exceeds z with a chance of at most exp(-z^2 / 2).
-    limit = np.sqrt(2 * np.log(e.nobs / _LEVEL))
-    if not e.dispersed:
-        return sizes, limit * np.sqrt(excess)
-    # Among small counts, the deviance understates the dispersion.
-    rest, pearson = 1 - by_row["leverage"], each(e.dispersion * e.df_resid)
-    shortfall = (pearson - s.pearson**2 / rest) / (each(e.deviance) - s.deviance**2 / rest)
-    return sizes / np.sqrt(np.fmax(shortfall, 1.0)), -special.stdtrit(e.df_resid - 1, special.ndtr(-limit))
+    sizes, limit = abs(by_row["resid_standardized"]), np.sqrt(2 * np.log(e.nobs / _LEVEL))
+    if e.dispersed:  # Among small counts, either measure of the other rows' dispersion can fall far short.
+        others = np.fmax(each(e.dispersion * e.df_resid) - s.pearson**2, each(e.deviance) - s.deviance**2)
+        sizes *= np.sqrt(each(e.dispersion) / np.fmax(others / each(e.df_resid - 1), not s.family.dispersed))
+        limit = -special.stdtrit(e.df_resid - 1, special.ndtr(-limit))
+    return "largest standardized residual", sizes, limit * np.sqrt(excess)
 
 
 def _of_rows(s: Sample, by_row: dict[str, Floats], excess: Floats) -> Iterator[Check]:
@@ -129,7 +129,7 @@ def _of_rows(s: Sample, by_row: dict[str, Floats], excess: Floats) -> Iterator[C
             rows = f" (row{'s' * (len(beyond) > 1)} {listed(numbers)})"
         return _check(assumption, measure, largest, largest > limit, rows=rows)
 
-    yield worst("no outliers", "largest studentized residual", *_outlying(s, by_row, excess))
+    yield worst("no outliers", *_outlying(s, by_row, excess))
     cook = worst("no influential rows", "largest Cook's distance", by_row["cooks_distance"], excess)
     if cook.broken.any():  # In a small sample, or beside a far row, chance alone often gives a distance of 1.
         chance = influence_pvalue(s, by_row["leverage"], cook.values / excess, e.dispersion * excess)
