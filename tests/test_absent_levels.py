@@ -236,6 +236,20 @@ def test_a_level_that_only_rows_alone_in_an_absorbed_level_have(by, shops):
     assert_allclose(fit.predict(table[6:]), right.predict(table[6:]), atol=1e-7)
 
 
+def test_questions_about_some_terms(shops):
+    fits, terms = fr.ols("y ~ x + store", data=shops, by="sku"), ["store[T.s2]", "x", "store[T.s1]"]
+    every = fits.tidy().set_index(["sku", "term"])
+    some = fits.tidy(terms=terms).set_index(["sku", "term"])
+    pd.testing.assert_frame_equal(some, every.loc[some.index])
+    found = fits.contrast("store[T.s2] - store[T.s1]")
+    for sku, rows in shops.groupby("sku"):
+        right = [np.nan] * 2
+        if {"s1", "s2"} <= set(rows.store):
+            term = fr.ols("y ~ x + C(store, Treatment('s1'))", data=rows).term("C(store, Treatment('s1'))[T.s2]")
+            right = [term.coef, term.stderr]
+        assert_allclose([found.coef[sku], found.stderr[sku]], right)
+
+
 def test_threads_change_nothing(shops):
     one, two = (fr.ols("y ~ x + store + season", data=shops, by="sku", threads=threads) for threads in (1, 3))
     assert_array_equal(one.coef, two.coef)
@@ -250,7 +264,7 @@ def test_a_model_pays_for_its_own_levels(tmp_path):
 
     def job():
         fits = fr.ols("y ~ x + store", data=table, by="sku")
-        fits.predict_interval(table)
+        fits.predict_interval(table), fits.tidy(terms="x"), fits.term_tests(), fits.shrink("x"), fits.contrast("x = 1")
         fits.save(tmp_path / "fits")
         return fr.load(tmp_path / "fits").ok
 

@@ -4,9 +4,11 @@ import datetime as dt
 import json
 import os
 import pickle
+import sys
 import uuid
 from decimal import Decimal
 
+import dateutil.tz
 import narwhals as nw
 import numpy as np
 import pandas as pd
@@ -286,3 +288,53 @@ def test_an_inconsistent_header(old, new, frame, path):
     replace_in_header(path, old, new)
     with pytest.raises(ValueError, match="damaged"):
         fr.load(path)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        lambda k: pd.to_datetime(k, unit="D").tz_localize(dateutil.tz.tzutc()),
+        lambda k: pd.to_datetime(k, unit="D").tz_localize(dateutil.tz.tzoffset(None, 3600)),
+        lambda k: pd.arrays.ArrowExtensionArray(pa.array(k).dictionary_encode()),
+        lambda k: pa.array(k / 2).dictionary_encode(),
+        lambda k: pa.array(pd.to_datetime(k, unit="D").date).dictionary_encode(),
+    ],
+)
+def test_keys_whose_dtype_has_no_name_still_find_their_models(keys, frame, path):
+    columns = {"x": frame.x, "y": frame.y, "k": keys(frame.k.to_numpy())}
+    table = pa.table(columns) if isinstance(columns["k"], pa.Array) else pd.DataFrame(columns)
+    fits = fr.ols(["x"], "y", data=table, by="k")
+    assert_array_equal(round_trip(fits, path).predict(table), fits.predict(table))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such modes")
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o666])
+def test_a_file_that_is_replaced_keeps_its_mode(mode, frame, path):
+    path.touch()
+    path.chmod(mode)
+    fr.ols(["x"], "y", data=frame).save(path)
+    assert path.stat().st_mode & 0o777 == mode
+
+
+def test_every_array_of_a_compact_batch_is_checked(frame, path):
+    fits = fr.ols("y ~ x + I(2 * x) + a", data=frame[(frame.k > 0) | (frame.a != "p")], by="k")
+    fits.save(path)
+    names = [name for name in np.load(path) if name.startswith("own.")]
+    assert {"own.root", "own.levels.0", "own.models", "own.details.places"} <= set(names)
+    for name in names:
+        changes = [dict.pop, lambda arrays, name: arrays.update({name: arrays[name][:-1]})]
+        if np.load(path)[name].dtype.kind == "i":
+            changes.append(lambda arrays, name: arrays.update({name: arrays[name] + 100}))
+        for change in changes:
+            rewrite(path, lambda arrays: change(arrays, name))  # noqa: B023
+            with pytest.raises(ValueError, match="damaged"):
+                fr.load(path)
+            fits.save(path)
+
+
+def test_flagged_models_keep_only_their_dependencies(rng, path):
+    X = np.c_[rng.normal(size=(1200, 30)), np.zeros((1200, 30))]
+    fits = fr.rolling(X, rng.normal(size=1200), window=200)
+    fits.save(path)
+    assert path.stat().st_size < 4e6  # Matrices of terms by terms would take 30 MB.
+    assert_array_equal(fr.load(path).predict(X), fits.predict(X))

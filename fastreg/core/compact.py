@@ -34,32 +34,42 @@ def gather(family: Family, crossing: Crossing, parts: Sequence[Part]) -> Solutio
     return concatenate(heads).take(order)._replace(compact=Compact(crossing, parts))
 
 
-def expanded_layout(solution: Solution) -> Layout:
-    """The layout of a compact solution's records with every column of the design, and no root."""
+def expanded_layout(solution: Solution, size: int | None = None) -> Layout:
+    """The layout of a compact solution's records with all the design's coefficients, or `size` of them, and no root."""
     assert solution.compact is not None
-    own, size = solution.compact.parts[0].solution.layout, solution.layout.size
-    ratios, means = size * bool(own.width("ratios")), solution.compact.crossing.columns * bool(own.width("means"))
+    own = solution.compact.parts[0].solution.layout
+    means = solution.compact.crossing.columns * (size is None and own.width("means") > 0)
+    size = solution.layout.size if size is None else size
+    ratios = size * bool(own.width("ratios"))
     return Layout.of(size, coef=size, stderr=size, ratios=ratios, means=means, totals=own.width("totals"))
 
 
-def expanded_records(solution: Solution, family: Family) -> Floats:
-    """Records in `expanded_layout`. A model's own baseline has the coefficient 0, and a level that it lacks NaN."""
+def expanded(solution: Solution, family: Family, wanted: Integers | None = None) -> Solution:
+    """A solution in `expanded_layout`, with every coefficient or only those at some `wanted` places.
+
+    A model's own baseline has the coefficient 0, and a level that it lacks NaN.
+    """
     assert solution.compact is not None
-    crossing, layout = solution.compact.crossing, expanded_layout(solution)
+    crossing, size = solution.compact.crossing, solution.layout.size
+    layout, slots = expanded_layout(solution, None if wanted is None else len(wanted)), np.full(size + 1, -1)
+    slots[slice(size) if wanted is None else wanted] = np.arange(layout.size)
     records = np.full((len(solution.records), layout.record_length), np.nan)
     records[:, layout.head], records[:, layout.means] = solution.records[:, layout.head], 0.0
     records[:, layout.totals] = solution.records[:, solution.layout.totals]
     for models, levels, own in solution.compact.parts:
         met, columns, given = crossing.met_columns(levels), crossing.own_columns(levels), own.layout
         estimated = own.records[:, STATUS, None].astype(np.int64) & status.NO_ESTIMATE == 0
-        zeros = coefficient_places(family, np.where(met < 0, -layout.size, met), crossing.columns, layout.size)
+        zeros = slots[coefficient_places(family, np.where(met < 0, -size, met), crossing.columns, size).clip(-1)]
         rows, at = np.nonzero((zeros >= 0) & estimated)
         records[:, layout.coef][models[rows], zeros[rows, at]] = 0.0
-        places = coefficient_places(family, columns, crossing.columns, layout.size)
-        for part, at in ("coef", places), ("stderr", places), ("ratios", places), ("means", columns):
-            if given.width(part):
-                records[:, getattr(layout, part)][models[:, None], at] = own.records[:, getattr(given, part)]
-    return records
+        places = slots[coefficient_places(family, columns, crossing.columns, size)]
+        rows, at = np.nonzero(places >= 0)
+        for part in filter(given.width, ("coef", "stderr", "ratios")):
+            values = own.records[:, getattr(given, part)][rows, at]
+            records[:, getattr(layout, part)][models[rows], places[rows, at]] = values
+        if layout.width("means"):
+            records[:, layout.means][models[:, None], columns] = own.records[:, given.means]
+    return Solution(layout, records, extras=solution.extras)
 
 
 def undetermined(solution: Solution, family: Family, width: int, gradients: Floats) -> Any:

@@ -158,7 +158,7 @@ def met_in_own_rows(problem: Problem, imputed: bool) -> Iterator[Stretches]:
     (crossing, codes), screened = problem.categoricals, _screened(problem, imputed)
     responses, total = max(len(problem.response.values), 1), sum(crossing.counts)
     bounds = np.ascontiguousarray(np.array([problem.starts, problem.stops])[:, ::responses])
-    order = np.arange(0) if problem.order is None else np.require(problem.order, np.int64, "CW")
+    order = np.arange(0) if problem.order is None else np.require(problem.order, np.int64, ["C", "W"])
     fixed = np.array(codes, np.int32), borders_of(crossing.counts)
     shared = _usable([(role, block) for role, block in screened if block.shared], (1, problem.length))
     room, count = min(len(codes) * problem.length, total * bounds.shape[1]), bounds.shape[1]

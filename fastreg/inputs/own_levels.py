@@ -105,7 +105,7 @@ def _search(lists: Integers, owners: Integers, wanted: Integers, places: Integer
 def places_among(lists: Array, owners: Integers | None, wanted: Array) -> Integers:
     """The place of each ``wanted[i]`` in the rising list ``lists[owners[i]]``, or -1. One list needs no owners."""
     places, owners = np.empty(len(wanted), np.int64), np.arange(0) if owners is None else owners
-    _search(*(np.require(each, np.int64, "CW") for each in (lists, owners, wanted)), places)
+    _search(*(np.require(each, np.int64, ["C", "W"]) for each in (lists, owners, wanted)), places)
     return places
 
 

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import functools
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from importlib.util import find_spec
 from numbers import Number
 from typing import Any
@@ -27,9 +27,12 @@ def is_records(X: Any) -> bool:
 
 
 @functools.cache
-def kind_of(label: type) -> str:
+def _kind_of(label: Any) -> str:
     """What labels of a type are, in words. Those of one kind can be compared."""
     return next((words for kinds, words in _KINDS if issubclass(label, kinds)), f"values of type {label.__name__}")
+
+
+kind_of: Callable[[type], str] = _kind_of
 
 
 def kinds_among(labels: Array) -> set[str]:
@@ -108,7 +111,7 @@ def _typed(values: Array) -> Any:
     return listed
 
 
-def table_of(X: Any, names: Iterable[Any], labels: Mapping[Any, Array], backend: str | None) -> Any:
+def table_of(X: Any, names: Iterable[Any], labels: Mapping[Any, Array], backend: Any) -> Any:
     """Those of some named columns that the records have, as a table. `labels` has what keys and levels were fitted."""
     columns = _columns(X, dict.fromkeys(_names(names)))
     for name in columns.keys() & labels.keys():
@@ -119,4 +122,4 @@ def table_of(X: Any, names: Iterable[Any], labels: Mapping[Any, Array], backend:
     import narwhals as nw
 
     listed = {name: each.tolist() if getattr(each, "dtype", None) == "O" else each for name, each in typed.items()}
-    return nw.from_dict(listed, backend=nw.Implementation.from_backend(backend))
+    return nw.from_dict(listed, backend=backend)

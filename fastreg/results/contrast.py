@@ -143,6 +143,16 @@ def _independent(forms: Floats) -> Any:
     return kept
 
 
+def _values(e: Estimates, multiples: Floats) -> Floats:
+    """(models, k): the combinations (size, k) of each model's finite coefficients."""
+    if e.solution.compact is None:
+        return e.finite @ multiples
+    values = np.empty((e.count, multiples.shape[1]))
+    for models, places, own in e.parts():
+        values[models] = np.einsum("mj,mjk->mk", own.finite, multiples[places])
+    return values
+
+
 def _joint_table(e: Estimates, found: Quantities) -> Any:
     statistic, df = wald(*found)
     statistic[np.isnan(found.coef).any(axis=1)] = np.nan
@@ -159,5 +169,5 @@ def contrast(e: Estimates, hypotheses: Sequence[Any], joint: bool, level: float)
     multiples = forms[:-1]
     if np.max(np.count_nonzero(multiples, axis=None if joint else 0)) > 1:
         require_covariance(e, "a contrast of several terms")
-    found = delta(e, e.finite @ multiples + forms[-1], multiples[None])
+    found = delta(e, _values(e, multiples) + forms[-1], multiples[None])
     return _joint_table(e, found) if joint else quantity_table(e, labels, found, level)

@@ -49,6 +49,8 @@ def delta(e: Estimates, values: Floats, gradients: Floats, changes: Floats | Non
     A quantity that compares two sets of rows also gives the mean difference of their columns, as `changes`.
     Separated rows have no gradient, so only that shows whether it rests on an infinite coefficient.
     """
+    if e.solution.compact and e.count:
+        return _part_by_part(e, np.where(e.undetermined(gradients), np.nan, values), gradients, changes)
     unknown = np.isnan(values) | _involves(_without_limit(e), gradients if changes is None else changes)
     if e.count:
         unknown |= e.undetermined(gradients)
@@ -62,6 +64,19 @@ def delta(e: Estimates, values: Floats, gradients: Floats, changes: Floats | Non
         unknown |= stderr < ROUNDING * np.matmul(np.nan_to_num(e.stderr)[:, None], abs(gradients))[:, 0]
     unknown |= (stderr == 0) | _involves(without_inference(e), gradients)
     return Quantities(values, np.where(unknown, np.nan, stderr), root)
+
+
+def _part_by_part(e: Estimates, values: Floats, gradients: Floats, changes: Floats | None) -> Quantities:
+    """`delta` in each model's own coefficients."""
+    parts, stderr = list(e.parts()), np.empty_like(values)
+    root = np.zeros((e.count, max(own.layout.size for *_, own in parts), values.shape[1]))
+    shape = (e.count, *gradients.shape[1:])
+    for models, places, own in parts:
+        own_changes = None if changes is None else np.broadcast_to(changes, shape)[models[:, None], places]
+        found = delta(own, values[models], np.broadcast_to(gradients, shape)[models[:, None], places], own_changes)
+        values[models], stderr[models] = found.coef, found.stderr
+        root[models, : own.layout.size] = np.nan if found.root is None else found.root
+    return Quantities(values, stderr, root if e.keeps_root else None)
 
 
 def quantity_table(e: Estimates, labels: Mapping[str, Coded], found: Quantities, level: float, null: float = 0) -> Any:

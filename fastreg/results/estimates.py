@@ -47,7 +47,7 @@ class Estimates:
     @functools.cached_property
     def records(self) -> Floats:
         """The records in `layout`, with room for every column of the design."""
-        return compact.expanded_records(self.solution, self.spec.family) if self.solution.compact else self.head
+        return compact.expanded(self.solution, self.spec.family).records if self.solution.compact else self.head
 
     def parts(self) -> Iterator[tuple[Integers, Integers, "Estimates"]]:
         """Models of equal shape, the places (models, any) of their own coefficients, and their estimates of those."""

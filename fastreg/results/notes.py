@@ -100,10 +100,8 @@ def lacking_levels(e: Estimates) -> list[str]:
     crossing, lacking, moved = compact.crossing, 0, 0
     for models, levels, _ in compact.parts:
         estimated = e.estimated[models]
-        lacking += np.count_nonzero(estimated) * (tuple(met.shape[1] for met in levels) != crossing.counts)
-        moved += np.count_nonzero(
-            estimated & (np.transpose(crossing.own_baselines(levels)) != crossing.baselines).any(1)
-        )
+        lacking += int(estimated.sum()) * (tuple(met.shape[1] for met in levels) != crossing.counts)
+        moved += int(np.sum(estimated & (np.transpose(crossing.own_baselines(levels)) != crossing.baselines).any(1)))
     if e.single:
         notes = (
             "Levels without a usable row have no estimate.",

@@ -30,7 +30,7 @@ class Server:
         with contextlib.suppress(NotImplementedError):
             self.encode = RowEncoder(spec.design)
         self.model_of = key_finder(spec.keys, spec.keys.names) if spec.keys else lambda record: 0
-        self.located = compact and compact.located
+        self.located = compact.located if compact else None
         levels = [part.levels for part in compact.parts] if compact else [()]
         self.parts = [(met, places, own.coef) for met, (_, places, own) in zip(levels, e.parts(), strict=True)]
 
@@ -43,11 +43,11 @@ class Server:
             offset = record[self.offset]
         eta = 0.0 if offset is None and not self.needs_offset else number(offset)
         part, place = (0, model) if self.located is None else self.located[:, model].tolist()
-        levels, columns, coef = self.parts[part]
+        levels, all_columns, all_coef = self.parts[part]
         for met, code in zip(levels, codes, strict=False):
             if (own := memoryview(met[place]))[min(bisect_left(own, code), len(own) - 1)] != code:
                 return np.nan
-        columns, coef = memoryview(columns[place]), memoryview(coef[place])
+        columns, coef = memoryview(all_columns[place]), memoryview(all_coef[place])
         for column, value in entries:  # A column that the model lacks is that of its own baseline.
             if (at := bisect_left(columns, column)) < len(columns) and columns[at] == column:
                 eta += coef[at] * value

@@ -10,7 +10,7 @@ from ..inputs.columns import Array
 from .delta import delta, require_covariance
 from .estimates import Estimates
 from .spec import Spec
-from .tables import places_of
+from .tables import inference, places_of
 
 
 def _prior_variance(estimates: Floats, variances: Floats) -> float:
@@ -88,7 +88,7 @@ def shrink(e: Estimates, term: str) -> tuple[Spec, Solution]:
     if str(term) in e.spec.shrunk:
         raise ValueError(f"{term!r} has been shrunk already, and a second time would count the other models twice")
     place = places_of(e, term).item()
-    found = delta(e, e.coef[:, [place]], np.eye(e.layout.size, 1, -place)[None])
+    found = delta(e, inference(e, np.array([place]), 0.95)["coef"], np.eye(e.layout.size, 1, -place)[None])
     known = np.isfinite(found.stderr[:, 0]) & _comparable(e, place)
     estimates, variances = found.coef[known, 0], found.stderr[known, 0] ** 2
     if len(estimates) < 2:

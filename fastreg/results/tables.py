@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.compact import expanded
 from ..core.options import check_choice
 from ..core.status import Status
 from ..engine.runtime.views import Floats, Integers
@@ -61,15 +62,16 @@ def term_labels(e: Estimates) -> dict[str, Coded]:
     return {"term": Coded(position, np.array(terms, object))}
 
 
-def term_status(e: Estimates) -> Integers:
-    """(models, size): each model's status, with ALIASED left only on the terms of a dependency."""
-    flags = np.repeat(e.status[:, None] & ~int(Status.ALIASED), e.layout.size, axis=1)
+def term_status(e: Estimates, places: Integers | slice = slice(None)) -> Integers:
+    """(models, any): each model's status for some coefficients, with ALIASED left only on the terms of a dependency."""
+    q, at = e.spec.design.columns, np.arange(e.layout.size)[places]
+    flags = np.repeat(e.status[:, None] & ~int(Status.ALIASED), len(at), axis=1)
     if len(e.solution.flagged):
-        involved = np.zeros((len(e.solution.flagged), e.spec.design.columns), bool)
+        involved = np.zeros((len(e.solution.flagged), q), bool)
         involved[e.dependencies.owners, e.dependencies.columns] = True
-        if e.spec.family.ordered:  # The thresholds play the part of the intercept.
-            involved = involved[:, [*range(1, involved.shape[1]), *[0] * (len(e.classes) - 1)]]
-        flags[e.solution.flagged] |= np.tile(involved, e.layout.size // involved.shape[1]) * int(Status.ALIASED)
+        # An ordinal model's thresholds play the part of the intercept.
+        columns = np.where(at < q - 1, at + 1, 0) if e.spec.family.ordered else at % q
+        flags[e.solution.flagged] |= involved[:, columns] * int(Status.ALIASED)
     return flags
 
 
@@ -97,6 +99,8 @@ def places_of(e: Estimates, name: Any, variables: bool = False) -> Integers:
 @np.errstate(all="ignore")
 def inference(e: Estimates, places: Integers | slice, level: float) -> dict[str, Floats]:
     """(models, any): some coefficients, with their errors, tests and intervals."""
+    if e.solution.compact and e.absent is None and not isinstance(places, slice):
+        e, places = Estimates(e.spec, expanded(e.solution, e.spec.family, places)), slice(None)
     coef, stderr, (statistic, df) = e.coef[:, places], e.stderr[:, places], e.test
     width = tails.critical_value(level, e.test_df)[..., None] * stderr
     numbers = {"coef": coef, "stderr": stderr, "statistic": e.statistic[:, places]}
@@ -116,7 +120,7 @@ def tidy(e: Estimates, level: float, exponentiate: bool, terms: Any = None, adju
     numbers: dict[str, Any] = inference(e, places, level)
     if exponentiate:
         numbers |= {name: np.exp(numbers[name]) for name in ("coef", "lower", "upper")}
-    numbers["status"] = Coded(term_status(e)[:, places], _STATUS_NAMES)
+    numbers["status"] = Coded(term_status(e, places), _STATUS_NAMES)
     if adjust:
         numbers["adjusted_pvalue"] = adjusted(numbers["pvalue"], adjust)
     labels = {name: Coded(codes[places], levels) for name, (codes, levels) in term_labels(e).items()}

@@ -93,7 +93,10 @@ def _join_details(arrays: Mapping[str, Array], count: int, size: int, q: int) ->
     # Version 1 kept them dense.
     finite, direction = (_checked(arrays, name, count, size) for name in ("finite_coef", "direction"))
     matrices = _checked(arrays, "dependencies", count, q, q).reshape(count, q, q)
-    return details.compose(finite, direction, details.Dependencies(*np.nonzero(matrices), matrices[matrices != 0]), q)
+    owners, aliased, columns = np.nonzero(matrices)
+    return details.compose(
+        finite, direction, details.Dependencies(owners, aliased, columns, matrices[matrices != 0]), q
+    )
 
 
 def _join_records(arrays: Mapping[str, Array], family: Family, labels: Any, q: int) -> Solution:
