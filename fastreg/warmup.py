@@ -60,7 +60,7 @@ def _use_the_other_features(X: Floats, awkward: Floats, y: Floats) -> None:
 def _fit_wide_models(X: Floats, y: Floats) -> None:
     from scipy.sparse import csr_array
 
-    ols(X.T, X[0])  # Too many columns to be solved in lockstep.
+    ols(X.T, X[0])  # Too many columns to be solved one in each vector lane.
     ols(X.T[:, np.arange(100) % len(X)], X[:8].T, alpha=1e-9)  # Responses that need the rows again.
     for design in (X, X[np.arange(len(X)) // 2], csr_array(X)):
         ols(design, y, alpha=0.1)

@@ -156,6 +156,14 @@ def test_the_unit_of_amounts_changes_only_the_intercept(family, unit):
     assert_allclose(scaled.pvalue[1:], fit.pvalue[1:], 1e-6)
 
 
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+@pytest.mark.parametrize("family", ["gamma", "tweedie"])
+def test_rounding_errors_of_an_exact_fit_are_no_evidence(family, cov):
+    fit = fr.glm(make_data(family)[0], np.full(200, 3.0), family=family, cov=cov, **GLM_FAMILIES[family])
+    assert_allclose(fit.coef, np.log([3, 1, 1, 1]), atol=1e-14)
+    assert fit.dispersion == 0 and np.isnan([*fit.pvalue, fit.pseudo_r2]).all() and "exact" in str(fit.summary())
+
+
 class TestTheta:
     def test_without_overdispersion_the_fit_is_poissons(self, rng):
         x = rng.normal(size=300)

@@ -11,5 +11,5 @@ NOT_CONVERGED = 64
 
 NO_ESTIMATE = TOO_FEW_ROWS | ONE_CLASS | BAD_VALUE
 
-NEEDS_CARE = 128
-"""A quick solver's request that the careful one redo the model. Users never see it."""
+NEEDS_FALLBACK = 128
+"""A quick solver's request that the fallback solver redo the model. Users never see it."""

@@ -83,7 +83,7 @@ def _run(
             for at, value in enumerate((address, 0, down, across, code, count, targets[number], 0, NO_CODE)):
                 source[source[BLOCKS] * WIDTH + at] = value
     if fits:
-        records[0, STATUS] = status.NEEDS_CARE
+        records[0, STATUS] = status.NEEDS_FALLBACK
         fit_models(solver, family, words, source, 0, start, records, np.zeros((1, 2 * q + q * q)))
     return records[0]
 

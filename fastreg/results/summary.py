@@ -79,12 +79,12 @@ def _cautions(e: Estimates) -> list[str]:
     """What makes the inference mislead although the status is OK."""
     from scipy import special
 
-    if e.linear:
+    if e.dispersed:
         found, note = (
             (e.deviance == 0) & (e.df_resid > 0),
             "The fit is exact{}: is the response built from the predictors?",
         )
-    elif not (e.spec.family.has_classes or e.dispersed) and e.spec.cov == "classical" and not e.spec.regularised:
+    elif not e.spec.family.has_classes and e.spec.cov == "classical" and not e.spec.regularised:
         found = (e.deviance > 2 * e.df_resid) & (special.chdtrc(e.df_resid, e.deviance) < 0.001)
         note = "The counts look overdispersed{}, which makes these errors too small. Try cov='quasi' or cov='HC3'."
     else:

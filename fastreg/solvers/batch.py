@@ -12,7 +12,7 @@ from ..core.solution import Layout, Solution, assemble, worth_keeping
 from ..core.threads import LARGEST_CHUNK, SMALLEST_CHUNK, Progress, borders_by_work, even_borders, row_work, run_chunks
 from ..engine import status
 from ..engine.fitting import fallback_least_squares, fallback_newton, lane_least_squares, least_squares, newton, theta
-from ..engine.fitting.batch import fit_in_lockstep
+from ..engine.fitting.batch import fit_in_lanes
 from ..engine.fitting.records import STATUS
 from ..engine.fitting.settings import DEFAULT_MAX_ITER, derive
 from ..engine.rows import state
@@ -27,7 +27,7 @@ from .tall import ChunkedRows, solve_tall
 
 NO_START, _NO_DETAILS = np.empty(0), np.empty((0, 0))
 
-_MOST_IN_LOCKSTEP = 24
+_MOST_IN_LANES = 24
 
 _SANDWICHES = {"HC0": state.HC0, "HC1": state.HC1, "HC2": state.HC2, "HC3": state.HC3, "HAC": state.HAC}
 
@@ -70,13 +70,13 @@ class Request(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """How a call's models are fitted. `quick` is None if every model needs the careful solver."""
+    """How a call's models are fitted. `quick` is None if every model needs the fallback solver."""
 
     likelihood: Likelihood
     quick: Any
-    careful: Any
+    fallback: Any
     quick_settings: Settings
-    careful_settings: Settings
+    fallback_settings: Settings
     layout: Layout
     passes: int  # A guess, for sharing out the work.
 
@@ -110,7 +110,7 @@ def request_for(problem: Problem, options: Options) -> Request:
     )
 
 
-def settings_for(family: Likelihood, request: Request, longest: int, careful: bool) -> Settings:
+def settings_for(family: Likelihood, request: Request, longest: int, careful: bool = False) -> Settings:
     """The engine's settings for models of at most `longest` rows."""
     settings = Settings.blank()
     for name, value in request._asdict().items():
@@ -126,7 +126,7 @@ def layout_of(settings: Settings) -> Layout:
 
 def layout_for(family: Family, request: Request) -> Layout:
     """The layout of the records of a family's models."""
-    return layout_of(settings_for(family.likelihood, request, TILE, careful=False))
+    return layout_of(settings_for(family.likelihood, request, TILE))
 
 
 def rounded_length(rows: int) -> int:
@@ -138,7 +138,7 @@ def rounded_length(rows: int) -> int:
 def plan_for(family: Family, request: Request, longest: int, solver: Any = None) -> Plan:
     """The solvers and settings for a family's models of at most `longest` rows, or the given `solver`."""
     likelihood = family.likelihood
-    quick, careful = (least_squares, fallback_least_squares) if family.linear else (newton, fallback_newton)
+    quick, fallback = (least_squares, fallback_least_squares) if family.linear else (newton, fallback_newton)
     settings = settings_for(likelihood, request, longest, careful=solver is None)
     if settings.size > MAX_COEFFICIENTS and request.alpha:
         raise ValueError(f"the model has {settings.size:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}")
@@ -154,15 +154,15 @@ def plan_for(family: Family, request: Request, longest: int, solver: Any = None)
     special = request.impute or request.balanced or request.likelihood_ratios == state.RATIOS_ALWAYS
     passes = (1 if family.linear else 8) * (3 if request.firth else 1) + 2 * bool(special or request.robust)
     passes *= 1 + bool(request.likelihood_ratios) * (int(settings.size) - request.first_tested)
-    quick_settings = settings_for(likelihood, request, longest, careful=False)
-    if family.linear and request.columns <= _MOST_IN_LOCKSTEP and not request.robust:
+    quick_settings = settings_for(likelihood, request, longest)
+    if family.linear and request.columns <= _MOST_IN_LANES and not request.robust:
         quick = lane_least_squares
     if family.shape and not request.shape:
-        careful, passes, special = theta, 3 * passes, True
-    only_careful = special or request.firth == state.FIRTH_ALWAYS
-    settings.chained = request.chained and bool(only_careful)
+        fallback, passes, special = theta, 3 * passes, True
+    only_fallback = special or request.firth == state.FIRTH_ALWAYS
+    settings.chained = request.chained and bool(only_fallback)
     return Plan(
-        likelihood, None if only_careful else quick, careful, quick_settings, settings, layout_of(settings), passes
+        likelihood, None if only_fallback else quick, fallback, quick_settings, settings, layout_of(settings), passes
     )
 
 
@@ -170,23 +170,23 @@ def fit_range(plan: Plan, source: Integers, first: int, records: Floats, start: 
     """Fit the models from `first` on, one for each record, and return (models, details) pairs for `assemble`."""
     family, settings = plan.likelihood, plan.quick_settings.words
     if plan.quick is lane_least_squares:
-        pending = fit_in_lockstep(family, settings, source, first, records)
+        pending = fit_in_lanes(family, settings, source, first, records)
     elif plan.quick is None:
-        pending, records[:, STATUS] = len(records), status.NEEDS_CARE
+        pending, records[:, STATUS] = len(records), status.NEEDS_FALLBACK
     else:
         pending = fit_with_errors(plan.quick, family, plan.quick_settings, source, first, start, records, _NO_DETAILS)
     # A model that the quick solver gave up on starts afresh, in case its start was to blame.
-    return take_care(plan, source, first, records, NO_START if plan.quick else start) if pending else []
+    return refit_doubtful(plan, source, first, records, NO_START if plan.quick else start) if pending else []
 
 
-def take_care(plan: Plan, source: Integers, first: int, records: Floats, start: Floats) -> list[Any]:
-    """Like `fit_range`, for only those models whose records ask for the careful solver."""
-    pending, settings = np.flatnonzero(records[:, STATUS] == status.NEEDS_CARE), plan.careful_settings
+def refit_doubtful(plan: Plan, source: Integers, first: int, records: Floats, start: Floats) -> list[Any]:
+    """Like `fit_range`, for only those models whose records ask for the fallback solver."""
+    pending, settings = np.flatnonzero(records[:, STATUS] == status.NEEDS_FALLBACK), plan.fallback_settings
     parts, step = [], most_at_once(settings.size, settings.columns)
     for at in range(0, len(pending), step):
         models = pending[at : at + step]
         details, piece = blank(len(models), settings.size, settings.columns), records[models[0] : models[-1] + 1]
-        fit_with_errors(plan.careful, plan.likelihood, settings, source, first + models[0], start, piece, details)
+        fit_with_errors(plan.fallback, plan.likelihood, settings, source, first + models[0], start, piece, details)
         flagged, kept = worth_keeping(records, models, details)
         parts.append((flagged + first, kept))
     return parts
@@ -205,7 +205,7 @@ def solve_rows(
     """Like `solve`, for the one model that `problem` is a sample of, through any `rows` that can ``run`` a pass."""
     plan = plan_for(problem.family, request or request_for(problem, options), TILE, solver)
     records = np.empty((1, plan.layout.record_length))
-    detail = solve_tall(plan.careful, plan.likelihood, plan.careful_settings, rows, NO_START, records[0])
+    detail = solve_tall(plan.fallback, plan.likelihood, plan.fallback_settings, rows, NO_START, records[0])
     return assemble(plan.layout, records, [worth_keeping(records, np.array([0]), detail[None])])
 
 
@@ -247,7 +247,7 @@ def solve(problem: Problem, options: Options, request: Request | None = None, so
             settings = settings_for(plan.likelihood, request, TILE, careful=solver is None)
             rows = ChunkedRows(settings, source, model, *bounds, options.threads, coding)
             rows.progress = progress if count == 1 else None
-            detail = solve_tall(plan.careful, plan.likelihood, settings, rows, start, records[model])
+            detail = solve_tall(plan.fallback, plan.likelihood, settings, rows, start, records[model])
             parts.append(worth_keeping(records, np.array([model]), detail[None]))
             if count > 1:
                 progress.reach(done)

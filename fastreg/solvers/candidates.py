@@ -15,7 +15,7 @@ from ..engine.runtime.views import array_address
 from ..inputs.blocks import source_table
 from ..inputs.design import Design
 from ..inputs.problem import Problem
-from .batch import plan_for, request_for, rounded_length, settings_for, solve, take_care
+from .batch import plan_for, refit_doubtful, request_for, rounded_length, settings_for, solve
 
 _MOST_COLUMNS = 200
 
@@ -49,7 +49,7 @@ def solve_candidates(problem: Problem, options: Options) -> Solution:
         rows.source, chunk[:] = array_address(source), blank
         state = Rows.new(settings), Candidates.new(settings), Sums.new(settings)
         fit_candidates(family, rows, *state, start, columns, plan.quick_settings, chunk)
-        parts.extend(take_care(plan, whole, first, chunk, start))
+        parts.extend(refit_doubtful(plan, whole, first, chunk, start))
 
     borders = even_borders(problem.count, 12 * (problem.length + 100) * (problem.columns + 12), TOGETHER)
     with Progress(options.progress, problem.count, "models") as progress:

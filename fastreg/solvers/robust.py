@@ -125,7 +125,7 @@ def fit_with_errors(
     """`fit_models`, followed by the robust errors that `settings` may ask for."""
     if not settings.robust:
         return int(fit_models(solver, family, settings.words, source, first, start, records, details))
-    chosen = np.flatnonzero(records[:, STATUS] == status.NEEDS_CARE) if len(details) else np.arange(len(records))
+    chosen = np.flatnonzero(records[:, STATUS] == status.NEEDS_FALLBACK) if len(details) else np.arange(len(records))
     length = lay_out(solver.State.layout, settings.words, settings.words[:0])
     step, pending = max(1, _STATE_WORDS // length), 0
     states, single = np.empty((min(step, len(chosen)), length), np.int64), Settings(settings.words.copy())
@@ -137,7 +137,7 @@ def fit_with_errors(
         places = chosen[at : at + step]
         low, high, own = int(places[0]), places[-1] + 1, details[at : at + step]
         pending += fit_models(solver, family, settings.words, source, first + low, start, records[low:high], own)
-        fitted = records[places, STATUS].astype(np.int64) & (status.NO_ESTIMATE | status.NEEDS_CARE) == 0
+        fitted = records[places, STATUS].astype(np.int64) & (status.NO_ESTIMATE | status.NEEDS_FALLBACK) == 0
         if fitted.any():
             kept = states[: len(places)] if fitted.all() else states[: len(places)][fitted]
             form = functools.partial(form_meats, family, rows, sums, source, first + places[fitted])

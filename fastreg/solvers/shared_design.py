@@ -29,7 +29,17 @@ from ..engine.runtime.views import Floats, Integers, array_address
 from ..inputs.blocks import Block
 from ..inputs.columns import CODES
 from ..inputs.problem import Problem
-from .batch import NO_START, Request, layout_of, plan_for, request_for, rounded_length, settings_for, solve, take_care
+from .batch import (
+    NO_START,
+    Request,
+    layout_of,
+    plan_for,
+    refit_doubtful,
+    request_for,
+    rounded_length,
+    settings_for,
+    solve,
+)
 from .grouped_responses import Solver, has_grouped_responses, solve_some
 from .tall import ChunkedRows
 
@@ -72,7 +82,7 @@ def _workspace(settings: Settings, source: Integers, own: int, varying: Block) -
 
 @functools.lru_cache(maxsize=16)
 def _settings(request: Request, length: int) -> Settings:
-    settings = settings_for(gaussian, request, TILE, careful=False)
+    settings = settings_for(gaussian, request, TILE)
     settings.slots = slots_for(length, request.columns + 5)
     return settings
 
@@ -121,7 +131,7 @@ def solve_columns(problem: Problem, options: Options) -> Solution:
         apart = fit(with_roots, first, chunk)
         if dependencies.any():
             parts.append(_mark_aliased(chunk, first, dependencies, layout))
-        parts.extend(take_care(plan, whole, first, chunk, NO_START))
+        parts.extend(refit_doubtful(plan, whole, first, chunk, NO_START))
         records[first:last] = chunk[:, : layout.record_length]
         own_roots[first] = first + apart, chunk[apart, layout.record_length :]
 
@@ -151,7 +161,7 @@ def solve_groups(problem: Problem, options: Options, solve_any: Solver) -> Solut
     borders = sorted({*(cuts - cuts % k % TILE).tolist(), problem.count})  # At the start of a group or a panel.
     with Progress(options.progress, problem.count, "models") as progress:
         run_chunks(fit_chunk, borders, options.threads, progress)
-    doubtful, parts = np.flatnonzero(records[:, STATUS] == status.NEEDS_CARE), []
+    doubtful, parts = np.flatnonzero(records[:, STATUS] == status.NEEDS_FALLBACK), []
     if len(doubtful):
         redone = solve_some(problem, options, solve_any, doubtful)
         records[doubtful], parts = redone.records, [(doubtful[redone.flagged], redone.details)]

@@ -95,7 +95,7 @@ class ChunkedRows:
 
 
 def solve_tall(solver: Any, family: Likelihood, settings: Settings, rows: Any, start: Floats, record: Floats) -> Floats:
-    """Fit one model with a careful solver, through any `rows` that can ``run`` a pass, and return its details."""
+    """Fit one model with a fallback solver, through any `rows` that can ``run`` a pass, and return its details."""
     try:
         return _solve(solver, family, settings, with_codes(family, settings, rows), start, record)
     except NeedsDenseRows:

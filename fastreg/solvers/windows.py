@@ -85,7 +85,7 @@ def _solve(problem: Problem, options: Options) -> Solution:
             fit_in_lanes(*slide.begin(slice(first, last), False), LaneWindows.new(slide.settings), own, totals)
         if in_lanes:
             statuses[first:last] = own[:, STATUS]
-            doubtful = doubtful[statuses[first:last] == status.NEEDS_CARE]
+            doubtful = doubtful[statuses[first:last] == status.NEEDS_FALLBACK]
         if len(doubtful):
             (refit_penalised if options.regularised else refit_exactly)(doubtful)
             statuses[doubtful] = records[doubtful, STATUS]

@@ -25,7 +25,7 @@ class CodedModel(Model):
     uses_codes: Integers = integers("predictors")
     effects: Floats = floats("predictors", "coded_columns")  # Their part of `coef`,
     pushes: Floats = floats("predictors", "coded_columns")  # of `direction`,
-    loadings: Floats = floats("careful_order", "coded_columns")  # and of `basis`,
+    loadings: Floats = floats("fallback_order", "coded_columns")  # and of `basis`,
     loaded: Integers = integers("tile_rows")  # in the rows where this is not 0.
 
     # For leverage: the parts of the inverse Hessian that `CodedSums` has of the Hessian. `inverse` has the dense part.

@@ -27,9 +27,9 @@ def fit_models(
     records: Floats,
     details: Floats,
 ) -> int:
-    """Fit the models from number `first` on, one for each row of `records`, and count those that need care.
+    """Fit the models from number `first` on, one for each row of `records`, and count those that need the fallback.
 
-    If `details` has rows, only the models that need care are fitted, and each gets the next of those rows.
+    If `details` has rows, only the models that need the fallback are fitted, and each gets the next of those rows.
     `start` holds starting coefficients, or nothing.
     """
     memory, rows, m, sums = workspace(solver, span(settings, 0, len(settings)))
@@ -38,7 +38,7 @@ def fit_models(
     begin = span(start, 0, len(start))
     for number in range(len(records)):
         record = results[number]
-        if len(details) and record[STATUS] != status.NEEDS_CARE:
+        if len(details) and record[STATUS] != status.NEEDS_FALLBACK:
             continue
         select(rows, address_of(source), first + number)
         detail = extras[fitted] if len(details) else span(record, 0, 0)
@@ -46,7 +46,7 @@ def fit_models(
         if m.kept_states:
             copy_struct(m.kept_states + 8 * fitted * m.state_words, m, m.state_words)
         fitted += 1
-        pending += record[STATUS] == status.NEEDS_CARE
+        pending += record[STATUS] == status.NEEDS_FALLBACK
         if m.chained:
             begin = coef_in(m, record) if record[STATUS] == status.OK else span(record, 0, 0)
     keep_alive(memory)
@@ -54,7 +54,7 @@ def fit_models(
 
 
 @entry_point
-def fit_in_lockstep(family: Likelihood, settings: Integers, source: Integers, first: int, records: Floats) -> int:
+def fit_in_lanes(family: Likelihood, settings: Integers, source: Integers, first: int, records: Floats) -> int:
     """Like `fit_models` with the quick least squares solver, for models of few columns."""
     memory, rows, m, sums = workspace(lane_least_squares, span(settings, 0, len(settings)))
     results, pending = span(records, 0, len(records)), 0

@@ -155,7 +155,7 @@ def _fit_together(
     for k in range(count):
         clear(m.vectors[k], 4)
         copy(m.vectors[k, _B], m.coef, m.columns)
-        m.is_active[k], records[k, STATUS] = True, status.NEEDS_CARE
+        m.is_active[k], records[k, STATUS] = True, status.NEEDS_FALLBACK
     passes = 0
     while active:
         passes += 1

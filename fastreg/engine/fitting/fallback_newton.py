@@ -185,16 +185,17 @@ def conclude(
     family: Likelihood, rows: Rows, m: Fallback, sums: Sums, outcome: int, record: Floats, detail: Floats
 ) -> None:
     """Write the record and details of a model whose iterations ended in `outcome`, and make its tests."""
+    variance = m.dispersion
     if not m.status & status.NO_ESTIMATE:
         if m.robust >= HC2 and outcome == CONVERGED and not m.used_firth:
             iterate(family, rows, m, sums, 1, math.inf)  # 1 / (1 - leverage) magnifies the last step's error.
         if m.limited:
             m.status |= status.SEPARATED
         if outcome == CONVERGED and m.amplification <= TOLERABLE:
-            take_dispersion(m, count_rank(m))
+            variance = take_dispersion(m, count_rank(m))
         else:
             m.status |= status.NOT_CONVERGED
-    finish(family, rows, m, sums, m.dispersion, record, detail)
+    finish(family, rows, m, sums, variance, record, detail)
     tested = m.likelihood_ratios == RATIOS_ALWAYS or (m.likelihood_ratios and m.used_firth)
     if tested and not m.status & status.NO_ESTIMATE:
         _test_terms(family, rows, m, sums, record)

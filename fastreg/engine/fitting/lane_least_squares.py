@@ -132,7 +132,7 @@ def _unshift_row(m: LaneModels, i: int) -> None:
 
 @inner
 def solve(m: LaneModels, records: Floats) -> int:
-    """Solve the models in the lanes, complete their records, and count those that need care."""
+    """Solve the models in the lanes, complete their records, and count those that need the fallback."""
     q, taken, gram, inverse, vectors = m.columns, m.lanes_taken, m.lane_gram, m.lane_inverse, m.lane_vectors
     scales, variances, scalars = vectors[_MULTIPLIER], vectors[_VARIANCE], vectors[_SCALARS]
     leads = vectors[LEAD]
@@ -159,7 +159,7 @@ def solve(m: LaneModels, records: Floats) -> int:
     for lane in range(taken):
         record = records[m.lane_records[lane]]
         if vectors[_DOUBT, q, lane] or not scalars[0, lane]:
-            record[STATUS] = status.NEEDS_CARE
+            record[STATUS] = status.NEEDS_FALLBACK
             pending += 1
             continue
         record[DEVIANCE], record[NULL_DEVIANCE] = m.lane_upper[q, q, lane], scalars[1, lane]

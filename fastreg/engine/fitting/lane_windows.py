@@ -51,7 +51,7 @@ def _finish_ridge(m: LaneWindows, record: Floats, lane: int) -> None:
         stderr_in(m, record)[j] = math.nan
     record[DEVIANCE], record[RANK] = deviance, rank
     if not deviance * TRUSTED > m.lane_gram[q, q, lane]:
-        record[STATUS] = status.NEEDS_CARE
+        record[STATUS] = status.NEEDS_FALLBACK
 
 
 @inner
@@ -88,7 +88,7 @@ def _finish_decayed(m: LaneWindows, record: Floats, decay: Floats, lane: int) ->
     for j in range(m.columns):
         stderr_in(m, record)[j] = sigma * m.errors[j, lane]
     if not spare * TRUSTED > decay[TOTAL_DECAY]:
-        record[STATUS] = status.NEEDS_CARE
+        record[STATUS] = status.NEEDS_FALLBACK
 
 
 @inner

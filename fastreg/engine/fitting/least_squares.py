@@ -38,13 +38,13 @@ def estimate(rows: Rows, m: Model, sums: Sums) -> bool:
 
 @portable
 def solve(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
-    """Fit one model and write its record, or leave it to the careful solver."""
+    """Fit one model and write its record, or leave it to the fallback solver."""
     reset(m)
     add_gram(family, rows, m, sums)
     take_counts(family, m, sums)
     if not m.status:
         if not estimate(rows, m, sums):
-            record[STATUS] = status.NEEDS_CARE
+            record[STATUS] = status.NEEDS_FALLBACK
             return
         take_root(m, 2.0 * m.loss / (m.used - m.columns))
     publish(m, record)

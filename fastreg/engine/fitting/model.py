@@ -80,10 +80,18 @@ def null_start(family: Likelihood, m: Model, columns: int) -> int:
 
 
 @kernel
-def take_dispersion(m: Model, rank: int) -> None:
-    """Estimate the dispersion, if the model has one, from the last pass."""
+def take_dispersion(m: Model, rank: int) -> float:
+    """Estimate any dispersion from the last pass, and return the factor of the covariance.
+
+    An exact fit leaves only rounding errors, which are no measure of the coefficients' own: its factor is NaN.
+    """
     if m.dispersed:
+        if m.pearson <= 1e-25 * m.loss_scale:
+            m.pearson, m.loss = 0.0, m.least_loss
+            if m.null_loss - m.least_loss <= 1e-12 * (m.loss_scale + m.least_loss):
+                m.null_loss = m.least_loss
         m.dispersion = m.pearson / (m.used - rank) if m.used > rank else math.nan
+    return m.dispersion if m.dispersion else math.nan
 
 
 @kernel

@@ -284,15 +284,14 @@ def descend(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats)
 
 @portable
 def solve(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
-    """Fit one model and write its record, or leave it to the careful solver."""
+    """Fit one model and write its record, or leave it to the fallback solver."""
     reset(m)
     prepare(family, rows, m, sums)
     if not m.status & status.NO_ESTIMATE:
         if is_nearly_constant(m) or descend(family, rows, m, sums, start) != CONVERGED:
-            record[STATUS] = status.NEEDS_CARE
+            record[STATUS] = status.NEEDS_FALLBACK
             return
         if m.robust >= HC2:  # 1 / (1 - leverage) magnifies the last step's error.
             iterate(family, rows, m, sums, 1, math.inf)
-        take_dispersion(m, m.parameters)
-        take_root(m, m.dispersion)
+        take_root(m, take_dispersion(m, m.parameters))
     publish(m, record)

@@ -175,10 +175,10 @@ def merge(sums: Sums, part: Sums) -> None:
     for j in range(0, sums.tile_rows, LANES):
         store(sums.extent, j, larger(load(part.extent, j), load(sums.extent, j)))
     for label in range(sums.classes):
-        add_multiple(sums.class_scores[label], 1.0, part.class_scores[label], sums.careful_order)
+        add_multiple(sums.class_scores[label], 1.0, part.class_scores[label], sums.fallback_order)
     for i in range(sums.order):
         for j in range(i & -LANES, sums.order, LANES):
             high, error = two_sum(load(sums.hessian, (i, j)), load(part.hessian, (i, j)))
             store(sums.hessian, (i, j), high)
-            if sums.careful_order:
+            if sums.fallback_order:
                 store(sums.low, (i, j), error + (load(sums.low, (i, j)) + load(part.low, (i, j))))

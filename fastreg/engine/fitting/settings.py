@@ -20,10 +20,10 @@ def slots_for(length: int, tile_rows: int) -> int:
 
 
 @portable
-def derive(family: Likelihood, s: Settings, longest: int, careful: bool) -> None:
+def derive(family: Likelihood, s: Settings, longest: int, fallback: bool) -> None:
     """Complete settings that have their options, `columns` and `classes`.
 
-    `longest` is the most rows that any model has, and `careful` makes room for the careful solvers.
+    `longest` is the most rows that any model has, and `fallback` makes room for the fallback solvers.
     """
     s.linear, s.y_min, s.y_max = family.LINEAR, family.Y_MIN, family.Y_MAX
     s.ends_scoring, s.safe_reach = s.dispersed or not family.CANONICAL, 0.5 * family.TAIL_STEP
@@ -37,7 +37,7 @@ def derive(family: Likelihood, s: Settings, longest: int, careful: bool) -> None
     s.tile_rows = s.columns + CLUSTER + max((1 << s.ways) - 1, 1)
     s.slots = 1 if family.LINEAR else slots_for(longest, s.tile_rows)
     s.order = max(s.size, s.columns) + 4
-    s.careful_order = s.order if careful else 0
+    s.fallback_order = s.order if fallback else 0
     s.lane_order = s.columns + 1
-    s.score_rows = s.size if s.robust or (careful and s.firth) else 0
+    s.score_rows = s.size if s.robust or (fallback and s.firth) else 0
     place_parts(s)

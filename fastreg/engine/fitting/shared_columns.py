@@ -55,7 +55,7 @@ def _solve_panel(
         _count(panel, shared, model, sums)
         lane, lacks_rows = lane_least_squares.take_lane(m, sums, records, model), tallies[LOST_ROWS, model] > 0.0
         if lane < 0 and not tallies[SQUARES, model] < math.inf:
-            records[model, STATUS] = status.NEEDS_CARE  # An infinite value outranks a lack of rows.
+            records[model, STATUS] = status.NEEDS_FALLBACK  # An infinite value outranks a lack of rows.
         if lane >= 0:
             if lacks_rows or not m.lane_is_shared[lane]:
                 _enter_shared_sums(m, shared, lane, own, lost[model], lacks_rows)
@@ -129,7 +129,7 @@ def fit_groups(
         width = min(len(lost), responses - response, len(records) - done)
         if shared.bad:  # The row spoils only the responses that have a value there.
             for model in range(done, done + width):
-                records[model, STATUS] = status.NEEDS_CARE
+                records[model, STATUS] = status.NEEDS_FALLBACK
         else:
             sum_panel(panel, rows, m, sums, response, width, scratch)
             _solve_panel(panel, m, shared, sums, scratch, span(records, done, width), False)

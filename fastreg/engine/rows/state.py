@@ -60,7 +60,7 @@ class Settings(Struct):
     slots: int
     tile_rows: int
     order: int  # Of the largest matrix that is factored.
-    careful_order: int
+    fallback_order: int
     score_rows: int
     cluster_slots: int
     lag_slots: int
@@ -127,7 +127,7 @@ class Packing(Settings):
     thinning: int  # Passes read one tile in this many.
     shift: Floats = floats("tile_rows")
     scale: Floats = floats("tile_rows")
-    basis: Floats = floats("careful_order", "careful_order")  # Packed columns = basis (scale * given ones).
+    basis: Floats = floats("fallback_order", "fallback_order")  # Packed columns = basis (scale * given ones).
     aliased: Integers = integers("tile_rows")
     # Not 0 for a column that passes read as codes, which is never shifted or rebased. Neighbours with the same
     # number are indicators that exclude each other.
@@ -198,17 +198,17 @@ class Model(Packing):
 
     limited: bool  # Whether the model is the limit along `direction`.
     threshold: float
-    direction: Floats = floats("careful_order")
+    direction: Floats = floats("fallback_order")
 
     constrained: bool
-    constraint: Floats = floats("careful_order")
+    constraint: Floats = floats("fallback_order")
 
     # For robust errors.
     with_penalty: bool  # Whether the scores include those of Firth's penalty.
     score_unit: float
     tally: int  # The address of a `Tally`, if scores are summed by cluster or time.
     clusters_met: float
-    class_scores: Floats = floats("classes", "careful_order")
+    class_scores: Floats = floats("classes", "fallback_order")
     meat: Floats = floats("score_rows", "score_rows")
 
 
@@ -235,8 +235,8 @@ class Sums(Settings):
     counts: Floats = floats("tile_rows")
     gradient: Floats = floats("order")
     hessian: Floats = floats("order", "order")  # Its upper triangle.
-    low: Floats = floats("careful_order", "careful_order")  # The low words of a double-double `hessian`.
-    class_scores: Floats = floats("classes", "careful_order")
+    low: Floats = floats("fallback_order", "fallback_order")  # The low words of a double-double `hessian`.
+    class_scores: Floats = floats("classes", "fallback_order")
 
 
 as_settings, as_rows, as_sums = viewer(Settings), viewer(Rows), viewer(Sums)

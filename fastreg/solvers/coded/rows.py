@@ -59,7 +59,7 @@ def _narrow_settings(family: Likelihood, settings: Settings, coding: Coding) -> 
     """The settings of the model that coded passes see."""
     narrow = Settings(settings.words.copy())
     narrow.columns = coding.tile_columns
-    derive(family, narrow, TILE, bool(settings.careful_order))
+    derive(family, narrow, TILE, bool(settings.fallback_order))
     narrow.dense_columns, narrow.coded_columns = len(coding.dense), len(coding.coded)
     narrow.paired_columns, narrow.depth = coding.paired, coding.depth
     narrow.tile_entries = coding.depth * narrow.tile_length
