@@ -15,7 +15,7 @@ from ..results.new_rows import NewRows
 from ..results.predict import rule_of
 from ..solvers.batch import Request
 from ..solvers.penalised.row_terms import RowTerms, responses_of
-from ..solvers.penalised.wide import is_sparse
+from ..solvers.penalised.wide.matrix import entries_per_row
 
 Split = tuple[Integers, Integers]
 
@@ -69,8 +69,7 @@ def held_out_loss(
     rule = rule_of(fits)
     count, predictors, columns = rule.coef.shape
     joint = Rule(rule.coef.reshape(1, -1, columns), rule.means[:1])  # One model with every fit's predictors.
-    sparse = is_sparse(problem.predictors)
-    step = 1 + _CELLS_AT_ONCE // (count * predictors + (0 if sparse else columns))
+    step = 1 + _CELLS_AT_ONCE // (count * predictors + int(entries_per_row(problem.predictors)))
     losses, weight = np.zeros(count), 0.0
     for first in range(0, len(rows), step):
         part = rows[first : first + step]

@@ -1,6 +1,6 @@
 """Fits along a falling sequence of penalties, and the choice among them by cross-validation."""
 
-import itertools
+import functools
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ import numpy as np
 from ..core.families import FAMILIES
 from ..core.options import Keywords, check_count
 from ..core.solution import Solution
-from ..core.threads import Progress
+from ..core.threads import Progress, run_chunks, usable_threads
 from ..engine import status
 from ..engine.fitting.records import STATUS
 from ..engine.runtime.views import Floats
@@ -29,6 +29,8 @@ from .family_argument import FamilyName, prepare
 from .folds import held_out_loss, splits_of
 
 MAX_ALPHAS = 10_000
+
+_ALPHAS_AT_ONCE = 5
 
 _REFUSED = ("by", "cov", "cluster", "test", "solver", "learning_rate", "firth")
 _FAMILIES = tuple(name for name, family in FAMILIES.items() if "alpha" in family.options)
@@ -145,6 +147,21 @@ def _default_alphas(model: Narrow | Wide, count: int, l1_ratio: float, columns: 
     return np.geomspace(largest / max(l1_ratio, 1e-100), largest / max(l1_ratio, 0.1) * ratio, count)
 
 
+def _walk(models: list[Any], alphas: Floats, progress: Progress, done: int) -> list[Solution]:
+    """Take each model along the path, on a thread of its own. They meet now and then, so that Ctrl-C can stop them."""
+    records = np.empty((len(models), len(alphas), models[0].layout.record_length))
+
+    def advance(steps: range, number: int, _: int) -> None:
+        for at in steps:
+            records[number, at] = models[number].fit(alphas[at:])
+
+    for first in range(0, len(alphas), _ALPHAS_AT_ONCE):
+        steps = range(first, min(first + _ALPHAS_AT_ONCE, len(alphas)))
+        run_chunks(functools.partial(advance, steps), list(range(len(models) + 1)), len(models))
+        progress.reach(done + steps.stop * len(models))
+    return [Solution(models[0].layout, own) for own in records]
+
+
 def _check_fold(problem: Problem, whole: Estimates, fold: Estimates) -> None:
     """Raise unless the training rows of a fold can say something about every held-out row."""
     if problem.classes is not None and fold.nobs[0] and (lost := whole.present[0] & ~fold.present[0]).any():
@@ -210,26 +227,26 @@ def path(
     request, spec = penalised_request(problem, chosen)._replace(chained=True), spec_for(problem, chosen)
     route = choose(replace(problem, layout="path"), chosen)
     kind = required(route, route.stepper, "in path()")
-    model, done = kind(problem, request, chosen.threads), itertools.count(1)
+    model = kind(problem, request, chosen.threads)
     penalties = _default_alphas(model, count, chosen.l1_ratio, problem.columns) if given is None else given
-
-    def walk(model: Narrow | Wide) -> Estimates:
-        records = np.empty((count, model.layout.record_length))
-        for at in range(count):
-            records[at] = model.fit(penalties[at:])
-            progress.reach(next(done))
-        return Estimates(spec, Solution(model.layout, records))
+    # Threads take a fold each, which saves them meeting after every pass. A wide fold may need its own copy of X.
+    threads = chosen.threads or usable_threads()
+    at_once = threads if kind is Narrow else 1
+    totals, weights, unfinished = np.zeros((len(splits), count)), np.zeros(len(splits)), 0
 
     with Progress(chosen.progress, count * (1 + len(splits)), "fits") as progress:
-        whole = walk(model)
+        whole = Estimates(spec, *_walk([model], penalties, progress, 0))
         result = Path(penalties, spec, whole.solution)
         report(result[int(np.argmax(whole.status))], problem, chosen.missing)
-        totals, weights, unfinished = np.zeros((len(splits), count)), np.zeros(len(splits)), 0
-        for number, (train, test) in enumerate(splits):
-            fold = walk(kind(replace(problem, order=train), request, chosen.threads))
-            _check_fold(problem, whole, fold)
-            unfinished += int(np.count_nonzero(fold.status & status.NOT_CONVERGED))
-            totals[number], weights[number] = held_out_loss(problem, request, model.m, fold, test, chosen.threads)
+        for first in range(0, len(splits), at_once):
+            some = splits[first : first + at_once]
+            models = [kind(replace(problem, order=train), request, threads // len(some)) for train, _ in some]
+            for number, solution in enumerate(_walk(models, penalties, progress, count * (1 + first)), first):
+                _check_fold(problem, whole, fold := Estimates(spec, solution))
+                unfinished += int(np.count_nonzero(fold.status & status.NOT_CONVERGED))
+                totals[number], weights[number] = held_out_loss(
+                    problem, request, model.m, fold, splits[number][1], threads
+                )
     if not splits:
         return result
     if unfinished:

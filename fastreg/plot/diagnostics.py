@@ -73,7 +73,7 @@ def qq(model: Fit, X: Any, y: Any = None, *, weights: Any = None, offset: Any = 
     """
     found = _diagnose("qq", model, X, y, weights, offset)
     values = found.resid_standardized
-    if model._spec.alpha:  # Without leverage, only their overall spread can be removed.
+    if model._spec.regularised:  # Without leverage, only their overall spread can be removed.
         values = found.resid_pearson / np.sqrt(np.nanmean(found.resid_pearson**2))
     values = np.sort(values[np.isfinite(values)])
     ax = labelled(ax, "Normal Q-Q", "Normal quantile", "Standardized residual")
@@ -112,7 +112,7 @@ def influence(
     matplotlib.axes.Axes
     """
     found = _diagnose("influence", model, X, y, weights, offset)
-    if model._spec.alpha:
+    if model._spec.regularised:
         raise ValueError("a penalised fit has no leverage or Cook's distance")
     rows = np.flatnonzero(np.isfinite(found.cooks_distance) & np.isfinite(found.resid_studentized))
     leverage, errors, cook = found.leverage[rows], found.resid_studentized[rows], found.cooks_distance[rows]

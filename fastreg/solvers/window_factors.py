@@ -25,7 +25,7 @@ from ..inputs.blocks import Block
 from ..inputs.design import Design
 from ..inputs.problem import Problem
 from .batch import layout_of
-from .penalised import solve_penalised
+from .penalised.narrow import solve_narrow
 from .slide import Slide
 
 
@@ -50,7 +50,7 @@ def fit_penalised(problem: Problem, options: Options, factors: Floats, totals: d
     design = Design(problem.design.width, intercept)
     stack = Problem(problem.family, design, [Block(rows[..., :-1])], Block(rows[..., -1:]), rows.shape[1])
     stack = replace(stack, layout="stack", count=len(rows), per_column=problem.per_column)
-    layout, records = solve_penalised(stack, options._replace(threads=1, progress=False))[:2]
+    layout, records = solve_narrow(stack, options._replace(threads=1, progress=False))[:2]
     if intercept:
         coef = records[:, layout.coef]
         coef[:, 0] += means[:, -1] - np.einsum("bj,bj->b", means[:, :-1], coef[:, 1:])

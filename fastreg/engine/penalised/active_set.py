@@ -40,9 +40,10 @@ def gradient_noise(m: ActiveSet) -> float:
 def _worst_frozen(m: ActiveSet) -> int:
     """The frozen parameter that is furthest from its optimality condition, or -1."""
     worst, most, frozen, lasso, norms = -1, gradient_noise(m), m.frozen, m.lasso, m.norms
-    gradient = m.smooth_gradient
+    gradient, coef = m.smooth_gradient, m.coef
     for j in range(m.parameters):
-        if frozen[j]:
+        # The first test is a quick bound on the excess.
+        if abs(gradient[j]) - (-lasso[j] if coef[j] else lasso[j]) > most * norms[j] and frozen[j]:
             excess = abs(subgradient(m, j, gradient[j], lasso[j])) - SLACK * lasso[j]
             if excess > most * norms[j] and not is_pinned(m, j):
                 worst, most = j, excess / norms[j]
@@ -59,12 +60,16 @@ def _add_product(m: ActiveSet, sign: float, vector: Floats, out: Floats) -> None
 
 
 @inline
-def _barrier(m: ActiveSet, j: int) -> float:
-    """Where member j stops along `m.search`: at a bound, or at the lasso's corner."""
-    bound = m.upper_bounds[j] if m.search[j] > 0.0 else m.lower_bounds[j]
-    if m.lasso[j] and bound * m.signs[j] < 0.0:
-        return 0.0
-    return bound
+def _first_barrier(m: ActiveSet, length: float) -> tuple[float, int, float]:
+    """How much of a move's `length` is free, which member then stops or -1, and where: at a bound, or at zero."""
+    search, coef, lasso, signs, lower, upper = m.search, m.coef, m.lasso, m.signs, m.lower_bounds, m.upper_bounds
+    leaving, place = -1, 0.0
+    for j in range(m.parameters):
+        bound = upper[j] if search[j] > 0.0 else lower[j]
+        barrier = 0.0 if (lasso[j] > 0.0) & (bound * signs[j] < 0.0) else bound
+        if abs(barrier - coef[j]) <= length * abs(search[j]) and search[j]:
+            length, leaving, place = abs((barrier - coef[j]) / search[j]), j, barrier
+    return length, leaving, place
 
 
 @inner
@@ -103,16 +108,11 @@ def _move(m: ActiveSet, joining: int, approximate: bool) -> bool:
         m.amplification = max(m.amplification, uncancelled / curvature)
         admit(m, joining, search, curvature)
 
-    length, leaving = max(dot(search, reduced, size) / curvature, 0.0), -1
-    for j in range(size):
-        if search[j]:
-            room = abs(_barrier(m, j) - coef[j])
-            if room <= length * abs(search[j]):
-                length, leaving = room / abs(search[j]), j
+    length, leaving, place = _first_barrier(m, max(dot(search, reduced, size) / curvature, 0.0))
     add_multiple(coef, length, search, size)
     add_multiple(gradient, -length, change, size)
     if leaving >= 0:
-        coef[leaving] = _barrier(m, leaving)
+        coef[leaving] = place
         retire(m, leaving)
     return leaving >= 0
 

@@ -4,7 +4,8 @@ import math
 
 from .. import status
 from ..fitting.cholesky import LARGEST, SMALLEST
-from ..fitting.records import COEF, RANK, publish
+from ..fitting.passes import add_gram
+from ..fitting.records import RANK, coef_in, publish, stderr_in
 from ..rows.state import Model, Rows, Sums
 from ..rows.tiles import WEIGHT, pack, tile_numbers
 from ..runtime.jit import Likelihood, inline, kernel, portable, row_pass
@@ -38,18 +39,23 @@ def add_moments(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None:
 
 
 @kernel
-def _take_moments(m: ActiveSet, sums: Sums) -> None:
+def _take_moments(m: ActiveSet, sums: Sums, from_gram: bool) -> None:
     for j in range(m.columns):
-        mean, square = sums.gradient[j] / m.weight, sums.counts[j] / m.weight
+        mean = (sums.hessian[0, j] if from_gram else sums.gradient[j]) / m.weight
+        square = (sums.hessian[j, j] if from_gram else sums.counts[j]) / m.weight
         variance = square - mean * mean
         m.centres[j], m.deviations[j] = mean, math.sqrt(variance) if variance > CONSTANT * square else 0.0
 
 
 @portable
 def measure_columns(family: Likelihood, rows: Rows, m: ActiveSet, sums: Sums) -> None:
-    """Find `m.centres` and `m.deviations`."""
-    add_moments(family, rows, m, sums)
-    _take_moments(m, sums)
+    """Find `m.centres` and `m.deviations`. Coded columns have a Gram matrix for less than `add_moments`."""
+    from_gram = bool(m.intercept and m.hessian_cost)
+    if from_gram:
+        add_gram(family, rows, m, sums)
+    else:
+        add_moments(family, rows, m, sums)
+    _take_moments(m, sums, from_gram)
 
 
 @kernel
@@ -120,21 +126,21 @@ def has_no_baseline(m: ActiveSet, j: int) -> bool:
 
 
 @inline
-def _centre_classes(m: ActiveSet, record: Floats) -> None:
+def _centre_classes(m: ActiveSet, coef: Floats) -> None:
     """Make a column's coefficients sum to zero if they have no penalty, or a ridge, whose optimum does so too."""
     for j in range(m.columns):
         if has_no_baseline(m, j) and not m.l1_ratio * m.penalty_weights[j]:
             mean = 0.0
             for label in range(m.predictors):
-                mean += record[COEF + m.slot[label] + j] / (m.parameters // m.columns)
+                mean += coef[m.slot[label] + j] / (m.parameters // m.columns)
             for label in range(m.predictors):
-                record[COEF + m.slot[label] + j] -= mean if m.width[label] else 0.0
+                coef[m.slot[label] + j] -= mean if m.width[label] else 0.0
 
 
-@inline
+@portable
 def has_no_counts(m: Model) -> bool:
     """Whether a response of counts or amounts is all zeros, which sends the intercept to minus infinity."""
-    return m.intercept and m.predictors == 1 and not m.linear and not m.totals[1]
+    return bool(m.intercept and m.predictors == 1 and not m.linear and not m.totals[1])
 
 
 @kernel
@@ -145,11 +151,12 @@ def write_record(m: ActiveSet, record: Floats) -> None:
     m.parameters = parameters
     if m.status & status.NO_ESTIMATE:
         return
-    record[COEF] += m.shift[m.columns]
-    _centre_classes(m, record)
+    coef = coef_in(m, record)
+    coef[0] += m.shift[m.columns]
+    _centre_classes(m, coef)
     for j in range(parameters):
         record[RANK] += m.coef[j] != 0.0 or j % m.columns < m.intercept
     for j in range(m.size):
-        record[m.stderr_at + j] = math.nan
+        stderr_in(m, record)[j] = math.nan
     if has_no_counts(m):
-        record[COEF] = -math.inf
+        coef[0] = -math.inf

@@ -7,14 +7,13 @@ from ..fitting.cholesky import TRUSTED
 from ..fitting.details import direction_at
 from ..fitting.newton import THINNING, is_long, reach, retreat
 from ..fitting.passes import add_derivatives
-from ..fitting.records import COEF
 from ..linalg.products import add_multiple, copy
 from ..rows.state import Rows, Sums
 from ..runtime.jit import Likelihood, inline, kernel, module_type, portable
 from ..runtime.views import Floats
 from .active_set import ROUNDING, gradient_noise, is_pinned, minimise
 from .inverse_factor import update_by_bfgs
-from .penalty import gradient_unit, penalty, set_penalty, subgradient, write_record
+from .penalty import gradient_unit, has_no_counts, penalty, set_penalty, subgradient, write_record
 from .start import go_to, set_out, survey_model, take_sums
 from .state import ActiveSet
 
@@ -53,6 +52,8 @@ def _step(m: ActiveSet, sums: Sums) -> None:
 @inline
 def _worthwhile(m: ActiveSet) -> float:
     """The contraction up to which an old Hessian is a better buy than a new one."""
+    if m.hessian_cost:  # Forming it is cheap, so factoring it counts too.
+        return min(0.2, 3e-3 * (m.hessian_cost + m.member_count**3 / (500.0 * m.used)))
     return min(0.2, 3e-4 * m.parameters)
 
 
@@ -151,7 +152,7 @@ def _is_separated(family: Likelihood, rows: Rows, m: ActiveSet, sums: Sums) -> b
 
     The loss then stays flat ahead of them, and rises behind. Along collinear columns it is flat both ways.
     """
-    if m.linear or not _find_ray(m):
+    if m.linear or not m.reach > 1.0 / _FAR or not _find_ray(m):
         return False
     _go_along_ray(m, _FAR)
     add_derivatives(family, rows, m, sums)
@@ -198,5 +199,5 @@ def solve(
         set_out(family, rows, m, sums, len(start) > 0 or _fit_sample(family, rows, m, sums))
         descend(family, rows, m, sums)
     write_record(m, record)
-    if len(detail) and record[COEF] == -math.inf:
+    if len(detail) and m.status & status.SEPARATED and has_no_counts(m):
         detail[direction_at(m.size)] = -1.0

@@ -10,7 +10,7 @@ from ...core.solution import Solution
 from ...core.threads import LARGEST_CHUNK, Progress
 from ...engine import status
 from ...engine.fitting.passes import add_derivatives, add_gram
-from ...engine.fitting.records import COEF, DEVIANCE, N_ITER, STATUS
+from ...engine.fitting.records import DEVIANCE, N_ITER, STATUS
 from ...engine.fitting.settings import DEFAULT_TOL
 from ...engine.penalised.active_set import ROUNDING
 from ...engine.penalised.penalty import measure_columns, set_penalty
@@ -84,7 +84,7 @@ def _iterates(model: Narrow, centres: Floats, rates: Floats, has_momentum: bool)
 
 def _descend(model: Narrow, options: Options, steps: int, record: Floats) -> list[float]:
     """Head for the optimum in `record`, put what is reached there if that was OK, and return the objectives."""
-    optimum, errors = record[COEF : model.layout.stderr_at], record[model.layout.stderr_at : model.layout.root_at]
+    optimum, errors = record[model.layout.coef], record[model.layout.stderr]
     centres, precisions, curvature = _standardise(model)
     rates, history, converged = precisions * (options.learning_rate or 1 / curvature), [], False
     steps = steps if np.isfinite(optimum).all() else min(steps, _STEPS_WITHOUT_OPTIMUM)
@@ -129,6 +129,6 @@ def solve_by_descent(problem: Problem, options: Options, solve: Callable[[Proble
     history = np.full((problem.count, max(map(len, histories.values()), default=0)), np.nan)
     for number, objectives in histories.items():
         history[number, : len(objectives)] = objectives
-    for fields in (slice(layout.stderr_at, layout.root_at), slice(layout.ratios_at, layout.means_at)):
+    for fields in (layout.stderr, layout.ratios):
         records[records[:, STATUS] != flags, fields] = np.nan
     return exact._replace(loss_history=history, statuses=None)

@@ -7,7 +7,6 @@ import numpy as np
 from ...core.options import Options
 from ...core.solution import Solution
 from ...core.threads import even_borders, row_work
-from ...engine.fitting.passes import add_derivatives, add_gram
 from ...engine.fitting.settings import DEFAULT_TOL
 from ...engine.penalised import proximal
 from ...engine.penalised.penalty import write_record
@@ -69,28 +68,38 @@ class _RepeatedRows(ChunkedRows):
 
     def __init__(self, settings: Settings, *selection: Any) -> None:
         super().__init__(settings, *selection)
-        length, work = self.borders[-1], 5.0 * (settings.columns + 20) * settings.predictors
-        self.choices = even_borders(length, work, TILE), self.borders
+        length, work = self.borders[-1], 5.0 * (settings.columns + 20 + 8 * settings.depth) * settings.predictors
+        self.light, self.heavy = even_borders(length, work, TILE), self.borders
         self.packed: dict[int, Rows] = {}
         self.stays_packed = length * settings.tile_rows <= _CACHED_WORDS and settings.chained
 
+    def narrowed(self, settings: Settings) -> ChunkedRows:
+        plain = super().narrowed(settings)
+        rows = _RepeatedRows(settings, plain.source, self.model, self.start, self.start + self.heavy[-1], self.threads)
+        rows.heavy = plain.borders
+        return rows
+
     def _apply(self, kernel: row_pass, family: Likelihood, m: Model, sums: Sums, first: int, last: int) -> None:
-        if not self.stays_packed or kernel is not add_derivatives or m.with_hessian:
+        if not (self.stays_packed and _is_light(kernel, m)):
             return super()._apply(kernel, family, m, sums, first, last)
         if first not in self.packed:
             settings = Settings(self.settings.words.copy())
             settings.slots = -((first - last) // TILE)
-            self.packed[first] = rows = Rows.new(settings)
+            self.packed[first] = rows = self.rows_kind.new(settings)
             rows.source, rows.start, rows.stop = self.source.ctypes.data, self.start + first, self.start + last
             rows.model, rows.first_tile = self.model, first // TILE
         kernel.compiled(family, self.packed[first], m, sums)
 
     def run(self, kernel: row_pass, family: Likelihood, m: Model, sums: Sums) -> None:
-        is_heavy = kernel is add_gram or (kernel is add_derivatives and m.with_hessian)
-        self.borders = self.choices[bool(is_heavy)]
-        if kernel is add_derivatives and not is_heavy and len(self.borders) == 2:
+        is_light = _is_light(kernel, m)
+        self.borders = self.light if is_light or kernel.name not in ("add_gram", "add_derivatives") else self.heavy
+        if is_light and len(self.borders) == 2:
             return self._apply(kernel, family, m, sums, *self.borders)
         super().run(kernel, family, m, sums)
+
+
+def _is_light(kernel: row_pass, m: Model) -> bool:
+    return kernel.name == "add_derivatives" and not m.with_hessian
 
 
 class Narrow:

@@ -4,21 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.blas import inverse_cholesky, serial_blas
+from ...core.blas import serial_blas
 from ...core.options import Options
 from ...core.solution import Solution
 from ...core.threads import Progress, even_borders, run_chunks
-from ...engine.fitting.cholesky import LARGEST, SMALLEST, TRUSTED
-from ...engine.fitting.records import COEF, DEVIANCE, FINGERPRINT, N_ITER, NULL_DEVIANCE, RANK
+from ...engine.fitting.cholesky import LARGEST, SMALLEST, TRUSTED, factor
+from ...engine.fitting.records import DEVIANCE, FINGERPRINT, N_ITER, NULL_DEVIANCE, RANK
 from ...engine.penalised.active_set import ROUNDING
 from ...engine.penalised.penalty import set_penalty, write_record
 from ...engine.penalised.state import ActiveSet
+from ...engine.rows.state import TILE
 from ...engine.runtime.views import Floats
 from ...inputs.blocks import Block
 from ...inputs.problem import Problem
 from .narrow import Narrow, penalised_request, solve_narrow
 
-_CELLS_AT_ONCE = 1 << 19
+_CELLS_AT_ONCE = 1 << 16
 
 _REFINABLE = 1e9
 """The amplification up to which one step of refinement leaves only rounding errors."""
@@ -38,7 +39,7 @@ def _sums(problem: Problem, m: ActiveSet, responses: Block, coef: Floats | None)
     """
     q, first, k = problem.columns, int(m.intercept), responses.width
     gradient, (squares, shift, fingerprints) = np.zeros((q, k)), np.zeros((3, k))
-    step, is_shifted = 1 + _CELLS_AT_ONCE // max(q, k), not first
+    step, is_shifted = max(TILE // 2, _CELLS_AT_ONCE // max(q, k)), not first
     for start in range(0, problem.length, step):
         rows = slice(start, start + step)
         Y = responses.dense(0, rows)
@@ -70,7 +71,9 @@ def solve_ridges(problem: Problem, options: Options) -> Solution:
     set_penalty(m)
     write_record(m, records[0])
     records[1:], ridge, norms = records[0], m.ridge[:q], m.norms[:q]
-    _, inverse, amplification = inverse_cholesky(m.hessian[:q, :q] + np.diag(ridge + (norms == 0)))
+    np.fill_diagonal(m.hessian[:q, :q], norms**2 + ridge + (norms == 0))
+    factor(m, m.hessian, q, np.inf)
+    inverse, precision, amplification = m.inverse[:q, :q], m.precision[:q, None], m.amplification
     if not amplification <= _REFINABLE:
         return solve_narrow(problem, options)
     # The root of a response's squares, times this, is the error of its gradient as a share of the penalty.
@@ -81,16 +84,16 @@ def solve_ridges(problem: Problem, options: Options) -> Solution:
         responses, own = problem.response._replace(values=problem.response.values[first:last].T), records[first:last]
         gradient, squares, shift, own[:, FINGERPRINT] = _sums(problem, m, responses, None)
         own[:, NULL_DEVIANCE] = squares - m.intercept * gradient[0] * (gradient[0] / m.weight)
-        coef = inverse.T @ (inverse @ gradient)
+        coef = inverse.T @ (precision * (inverse @ gradient))
         deviance, own[:, N_ITER] = squares - ((gradient + ridge[:, None] * coef) * coef).sum(axis=0), 1
         rough = (deviance * TRUSTED < squares) | (noise * np.sqrt(squares) > 10 * request.tol)
         if amplification > TRUSTED or rough.any():
             gradient, deviance, *_ = _sums(problem, m, responses, coef)
-            step = inverse.T @ (inverse @ (gradient - ridge[:, None] * coef))
+            step = inverse.T @ (precision * (inverse @ (gradient - ridge[:, None] * coef)))
             coef, deviance, own[:, N_ITER] = coef + step, deviance - 2 * (gradient * step).sum(axis=0), 2
         own[:, RANK] = m.intercept + np.count_nonzero(coef[m.intercept :], axis=0)
         coef[0] += shift - m.shift[:q] @ coef
-        own[:, COEF : COEF + q] = coef.T
+        own[:, shared.layout.coef] = coef.T
         own[:, DEVIANCE] = np.where((squares > SMALLEST) & (squares < LARGEST), deviance.clip(0), np.nan)
 
     with Progress(options.progress, problem.count, "models") as progress:

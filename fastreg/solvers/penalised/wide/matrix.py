@@ -1,11 +1,11 @@
 """Products with a design that is too wide for the engine's tiles."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ....core.blas import gram
+from ....core.blas import serial_blas
 from ....core.threads import SMALLEST_CHUNK, even_borders, run_chunks
 from ....engine.penalised.sweeps import copy_columns, has_repeats, sweep
 from ....engine.rows.source import NO_CODE, SPARSE
@@ -21,12 +21,23 @@ _FAR = 0.99
 """A column is far from zero if its squared mean is this share of its mean square."""
 
 _MOST_CHUNKS = 16
-_CELLS_AT_ONCE = 1 << 21
+_CELLS_AT_ONCE, _CACHED_CELLS = 1 << 21, 1 << 17
 
 
 def is_sparse(blocks: Sequence[Block]) -> bool:
     """Whether the predictors are a sparse matrix."""
     return len(blocks) == 1 and not isinstance(blocks[0].values, np.ndarray)
+
+
+def entries_per_row(blocks: Sequence[Block]) -> float:
+    """How many numbers or codes a row stores, on average."""
+    stored = (block.values for block in blocks)
+    return float(sum(each.shape[2] if each.ndim == 3 else each.nnz / max(each.shape[0], 1) for each in stored))
+
+
+def is_mostly_zeros(blocks: Sequence[Block]) -> bool:
+    """Whether the predictors are read as a sparse matrix."""
+    return is_sparse(blocks) or sum(block.width for block in blocks) > 8 * entries_per_row(blocks)
 
 
 def _aligned(rows: int, columns: int, first: int = 0) -> Floats:
@@ -47,7 +58,7 @@ def _as_sparse(block: Block, model: int, rows: Integers, impute: bool) -> Any:
     from scipy.sparse import csr_array, vstack
 
     if block.levels is None:
-        return csr_array(block.dense(model, rows))
+        return csr_array(block.dense(model, rows)) if block.values.ndim == 3 else block.values[rows]
     width, codes = block.width, block._replace(levels=None).dense(model, rows)[:, 0]
     indicators = csr_array((np.ones(width), np.arange(width), np.append(0, np.arange(width + 1))), (width + 1, width))
     choices = vstack([indicators, csr_array(np.where(impute | (np.arange(width) == 0), np.nan, 0.0)[None])], "csr")
@@ -89,8 +100,8 @@ class Matrix:
             own.sum_duplicates()  # A square needs each element in one piece.
             return cls(sparse_block(own).values, np.arange(len(rows)), threads)
         if len(blocks) == 1 and (levels, missing, values.strides[2]) == (None, NO_CODE, values.itemsize):
-            return cls(values[model if len(values) > 1 else 0], rows, threads)
-        if sum(block.width for block in blocks) > 8 * sum(block.values.shape[2] for block in blocks):
+            return cls(values[model % len(values)], rows, threads)
+        if is_mostly_zeros(blocks):
             from scipy.sparse import hstack
 
             sparse = hstack([_as_sparse(block, model, rows, impute) for block in blocks], "csr")
@@ -107,9 +118,9 @@ class Matrix:
         self.index[~usable] = self.index[np.argmax(usable)]
 
     def centre(self, weights: Floats) -> list[Floats]:
-        """Shift by the first row, so that an intercept cancels no digits, and return the weighted `moments`.
+        """Shift by the first row, so that an intercept cancels no digits, and return the `moments`.
 
-        Of a sparse matrix, only columns far from zero are shifted. They have few zeros to fill.
+        Of a sparse matrix, only columns far from zero under the first `weights` are shifted. They have few zeros.
         """
         if self.dense:
             self.shift[:] = self.values[self.index[0]]
@@ -157,6 +168,27 @@ class Matrix:
         """`times`, and the loss's Hessian times `coef`, from the rows' curvatures (K, n)."""
         return self._sweep(coef, curvature, np.empty_like(curvature), len(coef))
 
+    def _slabs(self, chosen: Integers) -> Iterator[tuple[Integers, Floats]]:
+        """Some rising columns of a dense matrix, and a copy of them, as many at a time as suit the cache."""
+        step = max(TILE, _CACHED_CELLS // len(self.index))
+        for first in range(0, len(chosen), step):
+            part = chosen[first : first + step]
+            copy_columns(self.table, self.index, part, slab := np.empty((len(self.index), len(part))))
+            yield part, slab
+
+    @serial_blas()
+    def combine_rows(self, weights: Floats) -> Floats:
+        """`sums` of a dense matrix, without the ones, for many rows of weights."""
+        out = np.empty((len(weights), self.width))
+
+        def task(first: int, last: int) -> None:
+            for part, slab in self._slabs(np.arange(first, last)):
+                out[:, part[0] : part[-1] + 1] = weights @ slab
+
+        run_chunks(task, even_borders(self.width, len(self.index) * (len(weights) + 10.0)), self.threads)
+        return out
+
+    @serial_blas()
     def row_products(self, weights: Floats) -> Floats:
         """X diag(weights) X', from (p,) to (n, n), without the ones. Columns of weight 0 cost nothing."""
         n, chosen = len(self.index), np.flatnonzero(weights)
@@ -165,14 +197,20 @@ class Matrix:
             scaled = rows.copy()
             scaled.data *= weights[chosen[scaled.indices]]
             return np.asarray((scaled @ rows.T).toarray())
-        products, step = np.zeros((n, n)), max(n, _CELLS_AT_ONCE // n)
-        for sign in (1.0, -1.0):
-            alike = chosen[sign * weights[chosen] > 0]
-            for part in (alike[first : first + step] for first in range(0, len(alike), step)):
-                scaled = self.columns(part).values[0]
-                scaled *= np.sqrt(sign * weights[part])
-                products += sign * gram(scaled.T, self.threads)
-        return products
+        chunks = min(_chunk_count(n * n * len(chosen) / 4, n * n), 1 + (1 << 24) // (n * n))
+        parts = np.zeros((chunks, n, n))
+
+        def task(chunk: int, _: int) -> None:
+            for part, slab in self._slabs(chosen[len(chosen) * chunk // chunks : len(chosen) * (chunk + 1) // chunks]):
+                if (own := weights[part]).min() < 0:
+                    parts[chunk] += (slab * own) @ slab.T
+                    continue
+                if (own != 1).any():
+                    slab *= np.sqrt(own)
+                parts[chunk] += slab @ slab.T  # A matrix times its own transpose takes half the time.
+
+        run_chunks(task, list(range(chunks + 1)), self.threads)
+        return np.asarray(sum(parts[1:], parts[0]))
 
     def columns(self, chosen: Integers) -> Block:
         """A copy of some rising columns, with a row for each position."""
@@ -204,13 +242,13 @@ class Matrix:
             faults[faulty] = np.inf + rows @ np.zeros(self.width)
         return faults
 
-    def imputed(self, counted: np.ndarray) -> tuple["Matrix", Floats]:
-        """A copy in which means over the positions `counted` stand in for missing values, and those means."""
+    def imputed(self, counted: Floats) -> tuple["Matrix", Floats]:
+        """A copy in which means stand in for missing values, and those means. Each position counts `counted` times."""
         rows, stored, columns = self._stored(slice(None))
         filled, missing = Matrix(rows, np.flatnonzero(counted), self.threads), np.isnan(stored)
-        weights, known = np.ones((1, len(filled.index))), np.where(missing, 0.0, stored)
+        weights, known = counted[None, filled.index], np.where(missing, 0.0, stored)
         stored[...] = ~missing - 1.0
-        counts = filled.sums(weights)[0] + len(filled.index)
+        counts = filled.sums(weights)[0] + weights.sum()
         stored[...] = known
         means = filled.sums(weights)[0] / counts
         stored[missing] = means[1 + columns[missing]]

@@ -9,7 +9,7 @@ import numpy as np
 
 from ....engine import status
 from ....engine.fitting.cholesky import LARGEST, SMALLEST
-from ....engine.fitting.records import COEF, DEVIANCE, N_ITER, RANK, STATUS
+from ....engine.fitting.records import DEVIANCE, N_ITER, NULL_DEVIANCE, RANK, SATURATED, STATUS
 from ....engine.penalised.active_set import ROUNDING
 from ....engine.penalised.penalty import CONSTANT, OUTWEIGHS
 from ....engine.penalised.proximal import VIOLATION
@@ -43,7 +43,9 @@ class Wide:
         if request.impute:
             known = responses_of(problem, model, rows, np.zeros(len(rows)))
             weights = known.weights.values if known.weights else 1.0
-            matrix, self.means = matrix.imputed((~np.isnan(known.response.values) & (weights > 0)).ravel())
+            times = known.frequencies.values if known.frequencies else 1.0
+            counted = np.where(~np.isnan(known.response.values) & (weights > 0), times, 0.0)
+            matrix, self.means = matrix.imputed(counted.ravel())
         self.matrix, self.responses = matrix, responses_of(problem, model, rows, matrix.faults())
         self.table = plain_table(Design(matrix.width, True))
 
@@ -54,7 +56,7 @@ class Wide:
         self.estimable, self.separated = bool(null.m.solvable), 0
         self.null_coef = np.zeros((self.predictors, 1 + matrix.width))
         if request.intercept:
-            self.null_coef[:, 0] = self.null_record[COEF : null.layout.stderr_at : 2]
+            self.null_coef[:, 0] = self.null_record[null.layout.coef][::2]
         if problem.per_column is not None:
             self.table[:, self.first :] = problem.per_column
         if self.estimable:
@@ -67,7 +69,7 @@ class Wide:
         eta = np.repeat(self.null_coef[:, :1], len(matrix.index), axis=1)
         terms = self.row_terms.at(eta)
         matrix.keep(terms.weights > 0)
-        moments = (matrix.centre if request.intercept else matrix.moments)(terms.weights[None])
+        moments = (matrix.centre if request.intercept else matrix.moments)(np.vstack([terms.weights, terms.score]))
         means, squares = (sums[0] / weight for sums in moments)
         variances = np.where(squares - means**2 > CONSTANT * squares, squares - means**2, 0.0)
         self.scale = np.sqrt(variances) if request.standardize else np.ones_like(variances)
@@ -87,7 +89,9 @@ class Wide:
         self.newton = Newton(matrix, self.row_terms, self.norms**2, request.intercept)
         self.working: WorkingSet | None = None
         least = self.null_coef.clip(*self.table[1:]) * self.movable
-        self._move_to(self._point_at(least) if least[:, 1:].any() else Point(self.null_coef, eta, terms))
+        self.point, self.gradient = Point(self.null_coef, eta, terms), moments[0][1:]
+        if least[:, 1:].any():
+            self._move_to(self._point_at(least))
         if (self.movable & (self.table[0] == 0))[:, 1:].any():
             self._fit_free_terms()
 
@@ -185,9 +189,8 @@ class Wide:
         request, steps, alpha = self.request, 0, float(alphas[0])
         lasso, ridge = alpha * request.l1_ratio * self.strength, alpha * (1 - request.l1_ratio) * self.strength
         _, lower, upper = self.table
-        penalty = Penalty(
-            alpha, lasso, ridge * self.scale, lower, upper, (lasso > 0) | (lower > -np.inf) | (upper < np.inf)
-        )
+        cornered = (lasso > 0) | (lower > -np.inf) | (upper < np.inf) if request.per_column else lasso > 0
+        penalty = Penalty(alpha, lasso, ridge * self.scale, lower, upper, cornered)
         distance, best, stalls = np.inf, (np.inf, np.inf), 0
         while steps < request.max_iter:
             if self.working:
@@ -223,7 +226,7 @@ class Wide:
     def _reported(self, coef: Floats) -> Floats:
         """The coefficients of the caller's columns, with the classes centred as by the narrow solver."""
         weights, lower, upper = self.table
-        coef = np.minimum(np.maximum(coef, lower), upper)  # Columns that cannot move were left at zero.
+        coef = coef.clip(lower, upper) if self.request.per_column else coef.copy()  # What cannot move was left at zero.
         coef[:, 0] -= np.einsum("ij,j->i", coef[:, 1:], self.matrix.shift)
         if self.predictors > 1:
             centred = (self.request.l1_ratio * weights == 0) & np.isinf(lower) & np.isinf(upper)
@@ -235,17 +238,17 @@ class Wide:
     def fit(self, alphas: Floats) -> Floats:
         """The record at the first of `alphas`. The others will be asked for next."""
         layout, record = self.layout, np.full(self.layout.record_length, np.nan)
-        record[:COEF] = self.null_record[:COEF]
-        record[layout.totals_at :] = self.m.totals[: self.m.classes]
+        record[layout.head] = self.null_record[layout.head]
+        record[layout.totals] = self.m.totals[: self.m.classes]
         if int(record[STATUS]) & status.NO_ESTIMATE:
-            record[RANK : DEVIANCE + 3] = np.nan
+            record[[RANK, DEVIANCE, NULL_DEVIANCE, SATURATED]] = np.nan
             return record
         if self.estimable:
             record[N_ITER], converged = self._descend(alphas)
             record[STATUS] = self.m.lasting_status | self.separated | (not converged) * status.NOT_CONVERGED
             record[DEVIANCE] = 2.0 * max(self.point.terms.loss - self.m.least_loss, 0.0)
         coef = self._reported(self.point.coef if self.estimable else self.null_coef)
-        record[COEF : layout.stderr_at] = coef[:, self.first :].ravel()
+        record[layout.coef] = coef[:, self.first :].ravel()
         record[RANK] += np.count_nonzero(coef[:, 1:])
-        record[layout.means_at : layout.totals_at] = self.means[self.first :]
+        record[layout.means] = self.means[self.first :]
         return record

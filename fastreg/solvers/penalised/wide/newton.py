@@ -75,7 +75,7 @@ class Newton:
     def distance(self, point: Point, penalty: Penalty, gradient: Floats) -> float:
         """An estimate of twice the objective's excess over its minimum."""
         first = self.loss_at_diagonal == np.inf
-        fallen = 0.98 if penalty.cornered.any() else 0.1 if self.row_space else 0.9
+        fallen = 0.98 if penalty.cornered.any() else 0.1 if self.row_space else 0.6 if self.matrix.dense else 0.9
         if first or (not self.linear and point.terms.loss < fallen * self.loss_at_diagonal):
             self.diagonal = Diagonal(self.matrix, point.terms.curvature, self.intercept)
             self.loss_at_diagonal = point.terms.loss

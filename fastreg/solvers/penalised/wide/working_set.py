@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....engine.fitting.records import COEF, N_ITER
+from ....engine.fitting.records import N_ITER
 from ....engine.runtime.views import Floats, Integers, array_address
 from ....inputs.blocks import Block
 from ....inputs.design import Design
@@ -57,7 +57,7 @@ class WorkingSet:
 
     def _reach(self, alpha: float) -> Reached:
         record, coef = self.solver.fit([alpha]), np.zeros(self.shape)
-        coef[:, self.solved] = record[COEF : self.solver.layout.stderr_at].reshape(len(coef), -1)
+        coef[:, self.solved] = record[self.solver.layout.coef].reshape(len(coef), -1)
         eta = self.matrix.times(coef.take(self.places, axis=1))
         return Reached(Point(coef, eta, self.row_terms.at(eta)), max(int(record[N_ITER]), 1), int(self.solver.m.status))
 
