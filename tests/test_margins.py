@@ -199,6 +199,25 @@ def test_frequencies_repeat_rows():
     assert_allclose(fit.profile(d), right.profile(repeated), rtol=1e-6)
 
 
+def test_absorbed_effects_cancel_only_in_linear_differences():
+    d = table_for("ols")
+    fit, right = fr.ols("y ~ x * k | w", data=d), fr.ols("y ~ x * k + C(w)", data=d)
+    assert_allclose(numbers(fit.margins(d)), numbers(right.margins(d, ["x", "k"])))
+    with pytest.raises(ValueError, match="absorbed"):
+        fit.margins(d, kind="ratio")
+
+
+@pytest.mark.parametrize("terms", ["x + x:k", "x * C(k, Treatment('b')) + I((k == 'c') * z)", "0 + k + x"])
+def test_groups_compare_levels_with_their_own_baselines(terms):
+    d = table_for("poisson", 900).assign(g=np.arange(900) % 3)
+    d = d[((d.g != 1) | (d.k != "a")) & ((d.g != 2) | (d.k != "b"))]
+    table = fr.poisson(f"y ~ {terms}", data=d, by="g").margins(d, "k")
+    for key, rows in d.groupby("g"):
+        own = terms if key < 2 else terms.replace("'b'", "'a'")
+        alone = fr.poisson(f"y ~ {own}", data=rows).margins(rows, "k")
+        assert_allclose(numbers(table[table.g == key].dropna(subset="stderr")), numbers(alone), rtol=1e-6)
+
+
 def test_an_empty_batch_has_no_margins():
     d = table_for("logit")
     assert fr.logit("y ~ x * k", data=d, by="g")[:0].margins(d).empty

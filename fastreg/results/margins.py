@@ -1,131 +1,24 @@
-"""Average effects of variables on the mean response.
-
-The slope of a numeric variable is the average of J dx'b, where J = d mean / d predictors and dx is the derivative of
-the design's columns. Its gradient is the average of J dx + (dJ) x. A level's effect compares two averages of the mean,
-each with the gradient J x. Every step holds only a few numbers for each row.
-"""
+"""Average effects of variables on the mean response."""
 
 import functools
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ..engine.runtime.views import Floats
-from ..inputs.columns import Array, is_null
+from ..core.solution import Compact
+from ..engine.runtime.views import Integers
+from ..inputs.columns import is_null
 from ..inputs.levels import Coded
-from .column_sums import Columns, column_sums, constant, filled, placed, products
 from .delta import Quantities, delta, quantity_table, require_covariance
+from .effect_notes import refuse_absorbed
+from .effects import read_with_effects
 from .estimates import Estimates
-from .means import mean_of
-from .new_rows import NewRows, in_memory, read_rows
-from .predict import by_coefficient, by_predictor
+from .new_rows import in_memory
+from .observed import read_weights
+from .population import Average, Population
 from .variations import FormulaVariations, Variations, check_names, inputs_of, with_column
-
-
-class Average(NamedTuple):
-    """An average for each model and class, or k of them."""
-
-    value: Floats  # (models, k)
-    gradient: Floats  # (models, size, k)
-    columns: Floats  # (models, size, k): the mean of the columns that were changed, as `delta` takes it.
-
-
-class Population:
-    """The usable rows of each model, over which effects are averaged."""
-
-    def __init__(self, e: Estimates, rows: NewRows, weights: Array | None, linear: bool) -> None:
-        self.e, self.rows, self.mean = e, rows, mean_of(e, rows)
-        self.linear = linear  # Then effects are linear in the coefficients, and need only the columns that change.
-        self.weights = 1.0 * ~self.mean.missing
-        if weights is not None:
-            self.weights = np.where(self.mean.missing | np.isnan(weights), 0.0, weights).astype(np.float64)
-        self.usable = True if self.weights.all() else self.weights != 0
-        self.totals = column_sums({0: constant(rows)}, rows, e.count, self.weights)[:, :1]
-        self.columns = self._filled(placed(rows.blocks))
-        self.classes = len(e.classes) if e.several else 1
-        self.slopes = by_predictor(e, e.finite, e.present, 0.0, True)
-        self.slopes[..., 0] = 0.0
-
-    def _filled(self, columns: Columns, share: float = 1.0) -> Columns:
-        if (means := self.e.means) is None:
-            return columns
-        return filled(columns, self.rows, share * np.pad(means, ((0, 0), (1 - self.e.spec.design.intercept, 0))))
-
-    def _means(self, columns: Columns, factors: Array | None = None) -> Floats:
-        """(models, 1 + width): the averages of factor * x, or of x."""
-        if factors is None:
-            return column_sums(columns, self.rows, self.e.count, self.weights, self.totals) / self.totals
-        weights = np.multiply(self.weights, factors, out=np.zeros_like(self.weights), where=self.usable)
-        return column_sums(columns, self.rows, self.e.count, weights) / self.totals
-
-    def _mean(self, cells: Array) -> Floats:
-        return self._means({0: constant(self.rows)}, cells)[:, 0]
-
-    def _gradient(self, columns: Columns, factors: Floats) -> Floats:
-        """(models, size): the average of J x, for `factors` J (copies, length, predictors)."""
-        means = np.zeros_like(self.slopes)
-        for k in range(factors.shape[-1]):
-            if not self.e.spec.family.ordered or factors[..., k].any():  # A class has only two thresholds.
-                means[:, k] = self._means(columns, factors[..., k])
-        return by_coefficient(self.e, means)
-
-    def _column_means(self, parts: list[Columns]) -> Floats:
-        """(models, size, 1): the average of some columns, in every predictor."""
-        means = sum((self._means(part) for part in parts), np.zeros_like(self.slopes[:, 0]))
-        return by_coefficient(self.e, np.broadcast_to(means[:, None], self.slopes.shape))[..., None]
-
-    def _collect(self, each_class: list[tuple[Floats, Floats]], parts: list[Columns]) -> Average:
-        value, gradient = (np.stack(arrays, axis=-1) for arrays in zip(*each_class, strict=True))
-        if self.e.several:
-            value[~self.e.present] = np.nan
-        columns = self._column_means(parts) if len(self.e.solution.flagged) else gradient
-        return Average(value, gradient, np.broadcast_to(columns, gradient.shape))
-
-    def _linear(self, parts: list[Columns]) -> Average:
-        columns = self._column_means(parts)
-        return Average(np.einsum("mj,mjk->mk", self.e.finite, columns), columns, columns)
-
-    def response(self, changed: Columns) -> tuple[Average, Array]:
-        """The average response with some columns changed, and whether each model can predict any such row."""
-        changed = self._filled(changed)
-        if self.linear:
-            return self._linear([changed]), np.ones(self.e.count, bool)
-        columns = {**self.columns, **changed}
-        mean = mean_of(self.e, replace(self.rows, blocks=list(columns.values())))
-        columns[0] = constant(self.rows)
-        each = [(self._mean(mean.values[..., c]), self._gradient(columns, mean.slopes(c))) for c in range(self.classes)]
-        known = self._mean(1.0 * ~mean.missing) if np.isnan(each[0][0]).any() else self.totals[:, 0]
-        return self._collect(each, [changed]), known > 0
-
-    def slope(self, derivatives: list[Columns]) -> Average:
-        """The average slope along the sum of `derivatives`."""
-        derivatives = [self._filled(part, 0.0) for part in derivatives]
-        if self.linear:
-            return self._linear(derivatives)
-        rows, columns, each = self.rows, {0: constant(self.rows), **self.columns}, []
-        moves = [sum(products(part, rows, own) for part in derivatives) for own in self.slopes.swapaxes(0, 1)]
-        move = np.stack(np.broadcast_arrays(rows.ones, *moves)[1:], axis=-1)
-        changes = self.mean.changes(move)
-        for c in range(self.classes):
-            slopes, gradient = self.mean.slopes(c), self._gradient(columns, self.mean.second_slopes(c, move))
-            gradient += sum(self._gradient(part, slopes) for part in derivatives)
-            each.append((self._mean(changes[..., c]), gradient))
-        return self._collect(each, derivatives)
-
-    def plain_slopes(self, places: list[int]) -> Average:
-        """The slopes of columns that are variables themselves. With one predictor, they all share two averages."""
-        e, mean, at = self.e, self.mean, np.array(places) - 1 + self.e.spec.design.intercept
-        units, coef = (np.arange(e.layout.size)[:, None] == at)[None] * 1.0, e.finite[:, at]
-        if self.linear:
-            return Average(np.where(self.totals > 0, coef, np.nan), units, units)
-        first = self._mean(mean.slopes(0)[..., 0])[:, None]
-        second = self._gradient({0: constant(self.rows), **self.columns}, mean.second_slopes(0, 1.0))
-        gradient = second[:, :, None] * coef[:, None]
-        gradient[:, at, np.arange(len(at))] += first
-        return Average(first * coef, gradient, units)
 
 
 def _compared(e: Estimates, own: Average, base: Average, ratio: bool) -> Quantities:
@@ -137,15 +30,40 @@ def _compared(e: Estimates, own: Average, base: Average, ratio: bool) -> Quantit
     return delta(e, value, gradient, own.columns - base.columns)
 
 
-def _level_effects(people: Population, variations: Variations, name: str, ratio: bool) -> Iterator[Quantities]:
+def _shared_levels(people: Population, variations: Variations, name: str, ratio: bool) -> Iterator[Quantities]:
     """Each later level against the baseline. A model that lacks that has its first level present instead."""
-    base, settled = people.response(variations.with_level(name, 0))
+    base, settled = people.response(variations.with_level(name, np.array([0])))
     for number in range(1, len(variations.levels(name))):  # type: ignore[arg-type]
-        own, known = people.response(variations.with_level(name, number))
+        own, known = people.response(variations.with_level(name, np.array([number])))
         if not settled.all():
             base = Average(*(np.where(settled, old.T, new.T).T for old, new in zip(base, own, strict=True)))
             settled = settled | known
         yield _compared(people.e, own, base, ratio)
+
+
+def _levels_met(compact: Compact, count: int, factor: int) -> Integers:
+    """(models, most): the levels that each model meets, counted with the design's baseline first; and then -1."""
+    met, baseline = (
+        np.full((count, max(part.levels[factor].shape[1] for part in compact.parts)), -1),
+        compact.crossing.baselines[factor],
+    )
+    for models, levels, _ in compact.parts:
+        own = levels[factor]
+        met[models, : own.shape[1]] = np.sort(np.where(own == baseline, 0, own + (own < baseline)), axis=1)
+    return met
+
+
+def _level_effects(people: Population, variations: Variations, name: str, ratio: bool) -> Iterator[Quantities]:
+    """Like `_shared_levels`. Groups that meet few of the levels each take their next one in the same pass."""
+    e, rows, factor = people.e, people.rows, variations.categorical_number(name)
+    if e.solution.compact is None or factor is None or rows.models is None or rows.copies > 1 or not e.count:
+        return _shared_levels(people, variations, name, ratio)
+    found, base = np.full((2, e.solution.compact.crossing.counts[factor], e.count, people.classes), np.nan), None
+    for numbers in _levels_met(e.solution.compact, e.count, factor).T:
+        own = people.response(variations.with_level(name, numbers.clip(0)[rows.models]))[0]
+        base, models = base or own, np.flatnonzero(numbers >= 0)
+        found[:, numbers[models], models] = np.array(_compared(e, own, base, ratio)[:2])[:, models]
+    return map(Quantities, *found[:, 1:])
 
 
 def _unit_ratio(people: Population, variations: Variations, name: str, is_fixed: bool) -> tuple[Any, Quantities]:
@@ -199,21 +117,18 @@ def _labelled(values: list[Any], classes: int) -> Coded:
 def margins(e: Estimates, X: Any, variables: Any, ratio: bool, at: Any, level: float, **given: Any) -> Any:
     """A row for each model, setting of `at`, effect and class. `given` has what else belongs to the rows."""
     require_covariance(e, "margins")
-    if e.spec.design.absorbed and (ratio or not e.linear):
-        raise ValueError(
-            "with absorbed effects, margins gives only differences of a linear model: the rest depend on the "
-            "effects, whose errors are not kept. Fit the factors as categorical predictors"
-        )
+    if ratio or not e.linear:  # In a linear model's differences the effects cancel.
+        refuse_absorbed(e, "margins", "the errors of the effects")
     design, (settings, listed), labels, found = e.spec.design, _settings(e, {} if at is None else at), [], []
-    X = in_memory(e.spec, X, *given.values())
+    X = in_memory(e.spec, X, [factor.names for factor in design.absorbed], *given.values())
     for setting in settings:
         fixed = functools.reduce(lambda table, pair: with_column(design, table, *pair), setting.items(), X)
-        rows = read_rows(e, fixed, given["offset"], given["by"])
+        rows = read_with_effects(e, fixed, given["offset"], given["by"], given["absorb"])
         variations = Variations(rows) if design.formula is None else FormulaVariations(rows, X)
         names = variations.names if variables is None else check_names(variables, variations.names, "variables")
         if not names:
             raise ValueError("margins needs at least one variable, and there is none")
-        people = Population(e, rows, rows.total_weights(given["weights"], given["frequencies"]), e.linear and not ratio)
+        people = Population(e, rows, read_weights(rows, given["weights"], given["frequencies"]), e.linear and not ratio)
         for name, label, own in _effects(people, variations, names, ratio, setting):
             labels.append((name, label, *(setting[name] for name in listed)))
             found.append(own[:2])

@@ -10,7 +10,6 @@ from ..engine.runtime.views import Floats, Integers
 from ..inputs.blocks import Block
 from ..inputs.columns import Array, as_numbers, check_indexes, is_dask, is_table, wrap
 from ..inputs.design import Design
-from ..inputs.frequencies import check_frequencies, total_weights
 from ..inputs.groups import Keys, key_columns, with_keys
 from ..inputs.lazy import collect
 from ..inputs.levels import code, recode
@@ -80,16 +79,6 @@ class NewRows:
                 raise ValueError(f"weights must be finite and not negative, unlike row {np.argmax(wrong)}")
             return np.where(wrong, np.nan, weights)
         return weights
-
-    def total_weights(self, weights: Any, frequencies: Any, required: bool = False) -> Array | None:
-        """The weight of all a row's copies together, as cells. `required` is for the weights of a weighted fit."""
-        weights = self.weights(weights, required and self.spec.weighted)
-        if (copies := self.numbers("frequencies", frequencies, self.spec.repeated)) is None:
-            return weights
-        if self.spec.layout == "single":
-            check_frequencies(copies[0])
-        total = total_weights(Block(copies), None if weights is None else Block(weights)).values
-        return np.where(total < 0, np.nan, total)
 
     @property
     def response_names(self) -> Array | None:

@@ -61,6 +61,13 @@ def read_frequencies(rows: NewRows, frequencies: Any, required: bool = False) ->
     return np.where(is_invalid(cells), np.nan, cells)
 
 
+def read_weights(rows: NewRows, weights: Any, frequencies: Any, required: bool = False) -> Array | None:
+    """The weight of all a row's copies together, as cells. `required` is for the weights of a weighted fit."""
+    weights = rows.weights(weights, required and rows.spec.weighted)
+    copies = read_frequencies(rows, frequencies, rows.spec.repeated)
+    return weights if copies is None else copies if weights is None else copies * weights
+
+
 class Observed:
     """The cells that have a prediction, a response and a weight. Model b's lie from ``borders[b]`` on.
 

@@ -18,7 +18,7 @@ from . import tails
 from .column_sums import filled, placed
 from .estimates import Estimates
 from .new_rows import read_rows
-from .observed import Observed, read_response
+from .observed import Observed, read_response, read_weights
 from .predict import predict_cells
 
 _MOST_STEPS = 60
@@ -139,7 +139,6 @@ def _refuse(e: Estimates) -> None:
         "penalised fits, which have no intervals": spec.regularised,
         "shrunk fits, which do not maximise their own likelihood": bool(spec.shrunk),
         f"{spec.family} fits": spec.family.nominal,
-        "fits with absorbed effects": bool(spec.design.absorbed) and not e.linear,
         f"{spec.layout} fits": spec.layout in ("rolling", "draws"),
         "fits with robust errors (cov=, cluster= or class_weight=), which do not trust the likelihood": spec.cov
         not in ("classical", "quasi"),
@@ -158,7 +157,7 @@ def profile(e: Estimates, X: Any, level: float, **given: Any) -> Floats:
     if e.linear:  # The likelihood is exactly quadratic.
         return e.conf_int(level)
     response = read_response(rows, given["y"])
-    weights = rows.total_weights(given["weights"], given["frequencies"], required=True)
+    weights = read_weights(rows, given["weights"], given["frequencies"], required=True)
     seen = Observed(rows, e.count, predict_cells(e, rows, link=True), response, weights)
     columns, first = placed(rows.blocks), 1 - e.spec.design.intercept
     if e.means is not None:

@@ -89,6 +89,7 @@ class Questions(Fields):
         frequencies: Any = None,
         offset: Any = None,
         by: Any = None,
+        absorb: Any = None,
     ) -> Any:
         """Average effects on the mean response or on each class's probability, with delta-method errors.
 
@@ -105,7 +106,7 @@ class Questions(Fields):
             Values that every row takes first. A list of values gives rows for each, and a column that says which.
         level : float
             The coverage of ``lower`` and ``upper``.
-        weights, frequencies, offset, by : array or column name, optional
+        weights, frequencies, offset, by, absorb : array or column name, optional
             By default, the columns of `data` that the fit named. The first two weight the averages.
 
         Returns
@@ -114,9 +115,8 @@ class Questions(Fields):
             A row for each model, ``variable``, ``level`` and class. What cannot be estimated is NaN.
         """
         check_choice("kind", kind, ("difference", "ratio"))
-        refuse_absorbed(self._estimates, "margins", "the errors of the effects")
         tails.check_level(level)
-        given = {"weights": weights, "frequencies": frequencies, "offset": offset, "by": by}
+        given = {"weights": weights, "frequencies": frequencies, "offset": offset, "by": by, "absorb": absorb}
         return margins(self._estimates, data, variables, kind == "ratio", at, level, **given)
 
     def profile(

@@ -77,9 +77,9 @@ def term_tests(e: Estimates) -> Any:
     design, places = e.spec.design, coefficients_of_variables(e)
     containers = nesting.containers(design)
     variable_of, constant = np.full(e.layout.size, -1), np.zeros(e.layout.size)
-    for number, (name, own) in enumerate(places.items()):
-        variable_of[own] = number
-        if len(own) > 1 or containers[number]:
+    for number, (name, at) in enumerate(places.items()):
+        variable_of[at] = number
+        if len(at) > 1 or containers[number]:
             require_covariance(e, f"a joint test of {name!r}")
     constant[list(nesting.constant_columns(design))] = 1.0
     statistic, df = np.full((e.count, len(places)), np.nan), np.zeros((e.count, len(places)), np.int64)

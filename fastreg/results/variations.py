@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.runtime.views import Floats
+from ..engine.runtime.views import Floats, Integers
 from ..inputs.blocks import Block, sparse_block
 from ..inputs.columns import Array, as_numbers, column, is_series, is_sparse, is_table, wrap
 from ..inputs.design import Design
 from ..inputs.levels import code, is_text
+from ..inputs.own_levels import coded_factors
 from .column_sums import Columns, constant, placed, repeated
 from .new_rows import NewRows
 from .notes import listed
@@ -62,7 +63,9 @@ def with_column(design: Design, X: Any, name: str, values: Any) -> Any:
         return _with_position(X, list(inputs).index(name), values)
     label = X.columns[inputs[name]] if design.names is None and design.formula is None else inputs[name]
     if np.ndim(values):
-        return X.with_columns(nw.new_series(label, values, backend=X.implementation))
+        return X.with_columns(
+            nw.new_series(label, values.tolist() if values.dtype == object else values, backend=X.implementation)
+        )
     value = values.item() if isinstance(values, np.generic) and values.dtype.kind not in "mM" else values
     return X.with_columns(nw.new_series(label, [value], backend=X.implementation)[np.zeros(len(X), np.int64)])
 
@@ -118,12 +121,15 @@ class Variations:
         changed = _with_position(self.columns[first].values, position, values)
         return {first: Block(changed) if isinstance(changed, np.ndarray) else sparse_block(changed)}
 
-    def with_level(self, name: str, number: int) -> Columns:
-        """The blocks that change when every row has one of `levels`."""
+    def categorical_number(self, name: str) -> int | None:
+        """A variable's place among the categoricals of the design's `Crossing`, if it is one."""
+        return list(self.design.levels).index(self.inputs[name]) if self.inputs[name] in self.design.levels else None
+
+    def with_level(self, name: str, numbers: Integers) -> Columns:
+        """The blocks that change when the rows take some of `levels`: one for all, or one each."""
         if self.inputs[name] not in self.design.levels:
-            return self.with_numbers(name, number)
-        block = self.design.indicators(self.inputs[name], np.array([number], np.int32))
-        return {self._firsts[name]: repeated(block, self.rows)}
+            return self.with_numbers(name, numbers)
+        return {self._firsts[name]: repeated(self.design.indicators(self.inputs[name], numbers), self.rows)}
 
     def derivatives(self, name: str) -> list[Columns]:
         """Parts that add up to the columns' derivative in a numeric variable."""
@@ -230,14 +236,18 @@ class FormulaVariations(Variations):
     def with_numbers(self, name: str, values: Any) -> Columns:
         return self._blocks(self._reading(name, values, self._readers(name)))
 
-    def with_level(self, name: str, number: int) -> Columns:
+    def categorical_number(self, name: str) -> int | None:
+        coded, own = coded_factors(self.formula), self._own_factors.get(name, -1)
+        return coded.index(own) if own in coded else None
+
+    def with_level(self, name: str, numbers: Integers) -> Columns:
         own, changed = self._own_factors.get(name), {}
-        if own is not None and self.factors[own].levels is None:
-            changed[own] = np.full((1, 1), float(number))
-        elif own is not None:
-            changed[own] = np.full(1, self._order(name)[number], np.int32)
+        if own is not None:
+            is_coded = self.factors[own].levels is not None
+            changed[own] = self._order(name)[numbers].astype(np.int32) if is_coded else 1.0 * numbers[:, None]
         if name in self.inputs and (others := [reader for reader in self._readers(name) if reader != own]):
-            changed |= self._reading(name, self.levels(name)[number], others)  # type: ignore[index]
+            labels = np.asarray(self.levels(name))[numbers]
+            changed |= self._reading(name, labels[0] if len(labels) == 1 else labels, others)
         return self._blocks(changed)
 
     def derivatives(self, name: str) -> list[Columns]:

@@ -83,7 +83,10 @@ def _ones(problem: Problem) -> Problem:
 
 def _null(problem: Problem, dropping: bool, imputed: bool) -> Problem:
     """The model of only an intercept, on the same rows."""
-    others = [*([] if imputed else problem.predictors), *filter(None, [problem.cluster])]
+    others = [
+        *([] if imputed else problem.predictors),
+        *([problem.cluster._replace(values=problem.cluster.values[..., :1])] if problem.cluster else []),
+    ]
     response = _masked(problem, problem.response.values, others) if dropping else problem.response
     return _bare(problem, design=Design(0, True), predictors=[], response=response)
 
