@@ -73,10 +73,11 @@ def _parse(text: str, names: Sequence[str]) -> Floats:
 
 def _written(row: Floats, names: Sequence[str]) -> str:
     """A row of a matrix as the text that would give it."""
-    parts = [
-        f"{'-+'[int(row[j] > 0)]} " + f"{abs(row[j]):g} * " * int(abs(row[j]) != 1) + names[j] for j in row.nonzero()[0]
-    ]
-    return " ".join(parts).removeprefix("+ ")
+    text = ""
+    for j in np.flatnonzero(row).tolist():
+        multiple = "" if abs(row[j]) == 1 else f"{abs(row[j]):g} * "
+        text += f" {'+' if row[j] > 0 else '-'} {multiple}{names[j]}"
+    return text.removeprefix(" +").strip()
 
 
 def _read(hypothesis: Any, names: Sequence[str], spellings: dict[int, Sequence[str]]) -> list[tuple[str, Floats]]:

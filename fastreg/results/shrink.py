@@ -1,5 +1,7 @@
 """Empirical Bayes: one term of a batch, as draws from a normal distribution that the batch itself estimates."""
 
+from typing import Any
+
 import numpy as np
 
 from ..core import compact, details
@@ -109,5 +111,5 @@ def shrink(e: Estimates, term: str) -> tuple[Spec, Solution]:
         parts = [part._replace(solution=own) for part, own in zip(whole.parts, moved, strict=True)]
         solution = compact.gather(e.spec.family, whole.crossing, parts)
         solution = solution._replace(records=e.head, extras=e.solution.extras)
-    prior = {"prior_mean": float(mean), "prior_sd": float(np.sqrt(prior_variance))}
+    prior: dict[str, Any] = {"prior_mean": float(mean), "prior_sd": float(np.sqrt(prior_variance))}
     return e.spec._replace(shrunk=(*e.spec.shrunk, str(term)), test="wald", **prior), solution
