@@ -15,7 +15,7 @@ from .spec import Spec
 
 
 class Field:
-    """A number for each model. `only` is "ols" or "others" if it is not defined for every family."""
+    """A number for each model. `only` is "least squares" or "others" if it is not defined for every family."""
 
     def __init__(self, doc: str, only: str = "") -> None:
         self.__doc__, self.only = doc, only
@@ -29,7 +29,7 @@ class Field:
     def __get__(self, fit: Any, owner: type) -> Any:
         if fit is None:
             return self
-        if self.only and (self.only == "ols") != fit._spec.family.linear:
+        if self.only and (self.only == "least squares") != fit._spec.family.linear:
             raise AttributeError(f"{fit.family} fits have no {self.name}")
         with np.errstate(all="ignore"):
             values = getattr(fit._estimates, self.name)
@@ -78,11 +78,11 @@ class Fields:
     null_deviance = Field("The deviance with only the intercept and the offset.")
     aic = Field("Akaike's information criterion.")
     bic = Field("The Bayesian information criterion.")
-    r2 = Field("R squared; about zero if there is no intercept.", only="ols")
-    adj_r2 = Field("R squared, adjusted for the number of terms.", only="ols")
-    sigma = Field("The residual standard deviation.", only="ols")
-    fstat = Field("The classical F statistic of all terms but the intercept.", only="ols")
-    f_pvalue = Field("The p-value of `fstat`.", only="ols")
+    r2 = Field("R squared; about zero if there is no intercept.", only="least squares")
+    adj_r2 = Field("R squared, adjusted for the number of terms.", only="least squares")
+    sigma = Field("The residual standard deviation.", only="least squares")
+    fstat = Field("The classical F statistic of all terms but the intercept.", only="least squares")
+    f_pvalue = Field("The p-value of `fstat`.", only="least squares")
     pseudo_r2 = Field("McFadden's pseudo R squared; for amounts, the share of deviance explained.", only="others")
     dispersion = Field("The variance's factor: Pearson's statistic over `df_resid`, or 1 where the family fixes it.")
     theta = ShapeField("A negative binomial's theta, given or estimated: the variance is mean + mean**2 / theta.")

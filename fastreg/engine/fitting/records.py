@@ -39,13 +39,33 @@ class Layout(NamedTuple):
         """The layout for `size` coefficients, with the named parts."""
         return cls(size, *list(itertools.accumulate((widths.get(part, 0) for part in PARTS), initial=COEF))[1:])
 
-    head = property(lambda self: slice(0, COEF))
-    coef = property(lambda self: slice(COEF, self.stderr_at))
-    stderr = property(lambda self: slice(self.stderr_at, self.root_at))
-    root = property(lambda self: slice(self.root_at, self.ratios_at))
-    ratios = property(lambda self: slice(self.ratios_at, self.means_at))
-    means = property(lambda self: slice(self.means_at, self.totals_at))
-    totals = property(lambda self: slice(self.totals_at, self.record_length))
+    @property
+    def head(self) -> slice:
+        return slice(0, COEF)
+
+    @property
+    def coef(self) -> slice:
+        return slice(COEF, self.stderr_at)
+
+    @property
+    def stderr(self) -> slice:
+        return slice(self.stderr_at, self.root_at)
+
+    @property
+    def root(self) -> slice:
+        return slice(self.root_at, self.ratios_at)
+
+    @property
+    def ratios(self) -> slice:
+        return slice(self.ratios_at, self.means_at)
+
+    @property
+    def means(self) -> slice:
+        return slice(self.means_at, self.totals_at)
+
+    @property
+    def totals(self) -> slice:
+        return slice(self.totals_at, self.record_length)
 
     def width(self, part: str) -> int:
         """The length of a part, which is 0 if it is absent."""
