@@ -145,6 +145,10 @@ def _refuse_what_needs_all_rows(reader: Reader, y: Any, options: Options) -> Non
 
 def fit_collection(family: Family, X: Any, y: Any, options: Options) -> Fit:
     """Fit one tall model, a stack chunked by model, or a model for each key."""
+    if options.absorb is not None and options.by is None:
+        raise ValueError(
+            "absorb= and a formula's | need by= on Dask input, as levels span partitions: compute() the data instead"
+        )
     # Dask supplies the threads, and its tasks have no screen.
     reader, arguments = separate_rows(family, X, y, options._replace(threads=1, progress=False))
     if "X" in arguments and arguments["X"].ndim == 3:

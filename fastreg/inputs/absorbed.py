@@ -11,6 +11,7 @@ from .columns import Array, as_array, column, is_series, is_table, wrap
 from .levels import Coded, code, recode
 
 _QUOTED = r"""`[^`]*`|"[^"]*"|'[^']*'"""
+_MOST_FACTORS = 32
 _NAME = re.compile(r"`([^`]+)`|([^\W\d][\w.]*|\d+)")
 
 
@@ -93,7 +94,9 @@ def with_constant(X: Any) -> Any:
 
 
 def _is_column(value: Any, table: Any) -> bool:
-    return np.ndim(value) == 1 if not isinstance(value, str | int | tuple) else table is not None
+    if isinstance(value, str | int | tuple):
+        return table is not None
+    return bool(np.ndim(value) == 1)
 
 
 def _is_factor(value: Any, table: Any) -> bool:
@@ -110,7 +113,7 @@ def listed_factors(absorb: Any, table: Any) -> list[tuple[Any, ...]]:
         return [(values,) for values in absorb.T]
     if not isinstance(absorb, list | tuple):
         return [(absorb,)]
-    if table is not None and len(absorb) == len(table) and np.ndim(absorb[:1]) == 1 and absorb[0] not in table.columns:
+    if table is not None and len(absorb) > _MOST_FACTORS:
         return [(list(absorb),)]  # A label for each row.
     if all(_is_factor(value, table) for value in absorb):
         crosses = [absorb] if isinstance(absorb, tuple) else absorb

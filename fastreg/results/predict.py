@@ -30,7 +30,7 @@ def by_predictor(e: Estimates, flat: Floats, present: Array, beyond: float, cumu
     """
     q = e.spec.design.columns
     if not e.spec.family.ordered:
-        vectors = _with_constant(e, flat.reshape(len(flat), flat.shape[1] // q, q))
+        vectors = _with_constant(e, flat.reshape(len(flat), flat.shape[1] // q if q else 1, q))
         if e.spec.family.nominal:
             vectors[~present] = 0.0
             vectors[~present, 0] = -beyond

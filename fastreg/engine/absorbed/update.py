@@ -6,7 +6,7 @@ from ..rows.lookups import FIRST_LEVEL, LEFT_OUT
 from ..runtime.jit import kernel
 from ..runtime.simd import fma
 from ..runtime.views import Floats, Integers, store
-from .common import EIGHT, load_eight, reciprocal, view
+from .common import EIGHT, load_eight, reciprocal, share, view
 from .graph import BETWEEN, HIGHEST, Codes
 
 _ROUNDING, _CLEAR = 1e-7, 1e-4
@@ -27,12 +27,13 @@ def move_effects(
     active: Any,
     first: int,
     last: int,
+    part: int,
 ) -> None:
     """Add `change`, which nearly solves D'WD change = `sums` and leaves `residual`, to the effects in `table`.
 
     The linear predictor's effects also take over what the columns lose, times `coefs` (models, q). `removed`
-    (models, q + 1, width) gets what the Gram matrix of the columns and the working residual loses, and `reach`
-    (models,) a bound on the step in any row. With one factor, `change` is `sums` itself, and is solved here.
+    (parts, models, q + 1, width) gets what the Gram matrix of the columns and the working residual loses, and `reach`
+    (parts, K, models) the longest step. With one factor, `change` is `sums` itself, and is solved here.
 
     The step that a level of factor 0 would take alone is cut to the model's `limits`, so that one wild level does not
     shorten the step of all. A limit of 0 leaves the linear predictor as it is.
@@ -41,10 +42,10 @@ def move_effects(
     for model in range(first, last):
         if not active[model]:
             continue
-        lost, coef, limit, reach[model] = view(removed)[model], view(coefs)[model], limits[model], 0.0
+        lost, coef, limit = view(removed)[part][model], view(coefs)[model], limits[model]
         for k in range(len(borders)):
-            furthest = 0.0
-            for level in range(borders[k, model], borders[k, model + 1]):
+            furthest, (start, stop) = 0.0, share(borders[k, model], borders[k, model + 1], part, len(reach))
+            for level in range(start, stop):
                 inverse, effect = reciprocal(right[level, q + 1]), effects[level, q]
                 alone, own = right[level, q] * inverse, moves[level]
                 scale = inverse if len(borders) == 1 else 1.0
@@ -65,7 +66,7 @@ def move_effects(
                 for j in range(q):
                     effect -= own[j] * coef[j]
                 effects[level, q], effects[level, q + 1], furthest = effect - step, step, max(furthest, abs(step))
-            reach[model] += furthest
+            reach[part, k, model] = furthest
 
 
 @kernel

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...core.sparse_rows import borders_of, ranges
 from ...core.threads import borders_by_work, row_work, run_chunks
+from ...engine.absorbed.common import EIGHT
 from ...engine.absorbed.graph import number_levels
 from ...engine.rows.lookups import FIRST_LEVEL, LEFT_OUT, LOOKUP, SPARE_CODES
 from ...engine.rows.source import BLOCKS
@@ -141,13 +142,26 @@ class Graph:
         else:
             run_chunks(lambda part, _: task(0, 1, part), list(range(parts + 1)), self.threads)
 
-    def project(self, problem: Problem, codes: Array, table: Floats, kept: Floats | None = None) -> Projected:
+    def without_dropped(self, problem: Problem, codes: Array) -> Projected:
+        """A problem on these rows in which all that have no level are missing, and no other is changed."""
+        marks = np.zeros(self.levels + EIGHT)
+        marks[:FIRST_LEVEL] = np.nan
+        return self.project(problem, codes[:1], marks[:, None], width=0)
+
+    def project(
+        self, problem: Problem, codes: Array, table: Floats, kept: Floats | None = None, width: int | None = None
+    ) -> Projected:
         """A problem on these rows less the effects in `table`, with the columns that are not `kept` made 0."""
         lookups: list[int] = []
         for k, own in enumerate(codes):
             factors = array_address(kept) if kept is not None and k == len(codes) - 1 else 0
             lookups += (array_address(own), array_address(self.bases), array_address(table), table.strides[0], LOOKUP)
-            lookups += (problem.design.width, problem.columns + OFFSET, factors, k == 0 and problem.offset is None)
+            lookups += (
+                problem.design.width if width is None else width,
+                problem.columns + OFFSET,
+                factors,
+                k == 0 and problem.offset is None,
+            )
         offset = problem.offset or Block(np.empty((1, problem.length, 0)))
         given = {field.name: getattr(problem, field.name) for field in fields(Problem)} | {"offset": offset}
         return Projected(**given, lookups=tuple(lookups), arrays=(codes, table, kept, self.bases))

@@ -54,7 +54,7 @@ class Iteration:
         self.table, self.sums = zeros(graph.levels, self.width), zeros(self.parts, graph.levels, self.width)
         self.table[LEFT_OUT, q] = np.nan
         self.projected = graph.project(problem, graph.codes, self.table)
-        self.source, self.settings = self.projected.source(), _plain_settings(self.projected)
+        self.settings = _plain_settings(self.projected)
         self.projection = Projection(graph, self.counts, self.width) if len(graph.borders) > 1 else None
         self.row_weights = np.empty(graph.positions if self.projection else 0)
         self.etas = _NOTHING, _NOTHING  # Of the last sweep but one, and of the last.
@@ -99,20 +99,33 @@ class Iteration:
         graph, family, q = self.graph, self.graph.problem.family.likelihood, self.q
         if not self.linear and self.sweeps >= _PATIENCE:
             self.etas = self.etas[1], self.etas[0] if len(self.etas[0]) else np.empty(graph.positions)
+        projected = self.projected if self.sweeps else graph.without_dropped(graph.problem, graph.codes)
         totals = np.zeros((self.parts, graph.count, q + 2, q + 1))
         models, by_position = (self.tasks, self.coef, self.shapes, self.typical), (self.row_weights, self.etas[1])
-        arguments = self.source, (graph.origins, graph.borders, graph.codes), models, by_position, self.sums, totals
+        arguments = (
+            projected.source(),
+            (graph.origins, graph.borders, graph.codes),
+            models,
+            by_position,
+            self.sums,
+            totals,
+        )
 
         def task(first: int, last: int, part: int) -> None:
             scratch = zeros(self.width, TILE), zeros(TILE, self.width)
             sweep(family, _workspace(self.settings), scratch, *arguments, first, last, part)
 
         graph.each_part(task, self.parts)
-        for part in self.sums[1:]:
-            self.sums[0] += part
+        if self.parts > 1:
+            graph.each_part(self._merge_sums, self.parts)
         self.sweeps += 1
         self.progress.reach(self.sweeps)
         return np.asarray(totals.sum(axis=0))
+
+    def _merge_sums(self, first: int, last: int, part: int) -> None:
+        own = np.array_split(self.sums, self.parts, axis=1)[part]
+        for more in own[1:]:
+            own[0] += more
 
     def _retreat(self, models: Array) -> None:
         """Take back half of the last step, or more of a wild one."""
@@ -162,9 +175,13 @@ class Iteration:
             change = self.projection.solve(sums, self.row_weights, squares, accuracy, models)
         self.failures += change.exhausted
         limits = np.where(self.linear | (self.tasks == START), np.inf, _LEVEL_REACH * (self.tasks == NEWTON))
-        removed, reach = np.zeros((graph.count, q + 1, self.width)), np.zeros(graph.count)
+        removed, reach = (
+            np.zeros((self.parts, graph.count, q + 1, self.width)),
+            np.zeros((self.parts, *graph.borders[:, 1:].shape)),
+        )
         arguments = graph.borders, sums, change.effects, change.residual, self.coef, limits, self.table, removed, reach
-        graph.each(update.move_effects, *arguments, models)
+        graph.each_part(lambda *where: update.move_effects(*arguments, models, *where), self.parts)
+        removed, reach = removed.sum(axis=0), reach.max(axis=0).sum(axis=0)
         given, removed = self.given * np.sqrt(weights[:, None]), removed[models, :, : q + 1]
         found = eliminate(totals[models, : q + 1], removed, change.errors[models], given[models])
         return found, np.where(change.exhausted, np.maximum(reach, _SAFE_REACH), reach)[models], removed

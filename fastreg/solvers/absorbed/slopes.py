@@ -7,7 +7,6 @@ import numpy as np
 from ...core.options import Options
 from ...core.solution import Solution
 from ...engine import status
-from ...engine.absorbed.common import EIGHT
 from ...engine.absorbed.graph import HIGHEST
 from ...engine.families.common import CERTAIN
 from ...engine.fitting.records import DEVIANCE, SHAPE, STATUS
@@ -16,7 +15,6 @@ from ...engine.runtime.views import Floats
 from ...inputs.columns import Array
 from ...inputs.design import Design
 from ..batch import NO_START, fit_range, plan_for, request_for, rounded_length, solve
-from .graph import zeros
 from .irls import Iteration
 
 
@@ -53,11 +51,9 @@ def null_deviances(iteration: Iteration, options: Options, records: Floats) -> F
     """The deviance of the same rows with only a constant and the offset, at the shape that `records` have."""
     if iteration.linear and not (iteration.total_squares < 1e-4 * iteration.raw_squares).any():
         return iteration.total_squares
-    graph, table = iteration.graph, zeros(FIRST_LEVEL, EIGHT)
-    table[LEFT_OUT, 0] = np.nan
+    graph = iteration.graph
     problem = replace(graph.problem, design=Design(0, True), predictors=[], cluster=None, clusters=0)
-    # Rows that only their predictors make unusable have to go too.
-    null = graph.project(problem, (iteration.unreleased[:1] >= FIRST_LEVEL).astype(np.int32), table)
+    null = graph.without_dropped(problem, iteration.unreleased)
     request = request_for(null, Options(tol=options.tol))._replace(shape=options.shape, dispersed=False)
     if not problem.family.shape or options.shape:
         return solve(null, options, request).records[:, DEVIANCE]

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...core.families import Family
 from ...core.options import PER_ROW, Options
+from ...inputs.absorbed import listed_factors
 from ...inputs.clusters import crossed_names
 from ...inputs.columns import Array, as_array, as_names, is_dask, wrap
 from ...inputs.design import MAX_LEVELS
@@ -19,6 +20,8 @@ from ..own_levels import OwnLevels
 from .partitions import Arguments, Partitions, as_rows, is_frame, join, length_of, take
 
 _PER_ROW = ("data", *PER_ROW)
+
+_FACTOR = "absorb#"
 
 _TRIAL_ROWS = 64
 
@@ -39,6 +42,9 @@ class Reader(NamedTuple):
     def problem(self, arguments: Arguments) -> Problem:
         """The problem of one partition."""
         options = self.options._replace(**{role: arguments[role] for role in _PER_ROW if role in arguments})
+        if options.absorb is not None:
+            absorb = [tuple(arguments.get(part, part) for part in cross) for cross in options.absorb]
+            options = options._replace(absorb=absorb)
         problem = build(self.family, arguments.get("X", self.X), arguments.get("y", self.y), options, self.coding)
         problem = problem if self.change is None else self.change(problem)
         problem = problem if self.own is None else self.own.narrow(problem)
@@ -68,6 +74,20 @@ def _check_dimensions(arguments: Arguments) -> None:
             raise ValueError(f"{role} must have one dimension, not {values.ndim}")
 
 
+def _separate_factors(absorb: Any, data: Any, arguments: Arguments) -> list[tuple[Any, ...]]:
+    """Factors as tuples of names. A column that is not named joins the `arguments`, whose role then stands for it."""
+    if is_dask(absorb) and absorb.ndim == 2:
+        absorb = [absorb[name] for name in absorb.columns] if is_frame(absorb) else list(absorb.T)
+
+    def name_of(column: Any) -> Any:
+        if isinstance(column, str | int):
+            return column
+        arguments[role := f"{_FACTOR}{len(arguments)}"] = as_rows(column, "absorb")
+        return role
+
+    return [tuple(map(name_of, cross)) for cross in listed_factors(absorb, data)]
+
+
 def separate_rows(family: Family, X: Any, y: Any, options: Options) -> tuple[Reader, Arguments]:
     """Split a call into what holds rows, and the rest."""
     data, arguments = options.data, {}
@@ -81,10 +101,13 @@ def separate_rows(family: Family, X: Any, y: Any, options: Options) -> tuple[Rea
             named[role] = value if names is None else names
             continue
         named[role], arguments[role] = None, as_rows(value, role)
+    if options.absorb is not None:
+        named["absorb"] = _separate_factors(options.absorb, data, arguments)
     _check_dimensions(arguments)
     formula = None
     if data is not None:
         used = {name for value in named.values() for name in crossed_names(value) or names_in(value)}
+        used = {name for name in used if name not in arguments.keys() - set(data.columns)}
         if isinstance(X, str) and "~" in X:
             from .formulas import Outline
 
@@ -134,6 +157,14 @@ def _labelled(reader: Reader, role: str, values: Any) -> tuple[list[Any], list[A
     return [], [values] if role == "y" and has_classes else []
 
 
+def _absorbed(reader: Reader, role: str, values: Any) -> list[Any]:
+    """The columns of one argument that are absorbed, whose levels have no limit."""
+    if role != "data":
+        return [values] if role.startswith(_FACTOR) else []
+    names = {str(name) for cross in reader.options.absorb or () for name in cross}
+    return [values[name] for name in values.columns if str(name) in names]
+
+
 def _witnesses(reader: Reader, number: int, arguments: Arguments) -> Arguments:
     """A few rows of each argument, in which all its levels and classes occur."""
     shown = {}
@@ -141,6 +172,7 @@ def _witnesses(reader: Reader, number: int, arguments: Arguments) -> Arguments:
         values = values if is_frame(values) else values.ravel()
         predictors, responses = _labelled(reader, role, values)
         rows = [_first_of_each(column, MAX_LEVELS) for column in predictors]
+        rows += [_first_of_each(column, len(column)) for column in _absorbed(reader, role, values)]
         rows += [_showing_response(reader.family, y) for y in responses]
         shown[role] = take(values, np.unique(np.concatenate([[0], *rows])))
     return shown
@@ -158,7 +190,7 @@ def _check_counts(reader: Reader, shown: Arguments) -> None:
             if column.nunique() > MAX_LEVELS and is_text(wrap(column)):
                 raise ValueError(
                     f"column {column.name!r} has more than {MAX_LEVELS:,} levels, which is the limit: "
-                    "leave it out if it is an ID, or use it as by="
+                    "leave it out if it is an ID, use it as by=, or with by= absorb its effects"
                 )
         for y in responses:
             if len(code(wrap(y), "y").levels) > MAX_CLASSES:
@@ -196,7 +228,11 @@ def try_formula(reader: Reader, arguments: Arguments, partitions: Partitions) ->
 def survey(reader: Reader, arguments: Arguments, partitions: Partitions) -> Arguments:
     """A few rows of each argument that give the design and classes of all. Only what has labels is read."""
     sample = {role: placeholder(values) for role, values in arguments.items()}
-    roles = [role for role, values in sample.items() if any(_labelled(reader, role, values))]
+    roles = [
+        role
+        for role, values in sample.items()
+        if any(_labelled(reader, role, values)) or _absorbed(reader, role, values)
+    ]
     if roles:
         job, combine = functools.partial(_witnesses, reader), functools.partial(_merge_witnesses, reader)
         shown = partitions.reduce(job, combine, roles=roles) or {}
