@@ -57,9 +57,16 @@ def test_a_record_is_a_row_of_a_table(right, by, sales, tmp_path):
     assert_allclose(np.concatenate([fit.predict(record) for record in records]), right, atol=1e-9)
     assert_allclose(fit.predict(records * 2), np.tile(right, 2), atol=1e-9)
     assert_allclose(fit.predict(rows.to_dict("list")), right, atol=1e-9)
-    direct = [fit._server.predict(record, None, False) is not None for record in records]
-    assert any(direct)
-    assert all(direct) or not np.all(fit.ok)
+    assert fit._server.predict(records, None, False) is not None
+
+
+def test_models_that_are_not_ok(sales):
+    table = sales.assign(price=sales.price.where(sales.code % 3 > 0, 2.0), units=sales.units * (sales.store != "c"))
+    table = table.assign(units=table.units.where(table.code % 7 > 0))
+    fits = fr.poisson("units ~ price + store * promo", data=table, by="sku")
+    assert np.bitwise_or.reduce(fits.status) == fr.Status.ALIASED | fr.Status.SEPARATED | fr.Status.TOO_FEW_ROWS
+    rows = pd.concat([table[:60], sales[:60]])
+    assert_allclose(np.concatenate([fits.predict(record) for record in rows.to_dict("records")]), fits.predict(rows))
 
 
 @pytest.mark.parametrize("by", ["sku", "code", "day"])

@@ -26,24 +26,31 @@ def number(value: Any) -> float:
     return float(value)
 
 
+def known(position: int) -> int:
+    """A position that a finder has found."""
+    if position < 0:
+        raise LookupError(position)
+    return position
+
+
 def finder(levels: Array) -> Callable[[Any], int]:
-    """From a label to its position among `levels`."""
+    """From a label to its position among `levels`, or -1."""
     kinds = kinds_among(levels[:100]) - {"dates", "durations"}
     positions = {label: position for position, label in enumerate(levels.tolist())}
 
     def find(label: Any) -> int:
-        if kind_of(type(label)) not in kinds:
+        if kind_of(type(label)) not in kinds or label != label:
             raise TypeError(label)
-        return positions[label]
+        return positions.get(label, -1)
 
     return find
 
 
 def key_finder(keys: Keys, names: Sequence[Any]) -> Callable[[Record], int]:
-    """From a record that has its key under some `names` to the number of that key."""
+    """From a record that has its key under some `names` to the number of that key, or -1."""
     finders = list(zip(names, map(finder, keys.levels), strict=True))
     numbers = {codes: position for position, codes in enumerate(zip(*keys.codes.tolist(), strict=True))}
-    return lambda record: numbers[tuple([find(record[name]) for name, find in finders])]
+    return lambda record: numbers.get(tuple([find(record[name]) for name, find in finders]), -1)
 
 
 def _indicators(count: int, baseline: int | None) -> Callable[[int], Entries]:
@@ -66,7 +73,7 @@ def _reader(read: Callable[[Record], list[Any]], levels: Array | None) -> Callab
     if levels is None:
         return lambda record: [number(value) for value in read(record)]
     find = finder(levels)
-    return lambda record: find(*read(record))
+    return lambda record: known(find(*read(record)))
 
 
 def _field(name: Any) -> Callable[[Record], list[Any]]:

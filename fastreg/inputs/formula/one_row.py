@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..columns import Array
-from ..one_row import Record, key_finder, number
+from ..one_row import Record, key_finder, known, number
 from .by_group import BY_GROUP, is_by_group
 from .expression import Expression, as_number, compiled
 from .transforms import NAMESPACE, apply_stateful, is_stateful
@@ -31,7 +31,7 @@ def evaluator(expression: Expression) -> Callable[[Record], list[Any]]:
             if number not in state:
                 return function(*args, **keywords)
             if is_by_group(learned := state[number]):
-                own = learned[BY_GROUP][..., group_of(record) if group_of else 0]
+                own = learned[BY_GROUP][..., known(group_of(record)) if group_of else 0]
                 return (args[0] - own[0]) / own[1] if own.ndim else own
             return apply_stateful(function, dict(learned), *args, **keywords) if is_stateful(function) else learned
 
