@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.rows.tiles import ALONE
+from ..engine.runtime.jit import kernel
+from ..engine.runtime.views import Integers
 from .columns import Array, column, is_table, wrap
-from .groups import code_rows, key_columns
+from .groups import code_rows, key_columns, sort_codes
 from .levels import code
 
 MOST_WAYS = 3
@@ -41,20 +43,42 @@ def _code_way(values: Any, role: str, per_model: bool) -> tuple[Array, int]:
     return codes, count
 
 
-def _cross(first: tuple[Array, int], second: tuple[Array, int]) -> tuple[Array, int]:
-    """Codes for the cells that hold several rows, and their number. Other rows, most in a panel, are `ALONE`."""
-    cells, size = first[0].astype(np.int64) * second[1] + second[0], first[1] * second[1]
-    cells[(first[0] < 0) | (second[0] < 0)] = size
-    if size <= 4 * cells.size:
-        shared = np.bincount(cells.ravel(), minlength=size + 1) > 1
-        shared[size] = False
-        numbers = np.full(size + 1, ALONE, np.int32)
-        numbers[shared] = np.arange(count := np.count_nonzero(shared))
-        return numbers.take(cells), int(count)
-    ranked = np.sort(cells, axis=None)
-    repeated = np.unique(ranked[1:][(ranked[1:] == ranked[:-1]) & (ranked[1:] < size)])
-    places = np.searchsorted(repeated, cells)
-    return np.where(np.append(repeated, -1)[places] == cells, places, ALONE), len(repeated)
+@kernel
+def _number_cells(order: Integers, outer: Array, inner: Array, latest: Integers, count: int, cells: Array) -> int:
+    """Number from `count` on the cells that hold several rows, and return the next number.
+
+    `order` sorts the rows by `outer`. `latest` starts at -1, and keeps the last place of each `inner` key.
+    """
+    start = 0
+    for at in range(len(order)):
+        row = order[at]
+        start = start if outer[row] == outer[order[start]] else at
+        cells[row], key = ALONE, inner[row]
+        if outer[row] >= 0 and key >= 0:
+            if latest[key] >= start:
+                other = order[latest[key]]
+                if cells[other] == ALONE:
+                    cells[other] = count
+                    count += 1
+                cells[row] = cells[other]
+            latest[key] = at
+    return count
+
+
+def _cross(ways: list[tuple[Array, int]]) -> Clusters:
+    """The keys of several ways and their crossings. Most of a panel's cells have one row, which is `ALONE`."""
+    keys, count = np.empty((2 ** len(ways) - 1, ways[0][0].size), np.int32 if ways[0][0].size < 2**28 else np.int64), 0
+    incomplete = [np.flatnonzero(codes < 0) for codes, _ in ways]
+    for own, (codes, size), missing in zip(keys, ways, incomplete, strict=False):
+        np.add(codes.ravel(), count, out=own, casting="unsafe")
+        own[missing] = -1
+        count += size
+    pairs = [*itertools.combinations(range(len(ways)), 2), (3, 2)]  # The last is the first pair with the third way.
+    for own, (outer, inner) in zip(keys[len(ways) :], pairs, strict=False):
+        order = sort_codes(keys[outer], count - ALONE, ALONE)[0]
+        count = _number_cells(order, keys[outer], keys[inner], np.full(count, -1), count, own)
+    keys[0, np.concatenate(incomplete)] = -1
+    return Clusters(np.moveaxis(keys.reshape(len(keys), *ways[0][0].shape), 0, -1), max(count, 1))
 
 
 def crossed_names(cluster: Any) -> list[Any] | None:
@@ -102,16 +126,7 @@ def code_clusters(cluster: Any, per_model: bool) -> Clusters:
         return Clusters(columns[0][0][..., None], max(columns[0][1], 1))
     if len({codes.shape for codes, _ in columns}) > 1:
         raise ValueError(f"the ways of cluster= differ in shape: {[codes.shape for codes, _ in columns]}")
-    columns += [_cross(*pair) for pair in itertools.combinations(columns, 2)]
-    if len(ways) == MOST_WAYS:
-        columns.append(_cross(columns[3], columns[2]))
-    count = sum(size for _, size in columns)
-    keys, first = np.empty((len(columns), *columns[0][0].shape), np.int32 if count < 2**31 else np.int64), 0
-    for own, (codes, size) in zip(keys, columns, strict=True):
-        own[...] = codes + first * (codes >= 0)
-        first += size
-    keys[0][(keys[: len(ways)] < 0).any(axis=0)] = -1
-    return Clusters(np.moveaxis(keys, 0, -1), max(count, 1))
+    return _cross(columns)
 
 
 def is_unclustered(cluster: Any, per_model: bool) -> Array:
