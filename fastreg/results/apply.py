@@ -260,8 +260,7 @@ def _coded_rule(rule: Rule, coding: Coding, link: int, cells: int) -> Rule:
     """The rule for a narrow tile and its entries."""
     dependencies, borders = mixed(rule.dependencies, rule.borders)
     coef, directions = rearranged(rule.coef, coding), rearranged(rule.directions, coding)
-    means = rearranged(rule.means, coding) if rule.means.size else rule.means
-    rule = Rule(coef, means, rule.slots, directions, borders, rearranged(dependencies, coding))
+    rule = Rule(coef, rearranged(rule.means, coding), rule.slots, directions, borders, rearranged(dependencies, coding))
     if link == NORM and 16 * cells > len(coef) * len(coding.coded) and coef.shape[1] > 2 * coding.tile_columns:
         coef, forms = split_roots(coef, len(coding.dense), coding.tile_columns)
         return rule._replace(coef=coef, forms=forms)

@@ -11,10 +11,11 @@ _MOST_DEPENDENCIES = 4
 
 def rearranged(vectors: Floats, coding: Coding) -> Floats:
     """A copy whose last axis has the columns of a narrow tile, and then the ranks."""
-    out = np.zeros((*vectors.shape[:-1], coding.tile_columns + len(coding.coded)))
-    if vectors.size:
-        out[..., : len(coding.dense)] = vectors[..., coding.dense]
-        out[..., coding.tile_columns :] = vectors[..., coding.coded]
+    if not vectors.size:
+        return vectors
+    codes = np.zeros(coding.tile_columns - len(coding.dense), np.int64)
+    out = vectors.take(np.concatenate([coding.dense, codes, coding.coded]), axis=-1)
+    out[..., len(coding.dense) : coding.tile_columns] = 0.0
     return out
 
 

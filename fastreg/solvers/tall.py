@@ -16,7 +16,14 @@ from ..engine.runtime.views import Floats, Integers
 from .coded.basis import NeedsDenseRows
 from .coded.plan import Coding
 from .coded.rows import structs_for, with_codes
+from .factor import factor_on_threads
 from .robust import revise_tall
+
+
+def _borders(length: int, work_each: float, least_tiles: int) -> list[int]:
+    """Cut rows into equal chunks of whole tiles."""
+    chunks, tiles = len(even_borders(length, work_each, least_tiles * TILE)) - 1, -(-length // TILE)
+    return [min(length, tiles * chunk // chunks * TILE) for chunk in range(chunks + 1)]
 
 
 class ChunkedRows:
@@ -38,8 +45,7 @@ class ChunkedRows:
         self.coding, (self.rows_kind, self.sums_kind, self.merge) = coding, structs_for(settings)
         self.settings, self.source, self.model, self.start, self.threads = (settings, source, model, start, threads)
         # A chunk has enough rows to outweigh the adding up of its sums.
-        least = TILE * (1 + int(settings.order) // 128)
-        self.borders = even_borders(stop - start, row_work(settings.size), least)
+        self.borders = _borders(stop - start, row_work(settings.size), 1 + int(settings.order) // 128)
         self.idle_rows: list[Rows] = []
         self.idle_sums: list[Sums] = []
         self.progress: Progress | None = None
@@ -51,9 +57,14 @@ class ChunkedRows:
         length, source = self.borders[-1], self.coding.narrow(self.source)
         rows = ChunkedRows(settings, source, self.model, self.start, self.start + length, self.threads)
         numbers = settings.coded_columns * (settings.dense_columns + settings.paired_columns + 32)
-        rows.borders = even_borders(length, self.coding.work * settings.pairs, TILE * (1 + int(numbers) // 2048))
+        rows.borders = _borders(length, self.coding.work * settings.pairs, 1 + int(numbers) // 1024)
         rows.progress = self.progress
         return rows
+
+    def factor_hessian(self, m: Model, sums: Sums, size: int, freeze_above: float) -> None:
+        """Factor on the threads that make the passes."""
+        m.scratch[0], m.scratch[0, :size] = 0.0, sums.hessian.diagonal()[:size]
+        factor_on_threads(m, sums.hessian, size, freeze_above, self.threads)
 
     def _apply(self, kernel: row_pass, family: Likelihood, m: Model, sums: Sums, first: int, last: int) -> None:
         try:

@@ -17,7 +17,7 @@ TOLERABLE = 1e8
 SMALLEST, LARGEST = 1e-250, 1e250
 """Sums of squares outside this range risk underflow or overflow."""
 
-_DEPTH = 96
+DEPTH = 96
 """Earlier rows that act on a block at a time, so that a strip of them stays in the first-level cache."""
 
 
@@ -45,45 +45,57 @@ def factor_hessian(rows: Rows, m: Model, sums: Sums, size: int, freeze_above: fl
 @kernel
 def factor_remainder(m: Model, matrix: Floats, size: int, freeze_above: float) -> None:
     """`factor` what is left of a matrix after other rows were eliminated. ``m.scratch[0]`` has its first diagonal."""
-    inverse, upper, precision, multipliers = m.inverse, m.upper, m.precision, m.multipliers
-    diagonal, block, worst = m.scratch[0], len(m.multipliers), 0.0
-    for top in range(0, size, block):
-        bottom = min(top + block, size)
-        for i in range(top, bottom):
-            for k in range(top, size, LANES):
-                store(upper, (i, k), load(matrix, (i, k)))
-            for k in range(0, i + 1, LANES):
-                store(inverse, (i, k), where(lane_numbers() == i - k, 1.0, 0.0))
-        for first in range(0, top, _DEPTH):
-            last, height = min(first + _DEPTH, top), bottom - top
-            for j in range(first, last):
-                for i in range(top, bottom):
-                    multipliers[i - top, j - first] = -upper[j, i] * precision[j]
-            add_multiplied(span(upper, top, height), multipliers, span(upper, first, last - first), top, size, False)
-            add_multiplied(span(inverse, top, height), multipliers, span(inverse, first, last - first), 0, last, False)
+    m.amplification = 0.0
+    for top in range(0, size, len(m.multipliers)):
+        eliminate_earlier(m, matrix, m.multipliers, size, top, 0, size)
+        factor_block(m, size, top, freeze_above)
 
-        for i in range(top, bottom):
-            for k in range(i & -LANES, size, LANES):
-                row = load(upper, (i, k))
-                for j in range(top, i):
-                    row = fma(-upper[j, i] * precision[j], load(upper, (j, k)), row)
-                store(upper, (i, k), row)
-            cancelled = splat(0.0)
-            for k in range(0, i + 1, LANES):
-                row = load(inverse, (i, k))
-                for j in range(max(top, k), i):
-                    row = fma(-upper[j, i] * precision[j], load(inverse, (j, k)), row)
-                store(inverse, (i, k), row)
-                cancelled = fma(row * load(diagonal, k), row, cancelled)
-            precision[i] = 1.0 / upper[i, i]
-            amplification = total(cancelled) * precision[i]
-            if not (SMALLEST < upper[i, i] < LARGEST and amplification > 0.0):
-                amplification = math.inf
-            if m.frozen[i] or amplification > freeze_above:
-                m.frozen[i], precision[i] = True, 0.0
-            else:
-                worst = max(worst, amplification)
-    m.amplification = worst
+
+@kernel
+def eliminate_earlier(m: Model, matrix: Floats, room: Floats, size: int, top: int, start: int, stop: int) -> None:
+    """Begin the block of rows from `top`, and let all earlier rows act on it, in the columns from `start` to `stop`."""
+    inverse, upper, precision, multipliers = m.inverse, m.upper, m.precision, span(room, 0, len(room))
+    bottom, right = min(top + len(multipliers), size), max(top, start)
+    for i in range(top, bottom):
+        for k in range(right, stop, LANES):
+            store(upper, (i, k), load(matrix, (i, k)))
+        for k in range(start, min(i + 1, stop), LANES):
+            store(inverse, (i, k), where(lane_numbers() == i - k, 1.0, 0.0))
+    for first in range(0, top, DEPTH):
+        last, height = min(first + DEPTH, top), bottom - top
+        for j in range(first, last):
+            for i in range(top, bottom):
+                multipliers[i - top, j - first] = -upper[j, i] * precision[j]
+        add_multiplied(span(upper, top, height), multipliers, span(upper, first, last - first), right, stop, False)
+        earlier = span(inverse, first, last - first)
+        add_multiplied(span(inverse, top, height), multipliers, earlier, start, min(last, stop), False)
+
+
+@kernel
+def factor_block(m: Model, size: int, top: int, freeze_above: float) -> None:
+    """Finish the block of rows from `top`, by letting them act on each other."""
+    inverse, upper, precision, diagonal = m.inverse, m.upper, m.precision, m.scratch[0]
+    for i in range(top, min(top + len(m.multipliers), size)):
+        for k in range(i & -LANES, size, LANES):
+            row = load(upper, (i, k))
+            for j in range(top, i):
+                row = fma(-upper[j, i] * precision[j], load(upper, (j, k)), row)
+            store(upper, (i, k), row)
+        cancelled = splat(0.0)
+        for k in range(0, i + 1, LANES):
+            row = load(inverse, (i, k))
+            for j in range(max(top, k), i):
+                row = fma(-upper[j, i] * precision[j], load(inverse, (j, k)), row)
+            store(inverse, (i, k), row)
+            cancelled = fma(row * load(diagonal, k), row, cancelled)
+        precision[i] = 1.0 / upper[i, i]
+        amplification = total(cancelled) * precision[i]
+        if not (SMALLEST < upper[i, i] < LARGEST and amplification > 0.0):
+            amplification = math.inf
+        if m.frozen[i] or amplification > freeze_above:
+            m.frozen[i], precision[i] = True, 0.0
+        else:
+            m.amplification = max(m.amplification, amplification)
 
 
 @inline

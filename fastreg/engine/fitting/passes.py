@@ -169,6 +169,7 @@ def merge(sums: Sums, part: Sums) -> None:
     sums.shape_information += part.shape_information
     sums.released += part.released
     sums.violated += part.violated
+    sums.has_low = part.has_low
     add_multiple(sums.totals, 1.0, part.totals, sums.classes)
     add_multiple(sums.counts, 1.0, part.counts, sums.tile_rows)
     add_multiple(sums.gradient, 1.0, part.gradient, sums.order)
@@ -180,5 +181,5 @@ def merge(sums: Sums, part: Sums) -> None:
         for j in range(i & -LANES, sums.order, LANES):
             high, error = two_sum(load(sums.hessian, (i, j)), load(part.hessian, (i, j)))
             store(sums.hessian, (i, j), high)
-            if sums.fallback_order:
+            if part.has_low:
                 store(sums.low, (i, j), error + (load(sums.low, (i, j)) + load(part.low, (i, j))))

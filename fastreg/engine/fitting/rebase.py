@@ -22,6 +22,7 @@ def add_exact_sums(family: Likelihood, rows: Rows, m: Model, sums: Sums) -> None
     begin_pass(sums)
     clear(sums.hessian, size)
     clear(sums.low, size)
+    sums.has_low = True
     for number in tile_numbers(rows, m):
         tile, n = pack(rows, m, sums, number)
         for j in range(size):

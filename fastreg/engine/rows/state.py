@@ -230,6 +230,7 @@ class Sums(Settings):
     shape_information: float
     released: float
     violated: float
+    has_low: bool
     totals: Floats = floats("classes")
     extent: Floats = floats("tile_rows")  # The only maximum.
     counts: Floats = floats("tile_rows")

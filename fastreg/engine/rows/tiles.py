@@ -35,6 +35,7 @@ def tile_numbers(rows: Rows, m: Packing) -> range:
 def begin_pass(sums: Sums) -> None:
     sums.used = sums.dropped = sums.bad = sums.weight = sums.fingerprint = sums.drift = 0.0
     sums.saturated = sums.least_loss = sums.loss = sums.released = sums.violated = 0.0
+    sums.has_low = False
     sums.offset = sums.pearson = sums.shape_score = sums.shape_information = 0.0
 
 
