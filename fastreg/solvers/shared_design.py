@@ -17,14 +17,14 @@ from ..engine.families import gaussian
 from ..engine.fitting.cholesky import TRUSTED, factor
 from ..engine.fitting.lane_least_squares import LaneModels
 from ..engine.fitting.model import reset
-from ..engine.fitting.panels import Panel
+from ..engine.fitting.panels import HEIGHT, LOST_GRAM, Panel
 from ..engine.fitting.passes import add_gram
 from ..engine.fitting.records import NOBS, STATUS, Layout
 from ..engine.fitting.settings import slots_for
 from ..engine.fitting.shared_columns import fit_columns, fit_groups
 from ..engine.rows.source import NO_CODE
 from ..engine.rows.state import TILE, Model, Rows, Settings, Sums
-from ..engine.runtime.simd import HALF, LANES
+from ..engine.runtime.simd import LANES
 from ..engine.runtime.views import Floats, Integers, array_address
 from ..inputs.blocks import Block
 from ..inputs.columns import CODES
@@ -76,7 +76,7 @@ def _workspace(settings: Settings, source: Integers, own: int, varying: Block) -
     panel.across, panel.down = values.strides[:2]
     panel.missing, rows.source = math.nan if varying.missing == NO_CODE else varying.missing, array_address(source)
     width = min(TILE, len(values) + LANES, _CHUNK_WORDS // size**2 + LANES) // LANES * LANES
-    lost = np.empty((width, size, -(-size // HALF) * HALF))
+    lost = np.zeros((HEIGHT + width, LOST_GRAM + size * (size + 1) // 2 + LANES))
     return panel, rows, LaneModels.new(settings), Sums.new(settings), lost
 
 

@@ -7,7 +7,7 @@ notes that row's shared sums, to be taken out again.
 
 import math
 
-from ..linalg.products import clear
+from ..linalg.products import add_multiple, clear, copy
 from ..rows.source import ORDER
 from ..rows.state import TILE, Model, Rows, Settings, Sums
 from ..rows.tiles import WEIGHT, pack, tile_numbers
@@ -24,7 +24,10 @@ _FUSED = 4
 
 _FLOAT64, _INT8 = (list(map(str, DTYPES)).index(name) for name in ("float64", "int8"))
 
-SHIFT, SQUARES, LOST_ROWS, LOST_LOG_WEIGHT, LOST_RANKS, LOST_RANKED_OFFSETS = range(6)  # Rows of `tallies`.
+SHIFT, SQUARES, LOST_ROWS = range(3)  # Rows of `tallies`.
+
+LOST_LOG_WEIGHT, LOST_RANKS, LOST_RANKED_OFFSETS, LOST_GRAM = range(4)
+"""The shared sums of some rows as one vector, which ends in the upper triangle of their Gram matrix, row by row."""
 
 
 class Panel(Settings):
@@ -55,15 +58,17 @@ class Panel(Settings):
     weights: Floats = floats(HEIGHT)
     added: Floats = floats(HEIGHT)  # To a response: minus the offset.
     factors: Floats = floats("tile_rows", HEIGHT)  # The shared columns times the weights.
-    shared_rows: Floats = floats(HEIGHT, "lane_order")
-    has_shared_rows: bool
+    row: Floats = floats("lane_order")
+    summed: int  # A bit for each row whose shared sums have been worked out.
+    gap_flags: Floats = floats(HEIGHT, LANES)
+    gappy_rows: Integers = integers(HEIGHT)
     gaps: Integers = integers(HEIGHT * LANES + 1)
 
     # A row's rank is its weight times its position, as in a fingerprint.
     ranks: float
     ranked_offsets: float
     products: Floats = floats(TILE // LANES, "tile_rows", LANES)
-    tallies: Floats = floats(6, TILE)
+    tallies: Floats = floats(3, TILE)
 
 
 @inline
@@ -106,7 +111,7 @@ def _take_shared_rows(panel: Panel, tile: Floats, top: int, position: int) -> No
     The factors are the shared columns in order, and then the ranks.
     """
     q, own, factors = panel.columns, panel.own, panel.factors
-    panel.plain, panel.has_shared_rows = math.isnan(panel.missing), False
+    panel.plain, panel.summed = math.isnan(panel.missing), 0
     for r in range(0, panel.height, LANES):
         weights, added = load(tile, (q + WEIGHT, top + r)), load(tile, (own, top + r))
         ranks = weights * (lane_numbers() + (position + r + 1))
@@ -173,29 +178,33 @@ def _read_plain(panel: Panel, c: int, starts: Integers, offset: int, dtype: int)
     return True
 
 
+@inline
+def _sum_row(panel: Panel, tile: Floats, top: int, r: int, sums: Floats) -> None:
+    size, row, w, rank, at = panel.columns + 1, panel.row, panel.weights[r], panel.factors[panel.columns, r], LOST_GRAM
+    sums[LOST_LOG_WEIGHT] = 0.0 if w == 1.0 else math.log(w)
+    sums[LOST_RANKS], sums[LOST_RANKED_OFFSETS] = rank, -rank * panel.added[r]
+    for j in range(size):
+        row[j] = tile[j, top + r]
+    for i in range(size):
+        for j in range(i, size, HALF):
+            store(sums, at + j - i, w * row[i] * load_half(row, j))
+        at += size - i
+
+
 @inner
 def _lose_rows(panel: Panel, tile: Floats, top: int, c: int, count: int, lost: Floats) -> None:
     """Note the shared sums of the first `count` of `gaps`, each of which is a row times LANES plus a lane."""
-    size, tallies, shared_rows = panel.columns + 1, panel.tallies, panel.shared_rows
-    if not panel.has_shared_rows:
-        panel.has_shared_rows = True
-        for j in range(size):
-            for r in range(panel.height):
-                shared_rows[r, j] = tile[j, top + r]
+    length, lost_rows = LOST_GRAM + (panel.columns + 1) * (panel.columns + 2) // 2, panel.tallies[LOST_ROWS]
     for gap in range(count):
         r, model = panel.gaps[gap] // LANES, c + panel.gaps[gap] % LANES
-        w, rank, row, sums = panel.weights[r], panel.factors[size - 1, r], shared_rows[r], lost[model]
-        if not tallies[LOST_ROWS, model]:
-            clear(sums, size)
-        tallies[LOST_ROWS, model] += 1.0
-        tallies[LOST_RANKS, model] += rank
-        tallies[LOST_RANKED_OFFSETS, model] -= rank * panel.added[r]
-        if w != 1.0:
-            tallies[LOST_LOG_WEIGHT, model] += math.log(w)
-        for k in range(0, size, HALF):
-            weighted = w * load_half(row, k)
-            for i in range(min(k + HALF, size)):
-                store(sums, (i, k), fma(row[i], weighted, load_half(sums, (i, k))))
+        if not panel.summed >> r & 1:
+            panel.summed |= 1 << r
+            _sum_row(panel, tile, top, r, lost[r])
+        if lost_rows[model]:
+            add_multiple(lost[HEIGHT + model], 1.0, lost[r], length)
+        else:
+            copy(lost[HEIGHT + model], lost[r], length)
+        lost_rows[model] += 1.0
 
 
 @inner
@@ -205,6 +214,7 @@ def _read_any(panel: Panel, c: int, starts: Integers, offset: int, dtype: int) -
     For plain rows it rounds as `_read_plain` does, so no model depends on the others in its strip.
     """
     strip, gaps, weights, tallies, count = panel.strip, panel.gaps, panel.weights, panel.tallies, 0
+    flags, gappy, rows = panel.gap_flags, panel.gappy_rows, 0
     (ahead, lines), shift, squares = _lines_of(panel, c), load(tallies, (SHIFT, c)), load(tallies, (SQUARES, c))
     for r in range(panel.height):
         if 2 * r < len(lines):
@@ -216,13 +226,14 @@ def _read_any(panel: Panel, c: int, starts: Integers, offset: int, dtype: int) -
             absent = (x != x) | (x == panel.missing)
             v = where(absent, 0.0, x - shift + panel.added[r])
             squares = fma(weights[r] * v, v, squares)
-            if any_lane(absent):
-                store(strip, (r, 0), where(absent, 1.0, 0.0))
-                for lane in range(LANES):  # Gaps fall at random, so a branch here would often be mispredicted.
-                    gaps[count] = r * LANES + lane
-                    count += strip[r, lane] != 0.0
+            store(flags, (r, 0), where(absent, 1.0, 0.0))
+            gappy[rows], rows = r, rows + any_lane(absent)
         store(strip, (r, 0), v)
     store(tallies, (SQUARES, c), squares)
+    for at in range(rows):  # Gaps fall at random, so they are listed without branches, which would be mispredicted.
+        for lane in range(LANES):
+            gaps[count] = gappy[at] * LANES + lane
+            count += flags[gappy[at], lane] != 0.0
     return count
 
 
@@ -297,7 +308,10 @@ def _add_strip(panel: Panel, tile: Floats, top: int, c: int, lost: Floats, sets_
 
 @inner
 def sum_panel(panel: Panel, rows: Rows, m: Model, unused: Sums, first: int, width: int, lost: Floats) -> None:
-    """Sum all of `rows` for `width` models from `first` on. `lost` (models, columns + 1, padded) is scratch."""
+    """Sum all of `rows` for `width` models from `first` on.
+
+    `lost` (HEIGHT + models, any) gets the shared sums of the rows in hand, and then of those that each model lacks.
+    """
     if width != panel.width:
         panel.width, panel.scattered = width, read_index(rows.source, ORDER) != 0
         _plan_prefetching(panel)

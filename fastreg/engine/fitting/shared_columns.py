@@ -12,7 +12,18 @@ from ..runtime.views import Floats, span
 from . import lane_least_squares
 from .lane_least_squares import LaneModels
 from .model import reset
-from .panels import LOST_LOG_WEIGHT, LOST_RANKED_OFFSETS, LOST_RANKS, LOST_ROWS, SHIFT, SQUARES, Panel, sum_panel
+from .panels import (
+    HEIGHT,
+    LOST_GRAM,
+    LOST_LOG_WEIGHT,
+    LOST_RANKED_OFFSETS,
+    LOST_RANKS,
+    LOST_ROWS,
+    SHIFT,
+    SQUARES,
+    Panel,
+    sum_panel,
+)
 from .passes import add_gram
 from .records import RANK, STATUS
 
@@ -20,26 +31,29 @@ from .records import RANK, STATUS
 @inline
 def _enter_shared_sums(m: LaneModels, shared: Sums, lane: int, own: int, lost: Floats, lacks_rows: bool) -> None:
     gram, shifts = m.lane_gram, m.lane_vectors[lane_least_squares.SHIFT]
+    at = LOST_GRAM
     for i in range(m.columns + 1):
         shifts[i, lane] = m.shift[i]
         for j in range(i, m.columns + 1):
-            gram[i, j, lane] = shared.hessian[i, j] - (lost[i, j] if lacks_rows else 0.0)
+            gram[i, j, lane] = shared.hessian[i, j] - (lost[at] if lacks_rows else 0.0)
+            at += 1
         if i != own and gram[i, i, lane] < 0.05 * shared.hessian[i, i]:
             shifts[i, lane] = math.inf  # The subtraction lost digits, and this makes the model doubtful.
     m.lane_is_shared[lane], m.lane_rows_kept = not lacks_rows, 0
 
 
 @inline
-def _count(panel: Panel, shared: Sums, model: int, sums: Sums) -> None:
+def _count(panel: Panel, shared: Sums, model: int, lost: Floats, sums: Sums) -> None:
     """Put a model's counts in `sums`. Only a response has a fingerprint."""
-    tallies, q = panel.tallies, panel.columns
-    sums.used, sums.dropped = shared.used - tallies[LOST_ROWS, model], shared.dropped + tallies[LOST_ROWS, model]
-    sums.bad = 0.0
-    sums.saturated, sums.fingerprint = shared.saturated - 0.5 * tallies[LOST_LOG_WEIGHT, model], 0.0
+    q, missing, ranks, offsets = panel.columns, panel.tallies[LOST_ROWS, model], panel.ranks, panel.ranked_offsets
+    sums.used, sums.dropped, sums.bad = shared.used - missing, shared.dropped + missing, 0.0
+    sums.saturated, sums.fingerprint = shared.saturated, 0.0
+    if missing:
+        sums.saturated -= 0.5 * lost[LOST_LOG_WEIGHT]
+        ranks, offsets = ranks - lost[LOST_RANKS], offsets - lost[LOST_RANKED_OFFSETS]
     if panel.own == q:
         shifted = panel.products[model // LANES, q, model % LANES]
-        taken_off = (tallies[SHIFT, model] + math.pi) * (panel.ranks - tallies[LOST_RANKS, model])
-        sums.fingerprint = shifted + taken_off + (panel.ranked_offsets - tallies[LOST_RANKED_OFFSETS, model])
+        sums.fingerprint = shifted + (panel.tallies[SHIFT, model] + math.pi) * ranks + offsets
 
 
 @inner
@@ -52,13 +66,13 @@ def _solve_panel(
     """
     gram, shifts, tallies, own = m.lane_gram, m.lane_vectors[lane_least_squares.SHIFT], panel.tallies, panel.own
     for model in range(len(records)):
-        _count(panel, shared, model, sums)
+        _count(panel, shared, model, lost[HEIGHT + model], sums)
         lane, lacks_rows = lane_least_squares.take_lane(m, sums, records, model), tallies[LOST_ROWS, model] > 0.0
         if lane < 0 and not tallies[SQUARES, model] < math.inf:
             records[model, STATUS] = status.NEEDS_FALLBACK  # An infinite value outranks a lack of rows.
         if lane >= 0:
             if lacks_rows or not m.lane_is_shared[lane]:
-                _enter_shared_sums(m, shared, lane, own, lost[model], lacks_rows)
+                _enter_shared_sums(m, shared, lane, own, lost[HEIGHT + model], lacks_rows)
             products = panel.products[model // LANES]
             for i in range(m.columns):
                 other = i + (i >= own)
@@ -96,8 +110,8 @@ def fit_columns(
         m.parameters -= m.frozen[j]
     select(rows, rows.source, 0)
     scratch = span(lost, 0, len(lost))
-    for left in range(0, len(records), len(lost)):
-        width = min(len(lost), len(records) - left)
+    for left in range(0, len(records), len(lost) - HEIGHT):
+        width = min(len(lost) - HEIGHT, len(records) - left)
         sum_panel(panel, rows, m, sums, first + left, width, scratch)
         _solve_panel(panel, m, shared, sums, scratch, span(records, left, width), True)
 
@@ -126,7 +140,7 @@ def fit_groups(
             m.parameters = m.columns
             for lane in range(LANES):
                 m.lane_is_shared[lane] = False
-        width = min(len(lost), responses - response, len(records) - done)
+        width = min(len(lost) - HEIGHT, responses - response, len(records) - done)
         if shared.bad:  # The row spoils only the responses that have a value there.
             for model in range(done, done + width):
                 records[model, STATUS] = status.NEEDS_FALLBACK
