@@ -129,3 +129,16 @@ def test_a_step_counts_distinct_times(by):
 def test_wrong_options_are_named(options, word):
     with pytest.raises(ValueError, match=word):
         fr.rolling("y ~ x", data=panel(), **{"on": "day", **options})
+
+
+@pytest.mark.parametrize("options", [{}, {"halflife": 300}, {"alpha": 0.01, "l1_ratio": 1}], ids=str)
+def test_windows_of_more_starts_than_the_stack_holds(options, rng):
+    (X, y), on = make_data("ols", 9000, 2), START + np.sort(rng.integers(0, 20_000, 9000)) * DAY
+    y[rng.random(9000) < 0.1] = np.nan
+    fits, halflife = fr.rolling(X, y, on=on, window=7000 * DAY, **options), options.get("halflife", np.inf)
+    for i in range(100, 9000, 211):
+        rows = np.flatnonzero((on > on[i] - 7000 * DAY) & (on <= on[i]))
+        penalty = {name: value for name, value in options.items() if name != "halflife"}
+        fresh = fr.ols(X[rows], y[rows], weights=0.5 ** ((i - rows) / halflife), **penalty)
+        assert_allclose(fits.coef[i], fresh.coef, rtol=1e-9)
+        assert fits.nobs[i] == fresh.nobs

@@ -8,9 +8,10 @@ import numpy as np
 from ..core.options import Options
 from ..core.solution import Solution, concatenate
 from ..core.threads import Progress
+from ..engine.fitting.horizon import cut_to_horizon
 from ..engine.fitting.records import N_DROPPED, NOBS
 from ..engine.rows.source import NO_CODE
-from ..engine.runtime.views import Floats, Integers
+from ..engine.runtime.views import Integers
 from ..inputs.blocks import Block
 from ..inputs.columns import Array
 from ..inputs.problem import Problem
@@ -37,47 +38,43 @@ def _usable_and_dropped(problem: Problem) -> tuple[Array, Array]:
     return _by_position(problem, counts & ~missing), _by_position(problem, counts & missing)
 
 
-def _half_lives(problem: Problem, longest_gap: float) -> Floats:
-    """The time of each position, on a clock that runs on from one group to the next."""
+def ticks_of(problem: Problem) -> Integers:
+    """The time of each position."""
     assert problem.clock is not None
-    gaps = np.diff(_by_position(problem, problem.clock.values.ravel())).view(np.uint64) / problem.halflife
-    return np.append(0.0, np.cumsum(np.minimum(gaps, longest_gap)))
+    return _by_position(problem, problem.clock.values.ravel())
+
+
+def _running_count(marks: Array) -> Integers:
+    counts = np.zeros(len(marks) + 1, np.int64)
+    np.cumsum(marks, out=counts[1:])
+    return counts
 
 
 def within_horizon(problem: Problem, horizon: int, solve: Callable[[Problem], Solution]) -> Solution:
-    """Solve windows without rows that are over `horizon` half-lives older than their latest, but count those too.
-
-    The starts move in strides of that length, so that a window reaches back at most twice as far.
-    """
-    starts, stops = problem.starts, problem.stops
+    """Solve windows without rows that are over `horizon` half-lives older than their latest, but count those too."""
+    starts, stops, (usable, dropped) = problem.starts, problem.stops, _usable_and_dropped(problem)
     assert starts is not None and stops is not None
-    if not problem.count or not stops[-1]:
-        return solve(problem)
-    strides = (_half_lives(problem, 2.0 * horizon) / horizon).astype(np.int64)
-    usable, dropped = _usable_and_dropped(problem)
-    used, places = np.append(0, np.cumsum(usable)), np.append(0, np.flatnonzero(usable))
-    seen = used[stops]
-    first_of_stride = np.searchsorted(strides, np.arange(-1, strides[-1]))
-    enough = places[(seen - max(problem.min_rows, problem.columns + 1) + 1).clip(0)]  # Keep as many as a fit needs.
-    cut = np.maximum(starts, np.minimum(first_of_stride[strides[places[seen]]], enough))
+    used, cut, least = _running_count(usable), np.empty_like(starts), max(problem.min_rows, problem.columns + 1)
+    cut_to_horizon(starts, stops, ticks_of(problem), used, horizon * problem.halflife, least, cut)
     solution = solve(replace(problem, starts=cut))
-    solution.records[:, NOBS] = seen - used[starts]
+    solution.records[:, NOBS] = used[stops] - used[starts]
     if dropped.any():
-        lost = np.append(0, np.cumsum(dropped))
+        lost = _running_count(dropped)
         solution.records[:, N_DROPPED] = lost[stops] - lost[starts]
     return solution
 
 
-def _copies(problem: Problem, starts: Integers, stops: Integers, usable: Array, times: Floats) -> Problem:
+def _copies(problem: Problem, starts: Integers, stops: Integers, usable: Array, ticks: Integers) -> Problem:
     """Some windows, each with its own copy of its rows and the decay in their weights."""
     sizes = stops - starts
     ends = np.cumsum(sizes)
     positions = np.arange(sizes.sum()) + np.repeat(stops - ends, sizes)
     rows = positions if problem.order is None else problem.order[positions]
     window, counts = np.repeat(np.arange(len(sizes)), sizes), usable[positions]
-    latest = np.zeros(len(sizes))
-    np.maximum.at(latest, window, times[positions] * counts)
-    decay = np.exp2((times[positions] - latest[window]).clip(-300, 0))
+    latest = np.array(starts)
+    np.maximum.at(latest, window, positions * counts)
+    ages = (ticks[latest[window]] - ticks[positions]).view(np.uint64) / problem.halflife
+    decay = np.exp2(-np.minimum(ages, 300))  # A weight of 0 would change what counts as a row.
     if not problem.family.linear:  # A dispersion is estimated for weights that average 1.
         decay *= (np.bincount(window, counts).clip(1) / np.bincount(window, decay * counts).clip(1))[window]
     copied = replace(problem, clock=None, length=len(rows), count=len(sizes)).map_blocks(lambda block: block.take(rows))
@@ -91,11 +88,11 @@ def refit_decayed(problem: Problem, options: Options, solve: Callable[[Problem, 
     def refit(windows: Problem) -> Solution:
         starts, stops = windows.starts, windows.stops
         assert starts is not None and stops is not None
-        usable, times, parts = _usable_and_dropped(windows)[0], _half_lives(windows, 300.0), []
+        usable, ticks, parts = _usable_and_dropped(windows)[0], ticks_of(windows), []
         pieces = np.cumsum(stops - starts) * (windows.columns + 8) // _CELLS_AT_ONCE
         with Progress(options.progress, windows.count, "windows") as progress:
             for own in np.split(np.arange(windows.count), np.flatnonzero(np.diff(pieces)) + 1):
-                copies = _copies(windows, starts[own], stops[own], usable, times)
+                copies = _copies(windows, starts[own], stops[own], usable, ticks)
                 parts.append(solve(copies, options._replace(progress=False)))
                 progress.reach(int(own.max(initial=-1)) + 1)
         return concatenate(parts)

@@ -15,8 +15,9 @@ from ..engine.runtime.simd import HALF
 from ..engine.runtime.structs import aligned_zeros
 from ..engine.runtime.views import Floats, Integers, array_address
 from ..inputs.problem import Problem
+from .decay import ticks_of
 
-_STACK_WORDS = 1 << 23
+_CACHED_WORDS = 1 << 15
 
 
 class Slide:
@@ -27,9 +28,7 @@ class Slide:
         self.problem, self.settings, self.source = problem, settings, problem.source()
         self.starts, self.stops, self.rate, self.clock = problem.starts, problem.stops, 0.0, np.empty(0, np.int64)
         if problem.clock is not None:
-            ticks = problem.clock.values.ravel()
-            self.rate = math.log(2) / problem.halflife
-            self.clock = ticks if problem.order is None else ticks[problem.order]
+            self.rate, self.clock = math.log(2) / problem.halflife, ticks_of(problem)
 
     def begin(self, models: Any, exact: bool) -> tuple[Slider, Rows, Sums, Windows]:
         """The leading arguments of the kernels, for some of the models in rising order."""
@@ -41,10 +40,10 @@ class Slide:
 
         size = self.problem.columns + 1
         shape = (size + 1) * (2 if exact or self.rate else 1), max(TOTALS, -(-size // HALF) * HALF)
-        needed = min(int((stops - starts).max()), int(np.count_nonzero(starts[1:] > starts[:-1])) + 1)
-        depth = max(3, min(needed + 1, _STACK_WORDS // math.prod(shape)))
+        slider.spacing = spacing = max(math.isqrt(len(starts)), _CACHED_WORDS // math.prod(shape))
+        depth = 4 + min(spacing + len(starts) // spacing, len(starts), int((stops - starts).max()))
         stack = aligned_zeros(depth * math.prod(shape)).view(np.float64).reshape(depth, *shape)
-        return slider, rows, Sums.new(settings), Windows(starts, stops, self.clock, stack)
+        return slider, rows, Sums.new(settings), Windows(starts, stops, self.clock, stack, np.zeros(depth, np.int64))
 
     def pieces(self, models: Integers, power: int = 1) -> Iterator[tuple[Integers, tuple[Any, ...]]]:
         """Few enough models at a time that their matrices stay small, with the arguments of the exact kernels.

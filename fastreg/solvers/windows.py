@@ -56,7 +56,7 @@ def _borders(slide: Slide, effort: float) -> list[int]:
     count, longest = len(slide.starts), int((slide.stops - slide.starts).max())
     rows_each = max(1, int(slide.stops[-1] - slide.starts[0]) // count)
     work = effort * (slide.problem.columns + 7) ** 2 * (slide.problem.columns + 6 + rows_each)
-    return even_borders(count, work, max(1, min(longest // (8 * rows_each), int(4 * LARGEST_CHUNK / work))))
+    return even_borders(count, work, max(1, min(longest // (4 * rows_each), int(4 * LARGEST_CHUNK / work))))
 
 
 def _solve(problem: Problem, options: Options) -> Solution:

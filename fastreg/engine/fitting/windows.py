@@ -3,7 +3,8 @@
 A departing row is never subtracted, since an outlier would leave its rounding errors behind. Instead the rows are
 split at a border: a window's sums are the early ones, from its start to the border, which wait on a stack, plus the
 late ones, from the border to its end, which grow row by row. When the stack runs out, the border moves to the current
-window's end.
+window's end. The stack holds every start of the next few windows, but only some of the later ones, from which the
+rest are filled in when their turn comes. So it stays small however long the windows are.
 
 A set of sums is a block: the Gram matrix of [X y], and then a row of the totals below. A second block holds the
 first's low words if the sums are double-double, or else, if asked for, the sums under the square of the decay.
@@ -34,7 +35,8 @@ class Windows(NamedTuple):
     starts: Integers
     stops: Integers
     clock: Integers  # The time of each position, if weights decay.
-    stack: Floats  # (depth, rows, columns): the late sums, and then the stack of early ones.
+    stack: Floats  # (depth, rows, columns): the late sums, zeros, and then the stack of early sums.
+    firsts: Integers  # (depth,): the position at which each of those starts.
 
 
 class Slider(Packing):
@@ -46,6 +48,7 @@ class Slider(Packing):
     border: int
     end: int
     depth: int
+    spacing: int  # The stack has the starts of so many windows, and after those, of one window in so many.
     latest_early: int
     latest_late: int
     gap: int  # The last number of ticks that `_decay` was asked about,
@@ -141,28 +144,30 @@ def _add_squares(
 
 
 @inner
-def _restack(s: Slider, rows: Rows, unused: Sums, windows: Windows, window: int, exact: Any) -> None:
-    """Move the border to a window's end, and stack the early sums of all coming starts before it that have room."""
-    starts, stack = windows.starts, span(windows.stack, 0, len(windows.stack))
-    clock, height = span(windows.clock, 0, len(windows.clock)), len(stack[0])
-    s.border = s.end = position = windows.stops[window]
-    s.has_origin, s.latest_early, s.latest_late = not s.intercept, _NO_ROW, _NO_ROW
-    clear(stack[0], height)
-    last, distinct = window, 1
-    while last + 1 < len(starts) and starts[last + 1] < s.border and distinct + 1 < len(stack):
-        last += 1
-        distinct += starts[last] > starts[last - 1]
+def _move_border(s: Slider, windows: Windows, position: int) -> None:
+    stack = span(windows.stack, 0, len(windows.stack))
+    s.border = s.end = windows.firsts[1] = position
+    s.depth, s.has_origin, s.latest_early, s.latest_late = 1, not s.intercept, _NO_ROW, _NO_ROW
+    clear(stack[0], len(stack[0]))
 
-    decay, previous = 1.0, _NO_ROW
-    for coming in range(last, window - 1, -1):
-        if coming < last and starts[coming] == starts[coming + 1]:
-            continue
-        s.depth += 1
-        before, after = stack[s.depth - 1], stack[s.depth]  # Below the bottom lie the late sums, which are zeros.
-        if position == starts[coming]:
-            clear(after, height)
-        while position > starts[coming]:
-            position -= 1
+
+@inner
+def _extend_stack(s: Slider, rows: Rows, unused: Sums, windows: Windows, window: int, exact: Any) -> None:
+    """Add the rows from the top of the stack back to a window's start, and stack the coming starts on the way."""
+    starts, position = windows.starts, windows.firsts[s.depth]
+    stack, clock = span(windows.stack, 0, len(windows.stack)), span(windows.clock, 0, len(windows.clock))
+    ahead, decay, previous = 0, 1.0, s.latest_early
+    while window + ahead + 1 < len(starts) and starts[window + ahead + 1] < position:
+        ahead += 1
+    while ahead >= 0:
+        if ahead > s.spacing:
+            ahead -= ahead % s.spacing
+        start, before = starts[window + ahead], stack[s.depth]
+        if start < position:
+            s.depth += 1
+            windows.firsts[s.depth] = start
+        while start < position:
+            position, after = position - 1, stack[s.depth]
             if _weight(s, rows, unused, position):
                 decay, previous = decay * _decay(s, clock, position, previous), position
                 s.latest_early = max(s.latest_early, position)
@@ -170,6 +175,7 @@ def _restack(s: Slider, rows: Rows, unused: Sums, windows: Windows, window: int,
             if exact is None and s.squares:
                 _add_squares(s, rows, position, before, 1.0, decay, after)
             before = after
+        ahead -= 1
 
 
 @inline
@@ -210,10 +216,13 @@ def advance(s: Slider, rows: Rows, sums: Sums, windows: Windows, window: int, ex
 
     They are double-double and about zero, unless `exact` is None.
     """
-    if s.depth and windows.starts[window] > windows.starts[window - 1]:
+    start = windows.starts[window]
+    if not s.depth or start >= s.border:
+        _move_border(s, windows, windows.stops[window])
+    while windows.firsts[s.depth] < start:
         s.depth -= 1
-    if not s.depth:
-        _restack(s, rows, sums, windows, window, exact)
+    if windows.firsts[s.depth] > start:
+        _extend_stack(s, rows, sums, windows, window, exact)
     stack, clock = span(windows.stack, 0, len(windows.stack)), span(windows.clock, 0, len(windows.clock))
     early, late = stack[s.depth], stack[0]
     for position in range(s.end, windows.stops[window]):
@@ -227,6 +236,6 @@ def advance(s: Slider, rows: Rows, sums: Sums, windows: Windows, window: int, ex
 
     kept = _decay(s, clock, s.latest_early, s.latest_late)
     _join(s, sums, early, kept, late, exact)
-    sums.fingerprint += sums.drift * (s.border - windows.starts[window] + 1)
+    sums.fingerprint += sums.drift * (s.border - start + 1)
     if exact is None and s.squares:
         _join_squares(s, early, kept, late)
