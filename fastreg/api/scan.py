@@ -32,6 +32,7 @@ from ..inputs.problem import Problem, look_up
 from ..results.fit import Fit
 from ..results.report import report
 from ..results.spec import spec_for
+from ..solvers.grouped_responses import one_response
 from ..solvers.planner import solve_problem
 from .family_argument import FamilyName, prepare
 
@@ -140,13 +141,7 @@ def _scan_each(bases: list[Problem], options: Options, missing_value: Any, G: An
 
 def _one_response(problem: Problem, number: int, options: Options) -> Problem:
     """The covariates' problem for one of the responses, with their fit as the start of the candidates'."""
-    blocks = {role: getattr(problem, role) for role in ("response", "weights", "frequencies", "offset", "cluster")}
-    own = {
-        role: block._replace(values=block.values[number : number + 1])
-        for role, block in blocks.items()
-        if block is not None and len(block.values) > 1
-    }
-    base = replace(problem, layout="single", count=1, **own)
+    base = replace(one_response(problem, number), layout="single", count=1)
     if not base.family.linear and base.columns:
         solution = solve_problem(base, options._replace(test="wald", progress=False))
         if solution.records[0, STATUS] == status.OK and not solution.compact:

@@ -63,7 +63,7 @@ def dodges(count: int) -> Array:
 
 def key_title(model: Fit) -> str | None:
     """What the keys of a batch's models stand for."""
-    return ", ".join(model._keys.names) if model._spec.layout == "groups" else None
+    return ", ".join(model._keys.names) if model._spec.layout in ("groups", "grouped responses") else None
 
 
 def dots(ax: Axes, x: Array, y: Array, **style: Any) -> None:

@@ -219,7 +219,7 @@ def _batch(e: Estimates, level: float) -> Page:
     if len(failed):
         first = ", ".join(map(str, e.keys.take(failed[:5]).labels())) + (", ..." if len(failed) > 5 else ".")
         state.append(f"Not OK: {first} Select them with fits[~fits.ok].")
-    by = f" by {', '.join(e.keys.names)}" if e.spec.layout == "groups" else ""
+    by = f" by {', '.join(e.keys.names)}" if e.spec.layout in ("groups", "grouped responses") else ""
     heading = f"{title(e)}: {e.count:,} {_UNITS.get(e.spec.layout, 'models')}{by}"
     notes.append(f"The table gives {content}. tidy() has the rest.")
     measures = spread_grid(e, {"rows": e.nobs} | ({"dropped": e.n_dropped} if e.n_dropped.any() else {}) | _measures(e))
