@@ -96,6 +96,28 @@ def test_families_and_solvers(function, y, options, shops, tmp_path):
             assert_allclose(fits.predict_interval(shops)[rows.index], alone.predict_interval(rows), atol=1e-7)
 
 
+@pytest.mark.parametrize("missing", ["drop", "mean"])
+@pytest.mark.parametrize("right", ["x + x:store", "store * poly(x, 2, raw=True)"])
+def test_slopes_for_many_levels(right, missing, shops):
+    store = (shops.store + "/" + shops.sku.astype(str)).where(shops.index % 23 > 0)
+    table = shops.assign(store=store, x=shops.x.where(shops.index % 29 > 0))
+    fits = fr.ols(f"y ~ {right}", data=table, by="sku", missing=missing)
+    predicted, intervals = fits.predict(table), fits.predict_interval(table)
+    for sku, rows in table.groupby("sku"):
+        alone = fr.ols(f"y ~ {right}", data=rows, missing=missing)
+        assert_same_model(fits.get(sku), alone, rows)
+        assert_allclose(predicted[rows.index], alone.predict(rows), atol=1e-9)
+        assert_allclose(intervals[rows.index], alone.predict_interval(rows), atol=1e-9)
+
+
+def test_a_path_leaves_out_what_its_single_fits_do(shops):
+    table = shops.assign(y=shops.y.where(shops.store != "s0"))
+    got, right = (fr.path("y ~ x + store", data=rows, l1_ratio=0.5, alphas=4) for rows in (table, table.dropna()))
+    assert_allclose(np.delete(got.coef, 2, axis=1), right.coef, atol=1e-8)
+    best = fr.path("y ~ x + store", data=table, l1_ratio=0.5, alphas=4, cv=3).best
+    assert_array_equal(np.isnan(best.predict(table)), table.y.isna())
+
+
 def test_baseline_and_absent_levels(shops):
     rows = shops[shops.store.isin(["s2", "s3", "s6"])]
     fit = fr.ols("y ~ x * store", data=shops.assign(y=rows.y))
@@ -119,6 +141,11 @@ def test_a_chosen_baseline_stays_where_it_is_met(shops):
         assert_allclose(fits.predict(rows), means[rows.store])
 
 
+def test_levels_that_each_group_learns_for_itself(shops):
+    formula, keys = "y ~ x:store:C(center(z) > 0)", shops.sku.to_numpy()
+    assert_allclose(fr.ols(formula, data=shops, by=keys).coef, fr.ols(formula, data=shops, by="sku").coef)
+
+
 def test_other_contrasts_stay_aliased(shops):
     fits = fr.ols("y ~ C(store, Sum)", data=shops, by="sku")
     assert_array_equal(fits.ok, shops.groupby("sku").store.nunique() == 8)
@@ -128,6 +155,7 @@ def test_one_level_or_none_in_a_group(shops):
     one = shops.store.where(shops.sku > 1, "s5").where((shops.index % 9 > 0) & (shops.sku != 1))
     fits = fr.ols("y ~ x + store", data=shops.assign(store=one), by="sku")
     assert_same_model(fits[0], fr.ols("y ~ x", data=shops.assign(y=shops.y.where(one.notna()))[shops.sku == 0]))
+    assert fr.ols("y ~ x + x:store", data=shops.assign(store=one), by="sku").nobs[0] == fits.nobs[0]
     assert fits[1].status == fr.Status.TOO_FEW_ROWS
     assert np.isnan(fits[1].coef).all()
     assert_array_equal(np.isnan(fits.predict(shops.assign(store=one))), one.isna())

@@ -22,6 +22,7 @@ from ..results.estimates import Estimates
 from ..results.fit import Fit
 from ..results.report import report, warn
 from ..results.spec import Spec, spec_for
+from ..solvers.own_levels import OwnLevels
 from ..solvers.penalised.narrow import Narrow, penalised_request
 from ..solvers.penalised.wide import Wide
 from ..solvers.planner import choose, required
@@ -224,7 +225,9 @@ def path(
     if count > MAX_ALPHAS:
         raise ValueError(f"a path has at most {MAX_ALPHAS:,} alphas, not {count:,}")
     splits = [] if cv is None else splits_of(problem, cv, seed)
-    request, spec = penalised_request(problem, chosen)._replace(chained=True), spec_for(problem, chosen)
+    spec, original, own = spec_for(problem, chosen), problem, OwnLevels.of(problem, chosen)
+    problem = own.narrow(problem) if own else problem
+    request, own_spec = penalised_request(problem, chosen)._replace(chained=True), spec._replace(design=problem.design)
     route = choose(replace(problem, layout="path"), chosen)
     kind = required(route, route.stepper, "in path()")
     model = kind(problem, request, chosen.threads)
@@ -235,14 +238,14 @@ def path(
     totals, weights, unfinished = np.zeros((len(splits), count)), np.zeros(len(splits)), 0
 
     with Progress(chosen.progress, count * (1 + len(splits)), "fits") as progress:
-        whole = Estimates(spec, *_walk([model], penalties, progress, 0))
-        result = Path(penalties, spec, whole.solution)
-        report(result[int(np.argmax(whole.status))], problem, chosen.missing)
+        whole = Estimates(own_spec, *_walk([model], penalties, progress, 0))
+        result = Path(penalties, spec, own.widen(problem.family, whole.solution) if own else whole.solution)
+        report(result[int(np.argmax(whole.status))], original, chosen.missing)
         for first in range(0, len(splits), at_once):
             some = splits[first : first + at_once]
             models = [kind(replace(problem, order=train), request, threads // len(some)) for train, _ in some]
             for number, solution in enumerate(_walk(models, penalties, progress, count * (1 + first)), first):
-                _check_fold(problem, whole, fold := Estimates(spec, solution))
+                _check_fold(problem, whole, fold := Estimates(own_spec, solution))
                 unfinished += int(np.count_nonzero(fold.status & status.NOT_CONVERGED))
                 totals[number], weights[number] = held_out_loss(
                     problem, request, model.m, fold, splits[number][1], threads

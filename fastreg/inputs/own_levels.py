@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.crossing import Axis, Crossing
+from ..core.sparse_rows import borders_of
 from ..engine.rows.source import NO_CODE
 from ..engine.runtime.jit import kernel
 from ..engine.runtime.views import Integers
@@ -121,9 +122,12 @@ def _select(block: Block, columns: Integers, owners: Integers | None) -> Block:
         return block._replace(
             values=np.take_along_axis(values, (columns if owners is None else columns[owners])[None], 2)
         )
-    places = places_among(columns, None if owners is None else owners.repeat(np.diff(values.indptr)), values.indices)
-    data = np.where((places >= 0) | ~np.isfinite(values.data), values.data, 0.0)
-    return sparse_block(type(values)((data, places.clip(0), values.indptr), (values.shape[0], columns.shape[1])))
+    count, rows = values.shape[0], np.arange(values.shape[0]).repeat(np.diff(values.indptr))
+    places = places_among(columns, None if owners is None else owners[rows], values.indices)
+    kept, odd = places >= 0, ~np.isfinite(values.data)
+    kept |= odd & ~np.isin(rows, rows[odd & kept])  # A row stays missing or bad, whichever column said so.
+    entries = values.data[kept], places[kept].clip(0), borders_of(np.bincount(rows[kept], minlength=count))
+    return sparse_block(type(values)(entries, (count, columns.shape[1])))
 
 
 def own_blocks(blocks: Sequence[Block], first: int, columns: Integers, owners: Integers | None) -> list[Block]:

@@ -328,6 +328,8 @@ def build(family: Family, X: Any, y: Any, options: Options, coding: Coding | Non
     problem.backend, problem.names = (frame if frame is None else frame.implementation.value, {"y": label} | names)
     if factors:
         _add_factors(problem, factors, coding is not None)
+    if design.formula and not set(design.formula.key_columns) <= set(table.columns):  # type: ignore[union-attr]
+        table = with_keys(table, arguments["by"], design.formula.key_columns)[0]
     problem.categoricals = categoricals_of(problem.design, blocks, table)
     if is_table(y):
         problem.keys = Keys.of("response", np.array(y.columns, object))

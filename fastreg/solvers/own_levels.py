@@ -51,9 +51,11 @@ def narrow(problem: Problem, imputed: bool, columns: Integers, owners: Integers 
     if problem.per_column is not None:
         own.per_column = np.ascontiguousarray(problem.per_column[:, columns[0]])
     if len(blocks) < len(problem.predictors) and not imputed:  # What has no column left still drops its rows.
-        coded = [block for block in problem.predictors if block.levels is not None]
-        if (missing := sum(map(missing_cells, coded), np.zeros((1, 1), bool))).any():
-            own.response = own.response._replace(values=np.where(missing[..., None], np.nan, own.response.values))
+        missing = np.any([missing_cells(block) for block in problem.predictors if block.shared], axis=0)
+        values = own.response.values
+        own.response = own.response._replace(
+            values=np.where(missing[..., None], np.nan, values) if missing.any() else values
+        )
     return own
 
 
