@@ -16,13 +16,13 @@ MOST_WAYS = 3
 
 
 class Clusters(NamedTuple):
-    """A column of `keys` (..., columns) for each way and each crossing of ways, which share `count` numbers.
+    """A column of `keys` (..., columns) for each way and each crossing of ways, which share `size` numbers.
 
     A row that lacks any of its clusters has -1 in the first column.
     """
 
     keys: Array
-    count: int
+    size: int
 
 
 def _code_way(values: Any, role: str, per_model: bool) -> tuple[Array, int]:

@@ -68,6 +68,7 @@ class Problem:
     frequencies: Block | None = None  # `weights` are already multiplied by these.
     cluster: Block | None = None  # The keys of `Clusters`, or with ``cov="HAC"``, the times.
     clusters: int = 0
+    cluster_role: str = "cluster"  # The option that gave them.
     factors: Sequence[Block] = ()  # The number of each row's level in each absorbed factor, or -1.
     order: Integers | None = None
     starts: Integers | None = None
@@ -202,7 +203,7 @@ def _add_clusters(problem: Problem, values: Any, role: str) -> None:
     keys, problem.clusters = (code_times if role == "time" else code_clusters)(values, per_model)
     first = _per_row(problem, keys[..., 0], role, -1)
     shaped = keys[None] if keys.ndim == 2 else keys if problem.layout == "stack" else keys.swapaxes(0, 1)
-    problem.cluster = first._replace(values=shaped)
+    problem.cluster, problem.cluster_role = first._replace(values=shaped), role
 
 
 def _add_frequencies(problem: Problem, values: Any, grouped: bool) -> None:

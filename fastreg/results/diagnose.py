@@ -48,7 +48,7 @@ def _design_measures(s: Sample) -> tuple[Floats, dict[str, Any]]:
         root, slopes = _unit_root(with_constant)[:, :, 1:], places[:, design.intercept :]
         if not design.intercept:
             root = np.where(constant[models, None, None], root, np.pad(_unit_root(own), ((0, 0), (0, 1), (0, 0))))
-        variables, free = variable_of[slopes[:1].ravel() - design.intercept], root.any(axis=1)
+        variables, free = variable_of[slopes[:1].ravel() - design.intercept], np.asarray(root.any(axis=1))
         groups = [np.flatnonzero(variables == number) for number in range(len(names))]
         vif[models[:, None], slopes], found = inflation(root, groups)
         for number, (group, values) in enumerate(zip(groups, found, strict=True)):

@@ -77,7 +77,7 @@ def autocorrelation_score(s: Sample) -> Floats:
     correlates residuals too, as when the rows of a level are adjacent: the fit of white noise shows by how much.
     """
     e, observed = s.e, s.observed
-    products, shift, blur = _neighbours(s, s.pearson), 0.0, 0.0
+    products, shift, blur = _neighbours(s, s.pearson), np.zeros(e.count), np.zeros(e.count)
     if not e.spec.regularised:
         places = np.arange(len(s.y)) - observed.each(observed.borders[:-1])
         noise = np.random.default_rng(0).standard_normal(observed.sizes.max())[places]

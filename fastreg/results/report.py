@@ -40,7 +40,11 @@ def _named_blocks(problem: Problem) -> Iterator[tuple[list[str], Block]]:
     label = (problem.names or {}).get("y", "y")
     yield ["y" if label == "y" else f"the response {label!r}"], problem.response
     weights = "weights" if problem.frequencies is None else "weights or frequencies"
-    for role, other in ((weights, problem.weights), ("offset", problem.offset), ("cluster or time", problem.cluster)):
+    for role, other in (
+        (weights, problem.weights),
+        ("offset", problem.offset),
+        (problem.cluster_role, problem.cluster),
+    ):
         if other is not None:
             yield [role] * other.width, other
     for name, block in zip(factor_names(problem.design.absorbed), problem.factors, strict=True):

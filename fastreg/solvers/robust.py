@@ -49,7 +49,7 @@ def _tally_for(settings: Settings, rows: float) -> Tally | None:
     own.cluster_slots = slots_needed(settings, rows)
     if settings.robust == HAC:
         periods = min(rows, settings.clusters) if settings.ways else rows
-        own.lag_slots = min(lags_for(int(settings.lags), periods) + 1, periods)
+        own.lag_slots = int(min(lags_for(int(settings.lags), periods) + 1, periods))
     return Tally.new(own)
 
 
