@@ -117,7 +117,7 @@ def test_labels_when_each_partition_has_one_class(labels):
 def test_categories_declared_or_unknown():
     frame = table()
     unknown = partitioned(frame).astype({"city": "category"})
-    assert_same(fr.ols(["city"], "y", data=unknown), fr.ols(["city"], "y", data=frame))
+    assert_same(fr.ols(["city"], "y", data=unknown), fr.ols(["city"], "y", data=unknown.compute()))
     frame["city"] = pd.Categorical(frame.city, ["Oslo", "Rome", "Bern", "Lima"])
     fit = fr.ols(["city"], "y", data=partitioned(frame))
     assert fit.terms == ["Intercept", "city[T.Bern]", "city[T.Lima]"]

@@ -39,7 +39,7 @@ def test_groups_and_a_formula(client, kind, rng):
     labels = {"city": rng.choice(["Oslo", "Lima"], 3000), "g": np.sort(rng.choice(list("abcde"), 3000))}
     frame = pd.DataFrame(X, columns=["a", "b"]).assign(y=y, **labels)
     lazy = dd.from_pandas(frame, npartitions=7).astype(dict.fromkeys(labels, kind)).persist()
-    formula = "y ~ a * city + exp(b / 9)"
+    formula, frame = "y ~ a * city + exp(b / 9)", lazy.compute()
     assert_estimates(fr.ols(formula, data=lazy), fr.ols(formula, data=frame), 1e-9)
     fits = fr.ols(formula, data=lazy, by="g")
     assert_identical(fits, fr.ols(formula, data=frame, by="g"))

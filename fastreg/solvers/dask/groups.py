@@ -12,7 +12,7 @@ from ...core.solution import Solution, concatenate
 from ...inputs.columns import as_array, check_indexes, is_sparse
 from ...inputs.groups import Keys, group, key_columns
 from ...solvers.planner import solve_problem
-from .partitions import Arguments, Partitions, is_frame, join, length_of
+from .partitions import Arguments, Partitions, is_frame, join, length_of, take
 from .reader import Reader, names_in
 
 _PLACE, _HASH = "place", "hash"
@@ -50,6 +50,10 @@ def _flatten(keys: list[str], number: int, arguments: Arguments) -> pd.DataFrame
             pd.DataFrame({key: _hashable(table[key]) for key in keys}), index=False
         )
     return table
+
+
+def _first_keys(keys: list[str], number: int, arguments: Arguments) -> pd.DataFrame:
+    return _flatten([], number, {role: take(values, slice(1)) for role, values in arguments.items()})[keys]
 
 
 def _columns_of(table: Any, role: str) -> list[str]:
@@ -96,6 +100,11 @@ def solve_groups(
     job: Any = functools.partial(_fit_groups, reader, like, keys)
     parts = [part for part in shuffled.map(job) if part is not None] or [job(0, {"table": meta})]
     labels = join(*(labels for labels, _ in parts)).set_axis(names, axis=1).reset_index(drop=True)
+    if categorical := {key: name for key, name in zip(keys, names, strict=True) if meta[key].dtype == "category"}:
+        # The shuffle has mixed up the order of categories that each partition declares for itself.
+        heads = [head for head in partitions.map(functools.partial(_first_keys, keys)) if head is not None]
+        for key, name in categorical.items() if heads else ():
+            labels[name] = labels[name].cat.set_categories(join(*heads)[key].cat.categories)
     found = group(key_columns(labels)[0], names)
     models = found.starts if found.order is None else found.order
     return found.keys, concatenate([solution for _, solution in parts]).take(models)
