@@ -1,12 +1,13 @@
 """Large models whose categorical and sparse columns stay codes."""
 
+import tracemalloc
 import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
+from scipy import sparse, special
 
 import fastreg as fr
 from fastreg import reference
@@ -223,6 +224,82 @@ def test_intervals_and_leverage(table):
     assert_allclose(fit.predict_interval(table), expected.predict_interval(X), atol=1e-8)
     assert_allclose(fit.predict_interval(table[:3]), expected.predict_interval(X[:3]), atol=1e-8)
     assert_allclose(fit.diagnose(table).leverage, expected.diagnose(X, table.ols).leverage, rtol=1e-7)
+
+
+def test_intervals_of_classes(table):
+    fit, rows = fr.multinomial(PREDICTORS, "grade", data=table), table[:400]
+    X, coef = np.c_[np.ones(400), indicators(rows)], fit.coef.ravel()
+
+    def log_odds(coef):
+        return special.logit(special.softmax(X @ coef.reshape(3, -1).T, axis=1))
+
+    slopes = np.array([log_odds(coef + step) - log_odds(coef - step) for step in 1e-6 * np.eye(len(coef))]) / 2e-6
+    cov = np.nan_to_num(fit.cov).reshape(len(coef), -1)
+    error = np.sqrt((np.tensordot(cov, slopes, 1) * slopes).sum(axis=0))
+    upper = special.expit(log_odds(coef) + special.ndtri(0.975) * error)
+    assert_allclose(fit.predict_interval(rows)[..., 1], upper, rtol=1e-5)
+
+
+def test_ordinal_intervals_equal_those_of_the_cumulative_log_odds(table):
+    """The lowest class is one logistic event, so its interval follows from x'b and the first threshold alone."""
+    fit, rows = fr.ordinal(PREDICTORS, "grade", data=table), table[:400]
+    X, cov = np.c_[-indicators(rows), np.ones(400)], fit.cov[:85, :85]
+    margin = X @ np.append(fit.coef, fit.thresholds[0]) + special.ndtri(0.975) * np.sqrt((X @ cov * X).sum(axis=1))
+    assert_allclose(fit.predict_interval(rows)[:, 0, 1], special.expit(margin), rtol=1e-8)
+
+
+def test_several_responses(table, routes):
+    long = pd.concat([table.assign(big=pd.Categorical(table.index % 400))] * 2, ignore_index=True)
+    responses = pd.DataFrame(np.random.default_rng(1).normal(size=(len(long), 30))).add_prefix("y")
+    fits = coded_fit(routes, fr.ols, long[PREDICTORS], responses)
+    assert_same(fits[7], reference.ols(indicators(long), responses.y7.to_numpy()))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [("ols ~ big + mid + x:big", {"cov": "HC3"}), ("logit ~ x + big + region", {}), ("ols ~ x + big", {"alpha": 0.1})],
+)
+def test_dask(table, monkeypatch, formula, options):
+    dd = pytest.importorskip("dask.dataframe")
+    from fastreg.solvers.dask.rows import PartitionedRows
+
+    table["region"] = pd.Categorical(table.big.cat.codes // 7)
+    function, coded, run = getattr(fr, formula.split()[0]), [], PartitionedRows.run
+    monkeypatch.setattr(PartitionedRows, "run", lambda *a: (coded.append(a[3].coded_columns), run(*a)))
+    fit = quietly(function, formula, data=dd.from_pandas(table, 3), **options)
+    assert all(coded)
+    assert_same(fit, quietly(function, formula, data=table, **options))
+
+
+def test_penalties_meet_their_optimality_conditions(table, routes):
+    fit = coded_fit(routes, fr.poisson, PREDICTORS, "poisson", data=table, alpha=2e-3, l1_ratio=1, standardize=False)
+    gradient = indicators(table).T @ (table.poisson - fit.predict(table)) / len(table)
+    free = fit.coef[1:] != 0
+    assert_allclose(gradient[free], 2e-3 * np.sign(fit.coef[1:][free]), atol=1e-8)
+    assert 0 < free.mean() < 1 and abs(gradient).max() < 2e-3 + 1e-8
+
+
+def test_memory_is_not_rows_times_levels(rng):
+    n = 200_000
+    table = pd.DataFrame({"k": pd.Categorical(rng.integers(0, 200, n)), "x": rng.normal(size=n)})
+    table = table.assign(y=rng.normal(size=n), firm=np.arange(n) // 2)
+
+    def work(table):
+        fr.ols("y ~ k * x", data=table, cluster="firm").predict_interval(table)
+
+    work(table[:5000])
+    tracemalloc.start()
+    work(table)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 100 * n  # A quarter of the 400 columns.
+
+
+def test_a_large_dense_factor_ignores_the_threads(rng):
+    X, y = rng.normal(size=(1500, 700)), rng.normal(size=1500)
+    one, two = (fr.ols(X, y, threads=threads) for threads in (1, 3))
+    assert_array_equal(one.stderr, two.stderr)
+    assert_allclose(two.coef, np.linalg.lstsq(np.c_[np.ones(1500), X], y)[0], atol=1e-10)
 
 
 def test_rows_that_break_a_dependency_have_no_prediction(table):

@@ -1,12 +1,14 @@
 """Intervals round predictions: the delta method, with a gradient for each row."""
 
+import itertools
+
 import numpy as np
 
 from ..engine import status
 from ..engine.runtime.views import Floats
 from ..inputs.columns import Array
 from . import tails
-from .apply import IDENTITY, Rule, apply_rule
+from .apply import IDENTITY, NORM, Rule, apply_rule
 from .delta import ROUNDING, require_covariance, without_inference
 from .estimates import Estimates
 from .means import Mean, mean_of
@@ -15,12 +17,34 @@ from .parts import by_part, models_in_use
 from .predict import by_predictor, predict_cells, rule_of, spread
 
 
+def _variance_by_pairs(roots: Floats, means: Floats, rows: NewRows, mean: Mean) -> Floats:
+    """The variance of each sum g_a eta_a, from those of the predictors, V_a, and of their differences, V_ab.
+
+    It is (sum g_a) (sum g_a V_a) - sum over a < b of g_a g_b V_ab. `roots` is (models, any, predictors, 1 + width).
+    """
+
+    def variance_of(root: Floats) -> Floats:
+        return apply_rule(Rule(np.ascontiguousarray(root), means), rows, NORM, None) ** 2
+
+    count = roots.shape[2]
+    slopes = [mean.changes(np.tile(unit, (*mean.values.shape[:-1], 1))) for unit in np.eye(count)]
+    variance = sum(slopes) * sum(slope * variance_of(roots[:, :, a]) for a, slope in enumerate(slopes))
+    for a, b in itertools.combinations(range(count), 2):
+        if (both := slopes[a] * slopes[b]).any():
+            variance -= both * variance_of(roots[:, :, a] - roots[:, :, b])
+    return np.asarray(np.maximum(variance, 0.0))
+
+
 def _class_spread(e: Estimates, root: Floats, rows: NewRows, mean: Mean) -> Floats:
-    """The standard error of each class's log-odds, a row of the root at a time."""
-    p, means, variance = mean.values, rule_of(e).means, np.zeros_like(mean.values)
-    for row in root.swapaxes(0, 1):
-        rule = Rule(np.ascontiguousarray(by_predictor(e, row, e.present, 0.0, True)), means)
-        variance += mean.changes(apply_rule(rule, rows, IDENTITY, None)) ** 2
+    """The standard error of each class's log-odds: a row of the root at a time, unless there are many."""
+    p, means, (count, height, size) = mean.values, rule_of(e).means, root.shape
+    roots = by_predictor(e, root.reshape(-1, size), np.repeat(e.present, height, axis=0), 0.0, True)
+    roots = roots.reshape(count, height, *roots.shape[1:])
+    if height > 8 * roots.shape[2] ** 2:
+        variance = _variance_by_pairs(roots, means, rows, mean)
+    else:
+        rules = (Rule(np.ascontiguousarray(row), means) for row in roots.swapaxes(0, 1))
+        variance = sum((mean.changes(apply_rule(rule, rows, IDENTITY, None)) ** 2 for rule in rules), 0.0 * p)
     return np.asarray(np.sqrt(variance) / (p * (1 - p)))
 
 

@@ -11,7 +11,7 @@ from ..core.details import Dependencies, compose, dependencies_of
 from ..core.options import Options
 from ..core.solution import NO_MODELS, SharedRoot, Solution, assemble
 from ..core.sparse_rows import SparseRows
-from ..core.threads import LARGEST_CHUNK, Progress, borders_by_work, even_borders, run_chunks, usable_threads
+from ..core.threads import LARGEST_CHUNK, Progress, borders_by_work, even_borders, row_work, run_chunks, usable_threads
 from ..engine import status
 from ..engine.families import gaussian
 from ..engine.fitting.cholesky import TRUSTED, factor
@@ -40,6 +40,7 @@ from .batch import (
     settings_for,
     solve,
 )
+from .coded.plan import plan_coding
 from .grouped_responses import Solver, has_grouped_responses, solve_some
 from .tall import ChunkedRows
 
@@ -53,10 +54,19 @@ def _has_one_design(problem: Problem) -> bool:
     return problem.family.linear and is_shared and 0 < problem.columns <= min(_MOST_COLUMNS, problem.length - 1)
 
 
+def _is_coded(problem: Problem) -> bool:
+    """Whether a pass on codes for each response costs less than sharing dense columns, and their roots fit."""
+    if problem.layout != "responses" or problem.count * problem.columns**2 > 1 << 28:
+        return False
+    shared = row_work(problem.columns) / problem.count + 2 * problem.columns
+    coding = plan_coding(problem.predictors, problem.design.intercept) if shared * problem.length > 1e7 else None
+    return coding is not None and 3 * coding.work < shared
+
+
 def shares_design(problem: Problem) -> bool:
     """Whether `solve_columns` suits a problem."""
     enough = problem.count >= max(4, problem.columns // 16)
-    return problem.layout in ("responses", "scan") and enough and _has_one_design(problem)
+    return problem.layout in ("responses", "scan") and enough and _has_one_design(problem) and not _is_coded(problem)
 
 
 def groups_share_designs(problem: Problem) -> bool:

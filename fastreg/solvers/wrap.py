@@ -11,7 +11,7 @@ import numpy as np
 from ..core.blas import serial_blas
 from ..engine.fitting.records import to_original
 from ..engine.fitting.sandwich import DIAGONAL, SPARE_ROWS, VARIANCES, judge, write_errors
-from ..engine.rows.state import Model
+from ..engine.rows.state import TILE, Model
 from ..engine.runtime.simd import LANES
 from ..engine.runtime.views import Floats, Integers
 
@@ -67,7 +67,7 @@ def _dense_root(upper: Floats, diagonal: Floats) -> Floats:
 
 def _multiply_root(upper: Floats, block: Integers, dense: _Rows, sparse: _Rows, bread: Floats) -> None:
     """Replace the `bread` H^-1 by B H^-1, where B'B is the meat. Its part in the `block` may be diagonal."""
-    diagonal, inverse = upper.diagonal(), sparse.working.T @ sparse.original
+    diagonal = upper.diagonal()
     first, stop = (int(block[0]), int(block[-1]) + 1) if len(block) else (0, 0)
     is_diagonal = stop - first == len(block) and not any(upper[i, i + 1 : stop].any() for i in block)
     first, stop = (first, stop) if is_diagonal else (0, 0)
@@ -77,11 +77,14 @@ def _multiply_root(upper: Floats, block: Integers, dense: _Rows, sparse: _Rows, 
     remainder = upper[np.ix_(rest, rest)] - across.T @ across if stop else upper
     last_rows = _dense_root(remainder, diagonal[rest])
 
-    of_rest = bread[rest] if stop else None
-    for at in range(first, stop, 256):
-        own = slice(at - first, min(at + 256, stop) - first)
-        bread[first:stop][own] = roots[own] * bread[first:stop][own] + across[own] @ of_rest
-    product = last_rows @ of_rest if stop else last_rows @ dense.working.T @ dense.original + last_rows @ inverse
+    if stop:
+        of_rest, of_block = bread[rest], bread[first:stop]
+        for at in range(0, stop - first, TILE):
+            own = slice(at, at + TILE)
+            of_block[own] = roots[own] * of_block[own] + across[own] @ of_rest
+        product = last_rows @ of_rest
+    else:
+        product = last_rows @ dense.working.T @ dense.original + last_rows @ (sparse.working.T @ sparse.original)
     bread[rest[: len(product)]], bread[rest[len(product) :]] = product, 0.0
 
 

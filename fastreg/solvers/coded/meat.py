@@ -14,12 +14,12 @@ from ...engine.coded.state import CodedModel, CodedRows, CodedSums
 from ...engine.fitting.tally import lags_for
 from ...engine.rows.state import HAC, TILE, Model
 from ...engine.rows.tiles import ALONE, CLUSTER, FREQUENCY, RESPONSE, WEIGHT
-from ...engine.runtime.jit import Likelihood
-from ...engine.runtime.views import Floats, Integers
+from ...engine.runtime.jit import Likelihood, kernel
+from ...engine.runtime.views import Floats, Integers, span
 
 _CELLS_AT_ONCE = 1 << 22
 
-_SPARSE_COST = 100
+_SPARSE_COST = 40
 """A product of two elements costs this many times as much in a sparse matrix as in a dense one."""
 
 
@@ -67,6 +67,22 @@ def _band(first: int, last: int, periods: int, lags: int) -> Any:
     return diags_array(list(weights), offsets=offsets + first, shape=(last - first, periods), format="csr")
 
 
+def _arrays(matrix: Any) -> tuple[Any, ...]:
+    return matrix.data, matrix.indices.astype(np.int32, copy=False), matrix.indptr.astype(np.int64)
+
+
+@kernel
+def _add_sparse_products(meat: Floats, left: Any, right: Any, sign: float) -> None:
+    """meat += sign left' right, for two CSR matrices given as their values, columns and row pointers."""
+    out, values, columns = span(meat, 0, len(meat)), span(right[0], 0, len(right[0])), span(right[1], 0, len(right[1]))
+    for row in range(len(left[2]) - 1):
+        first, stop = right[2][row], right[2][row + 1]
+        for at in range(left[2][row], left[2][row + 1]):
+            own, factor = out[left[1][at]], sign * left[0][at]
+            for other in range(first, stop):
+                own[columns[other]] += factor * values[other]
+
+
 def _add_products(meat: Floats, scores: Any, sign: float, lags: int = 0) -> None:
     """meat += sign S' W S, where W is the identity unless there are `lags`."""
     count, size = scores.shape
@@ -76,8 +92,7 @@ def _add_products(meat: Floats, scores: Any, sign: float, lags: int = 0) -> None
         right = _band(first, first + left.shape[0], count, lags) @ scores if lags else left
         sparse_work = _SPARSE_COST * (np.diff(left.indptr).astype(np.float64) @ np.diff(right.indptr))
         if sparse_work < left.shape[0] * size**2:
-            product = (left.T @ right).tocoo()
-            meat[product.row, product.col] += sign * product.data
+            _add_sparse_products(meat, _arrays(left), _arrays(right), sign)
             continue
         for at in range(0, left.shape[0], rows := max(_CELLS_AT_ONCE // size, 1)):
             dense = left[at : at + rows].toarray()

@@ -62,7 +62,8 @@ def _run_pass(
 ) -> tuple[int, Sums]:
     """A partition's length and sums. Partitions may be short, so each is sampled from another tile on."""
     (source, _owners), settings = sources.find(number, arguments), _settings_of(m)
-    rows, sums = (kind.new(settings) for kind in structs_for(settings)[:2])
+    rows_kind, sums_kind, _ = structs_for(settings)
+    rows, sums = rows_kind.new(settings), sums_kind.new(settings)
     rows.source, rows.stop = source.ctypes.data, source[LENGTH]
     rows.first_tile = number // stride % m.thinning
     kernel.compiled(family, rows, m, sums)
