@@ -21,6 +21,7 @@ from .engine.runtime.views import Floats
 from .inputs.columns import is_sparse
 from .inputs.levels import code
 from .inputs.problem import Problem, build
+from .results.fields import estimates_of
 from .results.fit import Fit
 from .results.spec import spec_for
 from .solvers.batch import MAX_COEFFICIENTS
@@ -129,7 +130,8 @@ def _has(fit: Fit, flags: Status) -> bool:
 
 def _shortest(fit: Fit) -> Floats:
     """(targets or classes, terms): of coefficients that fit equally well, those of the shortest slopes."""
-    e, q, first = fit._estimates, fit._spec.design.columns, int(fit._spec.design.intercept)
+    e = estimates_of(fit)
+    q, first = e.spec.design.columns, int(e.spec.design.intercept)
     coef, finite, (owners, vectors) = e.coef.copy(), e.finite, e.dependencies.vectors()
     for number, model in enumerate(e.solution.flagged):
         null, own = vectors[np.flatnonzero(owners == number)].dense(q), finite[model].reshape(-1, q)
@@ -204,7 +206,7 @@ class LinearRegression(linear_model.LinearRegression):
 
     def _measure_rank(self, X: Any, weights: Floats | None) -> None:
         """The covariance has the singular values of the centred X, unless the fit is exact, rescaled or lacks rank."""
-        estimates, first = self.result_._estimates, int(self.fit_intercept)
+        estimates, first = estimates_of(self.result_), int(self.fit_intercept)
         if (
             not estimates.status[0]
             and estimates.sigma[0] > 0
@@ -334,7 +336,7 @@ class LogisticRegression(linear_model.LogisticRegression):
         self.solver_ = "newton-cholesky"
         self.coef_, self.intercept_ = _split(self, coef)
         if family.nominal:
-            self._centre_classes(totals > 0, penalised=bool(fit._spec.alpha))
+            self._centre_classes(totals > 0, penalised=bool(estimates_of(fit).spec.alpha))
         return self
 
     def _penalty(self, total_weight: float) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from ..inputs.blocks import Block
 from ..inputs.frequencies import total_weights
 from ..inputs.groups import sort_codes
 from ..inputs.problem import Problem
+from ..results.fields import estimates_of
 from ..results.fit import Fit
 from ..results.report import report
 from ..results.spec import spec_for
@@ -120,13 +121,13 @@ class Bootstrap:
     @property
     def _wanted(self) -> Any:
         """The terms that `fit` estimates. A baseline's 0 is no estimate."""
-        _, places, _ = next(self.fit._estimates.parts())
+        _, places, _ = next(estimates_of(self.fit).parts())
         return np.isfinite(self.fit.coef) & np.isin(np.arange(len(self.terms)), places)
 
     @functools.cached_property
     def estimated(self) -> Any:
         """(draws, terms): which draws estimate each coefficient of `fit`. These enter `stderr` and `conf_int`."""
-        own, e = self.fit._estimates, self.draws._estimates
+        own, e = estimates_of(self.fit), estimates_of(self.draws)
         known = np.isfinite(e.coef) & self._wanted & (e.status & Status.NOT_CONVERGED == 0)[:, None]
         # A term that takes part in a draw's own dependency has a number there, but one with another meaning.
         # So has one that the draw measures from another baseline.

@@ -28,5 +28,6 @@ def load(path: str | os.PathLike[str]) -> Fit | Any:
     ValueError
         If the file is not a saved fit, is damaged, or is of a newer format.
     """
-    fit = Fit(*storage.load(path))
-    return Scan(fit, tuple(map(len, fit._keys.levels))) if fit._spec.layout == "scan" else fit
+    spec, solution = storage.load(path)
+    fit = Fit(spec, solution)
+    return Scan(fit, tuple(map(len, spec.keys.levels))) if spec.keys and spec.layout == "scan" else fit

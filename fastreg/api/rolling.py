@@ -18,6 +18,7 @@ from ..inputs.lazy import collect
 from ..inputs.levels import Coded
 from ..inputs.problem import Problem, look_up
 from ..inputs.timeline import Timeline, code_times, is_duration
+from ..results.fields import estimates_of
 from ..results.fit import Fit
 from ..results.report import report
 from ..results.spec import spec_for
@@ -191,7 +192,7 @@ def rolling(
     fit = Fit(spec, solve_problem(windows, parsed))
     if parsed.missing == "raise":
         report(fit, windows, parsed.missing, np.ones(windows.count, bool))
-    solution, warming_up = fit._solution, _is_warming_up(fit, windows, timeline)
+    solution, warming_up = estimates_of(fit).solution, _is_warming_up(fit, windows, timeline)
 
     # The models leave the order of time for that of the input rows.
     rows = np.arange(problem.length)

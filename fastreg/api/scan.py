@@ -85,6 +85,11 @@ class Scan:
         return f"<Scan {self._fits.family}: {len(self._fits):,} models, {self._fits.ok.sum():,} OK>"
 
 
+def fits_of(result: Fit | Scan) -> Fit:
+    """A fit as it is, or a scan as a batch of one term."""
+    return result._fits if isinstance(result, Scan) else result
+
+
 def _last_term(solution: Solution) -> Solution:
     """Cut records down to their last coefficient."""
     if solution.compact:

@@ -12,7 +12,6 @@ import numpy as np
 from ..core.families import Family
 from ..core.options import parse
 from ..core.solution import Solution
-from ..core.status import Status
 from ..core.threads import row_work
 from ..engine.fitting.records import STATUS
 from ..engine.rows.source import NO_CODE
@@ -21,6 +20,7 @@ from ..engine.runtime.views import Floats, Integers
 from ..inputs.blocks import source_table
 from ..inputs.columns import CODES
 from ..inputs.problem import build
+from ..results.fields import read_ahead
 from ..results.fit import Fit
 from ..results.spec import Spec, spec_for
 from ..solvers.batch import NO_START, TALL_ALONE, Plan, fit_range, plan_for, request_for, rounded_length
@@ -85,6 +85,5 @@ def fit_small(family: Family, X: Any, y: Any, keywords: Mapping[str, Any]) -> Fi
     if record[STATUS]:
         return None
     fit = Fit(spec, Solution(layout, records))
-    coef, stderr = record[layout.coef], record[layout.stderr]
-    fit.__dict__.update(coef=coef, stderr=stderr, status=Status.OK)  # What nearly every caller reads.
+    read_ahead(fit)
     return fit

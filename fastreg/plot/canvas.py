@@ -8,6 +8,7 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 
 from ..inputs.columns import Array
+from ..results.fields import estimates_of
 from ..results.fit import Fit
 
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -63,7 +64,8 @@ def dodges(count: int) -> Array:
 
 def key_title(model: Fit) -> str | None:
     """What the keys of a batch's models stand for."""
-    return ", ".join(model._keys.names) if model._spec.layout in ("groups", "grouped responses") else None
+    e = estimates_of(model)
+    return ", ".join(e.keys.names) if e.spec.layout in ("groups", "grouped responses") else None
 
 
 def dots(ax: Axes, x: Array, y: Array, **style: Any) -> None:
@@ -91,5 +93,5 @@ def check_fit(model: Any, caller: str) -> None:
 def check_single(model: Any, caller: str) -> None:
     """Raise unless `model` is one fitted model."""
     check_fit(model, caller)
-    if not model._single:
+    if not estimates_of(model).single:
         raise TypeError(f"plot.{caller} draws one model: choose it with fits[i] or fits.get(key)")

@@ -7,6 +7,8 @@ from matplotlib.axes import Axes
 
 from ..core.options import check_count
 from ..engine.runtime.views import Floats
+from ..results.effects import read_with_effects
+from ..results.fields import estimates_of
 from ..results.fit import Fit
 from ..results.observed import Observed, read_frequencies, read_response
 from ..results.predict import predict_cells
@@ -45,10 +47,11 @@ def roc(
     matplotlib.axes.Axes
     """
     check_fit(model, "roc")
-    pooled, several = model._spec.layout == "rolling", model._estimates.several
+    e = estimates_of(model)
+    pooled, several = e.spec.layout == "rolling", e.several
     if several:
         check_single(model, "roc")
-    single = model._single or pooled
+    single = e.single or pooled
     if not single and len(model) > _MOST_CURVES:
         raise ValueError(f"{len(model):,} curves are too many to read: choose up to {_MOST_CURVES} of the models")
     scores = model.evaluate(X, y, weights=weights, offset=offset, by=by, pooled=pooled)
@@ -105,7 +108,8 @@ def calibration(
     """
     check_single(model, "calibration")
     check_count("bins", bins)
-    e, rows = model._estimates, model._rows(X, offset, None)
+    e = estimates_of(model)
+    rows = read_with_effects(e, X, offset, None, None, y, weights)
     response, given = read_response(rows, y), rows.weights(weights)
     cells = predict_cells(e, rows)
     observed = Observed(rows, 1, cells, response, given, frequencies=read_frequencies(rows, frequencies))
@@ -115,7 +119,7 @@ def calibration(
     each = np.ones(len(response)) if given is None else observed.take(given)
     w = each if observed.frequencies is None else each * observed.frequencies
     if e.linear and not np.isin(response, (0, 1)).all():
-        raise ValueError("calibration needs a response of classes, counts or amounts: for ols, use plot.residuals")
+        raise ValueError("calibration needs a response of classes, counts or amounts: for others, use plot.residuals")
     of_shares = e.linear or e.spec.family.has_classes
     names = ("Predicted probability", "Observed share") if of_shares else ("Predicted mean", "Observed mean")
     ax = labelled(ax, "Calibration", *names)

@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from ..api.scan import Scan
+from ..api.scan import Scan, fits_of
 from ..inputs.columns import Array
+from ..results.fields import estimates_of
 from ..results.fit import Fit
 from .canvas import (
     GUIDE,
@@ -35,19 +36,20 @@ def flat_terms(terms: list[str], classes: Any) -> list[tuple[str, str]]:
     return [(term, f"{label}: {term}") for label in classes for term in terms]
 
 
-def _chosen(model: Fit, terms: str | Sequence[str] | None, coef: Array) -> tuple[list[int], list[str]]:
+def _chosen(model: Fit, terms: str | Sequence[str] | None) -> tuple[list[int], list[str]]:
     """The positions and labels of the coefficients to draw."""
-    flat = flat_terms(model.terms, model.classes if model._spec.family.nominal else None)
-    variables = dict(model._spec.design.variables)
+    e = estimates_of(model)
+    coef, flat = e.coef, flat_terms(model.terms, model.classes if e.spec.family.nominal else None)
+    variables = dict(e.spec.design.variables)
     if terms is None:
-        wanted = set(model.terms[model._spec.design.intercept and not model._spec.family.ordered :] or model.terms)
+        wanted = set(model.terms[e.spec.design.intercept and not e.spec.family.ordered :] or model.terms)
     else:
         names = [terms] if isinstance(terms, str) else terms
         if unknown := [name for name in names if name not in variables and name not in model.terms]:
             raise ValueError(f"the model has no term {unknown[0]!r}; its terms are {model.terms[:20]}")
         wanted = {term for name in names for term in variables.get(name, [name])}
     # A softmax baseline is zero by definition.
-    fixed = model._spec.family.nominal and not model._spec.alpha
+    fixed = e.spec.family.nominal and not e.spec.regularised
     kept = [j for j, (term, _) in enumerate(flat) if term in wanted and not (fixed and (coef[:, j] == 0).all())]
     return kept, [flat[j][1] for j in kept]
 
@@ -94,7 +96,7 @@ def _term_by_term(
     if not few:
         _strips(ax, shown[:, largest, 0])
         return ax
-    names = [None] if model._single else map(entry, model.keys)
+    names = [None] if estimates_of(model).single else map(entry, model.keys)
     for number, (name, shift) in enumerate(zip(names, dodges(count), strict=True)):
         _forest(ax, shown[number, largest], estimates[number, largest], shift, name)
     legend(ax, title=key_title(model))
@@ -144,24 +146,24 @@ def coef(
     -------
     matplotlib.axes.Axes
     """
-    model = model._fits if isinstance(model, Scan) else model
+    model = fits_of(model)
     check_fit(model, "coef")
-    if exponentiate and model._spec.family.link.ratio is None:
+    e = estimates_of(model)
+    if exponentiate and e.spec.family.link.ratio is None:
         raise ValueError(f"exponentiate=True gives odds or rate ratios, which {model.family} fits do not have")
-    if on is not None and model._single:
+    if on is not None and e.single:
         raise ValueError("on= gives the time of each model in a batch, and this fit is one model")
-    e = model._estimates
-    kept, labels = _chosen(model, terms, e.coef)
+    kept, labels = _chosen(model, terms)
     with np.errstate(all="ignore"):
         estimates = e.coef[:, kept]
         shown = np.concatenate([estimates[..., None], e.conf_int(level)[:, kept]], axis=-1)
         shown = np.exp(shown) if exponentiate else shown
     shown[np.isinf(shown) | np.isinf(estimates[..., None])] = np.nan
-    ratio = (model._spec.family.link.ratio or "").capitalize()
+    ratio = (e.spec.family.link.ratio or "").capitalize()
     quantity = ratio if exponentiate else "Coefficient"
     title = f"{quantity}s" + f" with {100 * level:g}% intervals" * bool(np.isfinite(shown[..., 1]).any())
 
-    course = None if model._single else course_of(model, on)
+    course = None if e.single else course_of(model, on)
     upright = course is not None or (len(labels) == 1 and e.count > MOST_TICKS)
     if course is not None:
         ax = draw_course(ax, course, (title, quantity), labels, shown)
@@ -170,7 +172,7 @@ def coef(
         ax = labelled(ax, title, f"The {len(order):,} models with an estimate, in order", quantity)
         band(ax, np.arange(1, len(order) + 1), shown[order, 0], labels[0])
         legend(ax, "upper left")
-    elif len(labels) == 1 and not model._single:
+    elif len(labels) == 1 and not e.single:
         ax = _rows(ax, title, quantity + f" of {labels[0]}" * (e.spec.layout != "scan"), model.keys)
         ax.set_ylabel(key_title(model) or "", **PLAIN)
         _forest(ax, shown[:, 0], estimates[:, 0])

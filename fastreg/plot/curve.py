@@ -8,11 +8,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ..core.options import check_choice
-from ..inputs.columns import Array, as_numbers, column, is_series, is_sparse, is_table, wrap
+from ..inputs.columns import Array, as_numbers, column, is_series, is_sparse, is_table
 from ..inputs.design import Design
 from ..inputs.levels import code, is_text
 from ..results.effect_notes import refuse_absorbed
+from ..results.fields import estimates_of
 from ..results.fit import Fit
+from ..results.new_rows import read_rows
 from ..results.notes import listed
 from ..results.observed import read_response
 from ..results.summary import title
@@ -169,15 +171,16 @@ def fit(
     """
     check_single(model, "fit")
     check_choice("band", band, ("confidence", "prediction", None))
-    refuse_absorbed(model._estimates, "plot.fit", "a single curve for all rows")
-    design, e, rows = model._spec.design, model._estimates, model._rows(X, offset, None)
+    e = estimates_of(model)
+    refuse_absorbed(e, "plot.fit", "a single curve for all rows")
+    design, rows = e.spec.design, read_rows(e, X, offset, None, y)
     if not design.width:
         raise ValueError("the model has no predictor to draw along")
     response, predicted = read_response(rows, y)[0], model.predict(X, offset=offset)
     used = ~np.isnan(response) & ~np.isnan(predicted.reshape(len(response), -1)[:, 0])
     if not used.any():
         raise ValueError("no row has both a response and a prediction")
-    X = wrap(X)
+    X = rows.X
     X = X.alias(next(iter(design.levels))).to_frame() if is_series(X) and design.levels else X
     by_name = is_table(X) and (design.formula is not None or design.names is not None)
     along = (_along_table if by_name else _along_array)(design, X, x, at or {}, used)
@@ -185,11 +188,11 @@ def fit(
     held = None if rows.offset is None else float(np.median(rows.offset[0][used]))
     centres = model.predict(along.rows, offset=held).reshape(len(along.grid), -1)
     ends = np.full((*centres.shape, 2), np.nan)
-    if band and e.root is not None:
+    if band and e.keeps_root:
         ends = model.predict_interval(along.rows, band, level, weights=1, offset=held).reshape(ends.shape)
 
-    name = model._spec.names.get("y", "y")
-    quantity = f"P({name} = {model.classes[-1]})" if model._spec.family.binary else name
+    name = e.spec.names.get("y", "y")
+    quantity = f"P({name} = {model.classes[-1]})" if e.spec.family.binary else name
     ax = labelled(ax, title(e) + _subtitle(along.held), along.name, "Probability" if e.several else quantity)
     observed, labels = along.observed[used], model.classes if e.several else [label]
     if along.levels is not None:

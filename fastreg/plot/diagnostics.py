@@ -7,13 +7,14 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from ..inputs.columns import Array
+from ..results.fields import estimates_of
 from ..results.fit import Fit
 from .canvas import GUIDE, bin_means, check_single, dots, labelled, legend
 
 
 def _diagnose(caller: str, model: Fit, X: Any, y: Any, weights: Any, offset: Any) -> Any:
     check_single(model, caller)
-    if model._spec.family.several:
+    if estimates_of(model).spec.family.several:
         raise TypeError(f"plot.{caller} needs one fitted value a row, unlike {model.family}: try plot.calibration")
     return model.diagnose(X, y, weights=weights, offset=offset)
 
@@ -41,13 +42,8 @@ def residuals(
     found = _diagnose("residuals", model, X, y, weights, offset)
     known = np.isfinite(found.fitted) & np.isfinite(found.resid_pearson)
     fitted, errors = found.fitted[known], found.resid_pearson[known]
-    kind = (
-        "Pearson residual"
-        if not model._spec.family.linear
-        else "Weighted residual"
-        if model._spec.weighted
-        else "Residual"
-    )
+    spec = estimates_of(model).spec
+    kind = "Pearson residual" if not spec.family.linear else "Weighted residual" if spec.weighted else "Residual"
     ax = labelled(ax, "Residuals against fitted values", "Fitted value", kind)
     ax.axhline(0, **GUIDE)
     dots(ax, fitted, errors, color="C0")
@@ -73,7 +69,7 @@ def qq(model: Fit, X: Any, y: Any = None, *, weights: Any = None, offset: Any = 
     """
     found = _diagnose("qq", model, X, y, weights, offset)
     values = found.resid_standardized
-    if model._spec.regularised:  # Without leverage, only their overall spread can be removed.
+    if estimates_of(model).spec.regularised:  # Without leverage, only their overall spread can be removed.
         values = found.resid_pearson / np.sqrt(np.nanmean(found.resid_pearson**2))
     values = np.sort(values[np.isfinite(values)])
     ax = labelled(ax, "Normal Q-Q", "Normal quantile", "Standardized residual")
@@ -112,7 +108,7 @@ def influence(
     matplotlib.axes.Axes
     """
     found = _diagnose("influence", model, X, y, weights, offset)
-    if model._spec.regularised:
+    if estimates_of(model).spec.regularised:
         raise ValueError("a penalised fit has no leverage or Cook's distance")
     rows = np.flatnonzero(np.isfinite(found.cooks_distance) & np.isfinite(found.resid_studentized))
     leverage, errors, cook = found.leverage[rows], found.resid_studentized[rows], found.cooks_distance[rows]

@@ -9,6 +9,7 @@ from ..engine.runtime.views import Integers
 from ..inputs.columns import Array, as_array, wrap
 from ..inputs.groups import Keys
 from ..inputs.timeline import instants
+from ..results.fields import estimates_of
 from ..results.fit import Fit
 from .canvas import MOST_IN_LEGEND, date_ticks, entry, labelled, legend
 
@@ -26,7 +27,8 @@ class Course(NamedTuple):
 
 def course_of(model: Fit, on: Any) -> Course | None:
     """How a batch's models follow one another, if they do."""
-    keys, is_rolling = model._keys, model._spec.layout == "rolling"
+    e = estimates_of(model)
+    keys, is_rolling = e.keys, e.spec.layout == "rolling"
     name, times = keys.names[-1], instants(keys.column(-1)) if keys.codes[-1].size else np.empty(0)
     is_timed = is_rolling or times.dtype.kind == "M"
     groups, series = keys.leading() if is_timed and len(keys.names) > 1 else (None, np.zeros(len(model), np.int64))

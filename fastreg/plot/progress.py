@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from ..api.path import Path
 from ..core.options import check_choice
+from ..results.fields import estimates_of
 from ..results.fit import Fit
 from .canvas import GUIDE, MOST_IN_LEGEND, check_fit, entry, key_title, labelled, legend
 from .coefficients import flat_terms
@@ -40,7 +41,7 @@ def path(result: Path, *, kind: Literal["coef", "cv"] = "coef", ax: Axes | None 
         ends = result.cv_loss - result.cv_stderr, result.cv_loss + result.cv_stderr
         ax.fill_between(result.alphas, *ends, color=line.get_color(), alpha=0.2, linewidth=0)
     else:
-        skipped = int(result[0]._spec.design.intercept)
+        skipped = int(estimates_of(result[0]).spec.design.intercept)
         flat = flat_terms(result.terms[skipped:], result[0].classes if result.coef.ndim == 3 else None)
         slopes = result.coef[..., skipped:].reshape(len(result.alphas), -1)
         order = np.argsort(-np.abs(slopes).max(axis=0), kind="stable")
@@ -82,7 +83,7 @@ def loss(model: Fit, *, label: str | None = None, ax: Axes | None = None) -> Axe
     if len(history) > MOST_IN_LEGEND:
         ax.plot(history.T, color="C0", alpha=0.25)
     else:
-        for name, losses in zip([label] if model._single else model.keys, history, strict=True):
+        for name, losses in zip([label] if estimates_of(model).single else model.keys, history, strict=True):
             ax.plot(losses, label=None if name is None else entry(name))
     positive = history[history > 0]
     if len(positive) and not (history < 0).any() and positive.max() > 100 * positive.min():

@@ -14,11 +14,22 @@ from .estimates import Estimates
 from .spec import Spec
 
 
-class Field:
-    """A number for each model. `only` is "least squares" or "others" if it is not defined for every family."""
+def estimates_of(fit: "Fields") -> Estimates:
+    """All that the layers above may ask of a fit beyond its public names: its spec, and its numbers by model."""
+    return fit._estimates
 
-    def __init__(self, doc: str, only: str = "") -> None:
-        self.__doc__, self.only = doc, only
+
+def read_ahead(fit: "Fields") -> None:
+    """Fill in what nearly every caller reads of one sound model with one predictor, at less than the usual cost."""
+    layout, record = fit._solution.layout, fit._solution.records[0]
+    fit.__dict__.update(coef=record[layout.coef], stderr=record[layout.stderr], status=Status.OK)
+
+
+class Field:
+    """A number for each model. `linear` says whether it is only for least squares, or only for the rest."""
+
+    def __init__(self, doc: str, linear: bool | None = None) -> None:
+        self.__doc__, self.linear = doc, linear
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -29,7 +40,7 @@ class Field:
     def __get__(self, fit: Any, owner: type) -> Any:
         if fit is None:
             return self
-        if self.only and (self.only == "least squares") != fit._spec.family.linear:
+        if self.linear not in (None, fit._spec.family.linear):
             raise AttributeError(f"{fit.family} fits have no {self.name}")
         with np.errstate(all="ignore"):
             values = getattr(fit._estimates, self.name)
@@ -78,16 +89,16 @@ class Fields:
     null_deviance = Field("The deviance with only the intercept and the offset.")
     aic = Field("Akaike's information criterion.")
     bic = Field("The Bayesian information criterion.")
-    r2 = Field("R squared; about zero if there is no intercept.", only="least squares")
-    adj_r2 = Field("R squared, adjusted for the number of terms.", only="least squares")
-    sigma = Field("The residual standard deviation.", only="least squares")
-    fstat = Field("The classical F statistic of all terms but the intercept.", only="least squares")
-    f_pvalue = Field("The p-value of `fstat`.", only="least squares")
-    pseudo_r2 = Field("McFadden's pseudo R squared; for amounts, the share of deviance explained.", only="others")
+    r2 = Field("R squared; about zero if the columns span no constant.", linear=True)
+    adj_r2 = Field("R squared, adjusted for the number of terms.", linear=True)
+    sigma = Field("The residual standard deviation.", linear=True)
+    fstat = Field("The classical F statistic of all terms but the intercept.", linear=True)
+    f_pvalue = Field("The p-value of `fstat`.", linear=True)
+    pseudo_r2 = Field("McFadden's pseudo R squared; for amounts, the share of deviance explained.", linear=False)
     dispersion = Field("The variance's factor: Pearson's statistic over `df_resid`, or 1 where the family fixes it.")
     theta = ShapeField("A negative binomial's theta, given or estimated: the variance is mean + mean**2 / theta.")
     power = ShapeField("A Tweedie model's power: the variance is proportional to mean**power.")
-    firth = Field("Whether Firth's penalty was used.", only="others")
+    firth = Field("Whether Firth's penalty was used.", linear=False)
 
     def __init__(self, spec: Spec, solution: Solution) -> None:
         self.__dict__.update(_spec=spec, _solution=solution)

@@ -10,7 +10,7 @@ from ..engine.runtime.views import Floats, Integers
 
 
 def _on_threads(function: Any, *arguments: Any) -> Floats:
-    """One of SciPy's incomplete beta functions. Across a large batch it would outlast the fit."""
+    """One of SciPy's incomplete beta or gamma functions. Across a large batch it would outlast the fit."""
     arrays = np.broadcast_arrays(*arguments)
     flat, out = [array.ravel() for array in arrays], np.empty(arrays[0].size)
 
@@ -57,11 +57,11 @@ def joint_test(statistic: Floats, df: Integers, test_df: Floats | None) -> dict[
     from scipy import special
 
     statistic = np.where(df > 0, statistic if test_df is None else statistic / df, np.nan)
-    pvalue = (
-        special.chdtrc(df, statistic)
-        if test_df is None
-        else _on_threads(special.fdtrc, df, test_df[:, None], statistic)
-    )
+    if test_df is not None:
+        pvalue = _on_threads(special.fdtrc, df, test_df[:, None], statistic)
+    else:
+        pvalue, several = two_sided(np.sqrt(statistic), None), df > 1  # The normal tail is many times as quick.
+        pvalue[several] = _on_threads(special.chdtrc, df[several], statistic[several])
     return {"df": df, "statistic": statistic, "pvalue": pvalue}
 
 
