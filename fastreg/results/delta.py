@@ -34,7 +34,8 @@ def _involves(marked: Array, gradients: Floats) -> Array:
 
 def without_inference(e: Estimates) -> Array:
     """(models, size): the coefficients that have an estimate but no error. A baseline's 0 is no estimate."""
-    return np.asarray(np.isnan(e.stderr) & np.isfinite(e.coef) & (e.coef != 0))
+    marked = np.isnan(e.stderr)
+    return np.asarray(marked & np.isfinite(e.coef) & (e.coef != 0) if marked.any() else marked)
 
 
 def _without_limit(e: Estimates) -> Array:

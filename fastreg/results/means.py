@@ -4,13 +4,17 @@ The predictors are those of `fastreg.results.predict.rule_of`. Arrays of cells h
 """
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from ..engine.runtime.views import Floats
+from .elementwise import elementwise
 from .estimates import Estimates
 from .new_rows import NewRows
 from .predict import predict_cells
+
+_LINK_WORK = 150.0
 
 
 class Mean:
@@ -23,15 +27,15 @@ class Mean:
     @functools.cached_property
     def values(self) -> Floats:
         """(copies, length, classes)."""
-        return self.link.mean(self.eta)
+        return elementwise(self.link.mean, self.eta, work=_LINK_WORK)
 
-    def _unless_certain(self, derivative: Floats) -> Floats:
-        derivative[np.isinf(self.eta)] = 0.0
-        return derivative
+    def _derivative(self, function: Callable[[Floats], Floats]) -> Floats:
+        """It is 0 in a separated row."""
+        return elementwise(lambda eta: np.where(np.isinf(eta), 0.0, function(eta)), self.eta, work=_LINK_WORK)
 
     def slopes(self, label: int) -> Floats:
         """d value / d predictors, for one class."""
-        return self._unless_certain(self.link.slope(self.eta))
+        return self._derivative(self.link.slope)
 
     def changes(self, move: Floats) -> Floats:
         """The derivative of `values` as the predictors change by `move`."""
@@ -39,7 +43,9 @@ class Mean:
 
     def second_slopes(self, label: int, move: Floats | float) -> Floats:
         """The derivative of `slopes` as the predictors change by `move`."""
-        return self._unless_certain(self.link.second_slope(self.eta)) * move
+        second = self._derivative(self.link.second_slope)
+        second *= move
+        return second
 
 
 class SoftmaxMean(Mean):

@@ -13,6 +13,7 @@ import numpy as np
 from ..engine.runtime.views import Floats
 from ..inputs.columns import Array
 from .column_sums import Columns, column_sums, constant, filled, placed, products
+from .elementwise import elementwise
 from .estimates import Estimates
 from .means import mean_of
 from .new_rows import NewRows
@@ -33,10 +34,11 @@ class Population:
     def __init__(self, e: Estimates, rows: NewRows, weights: Array | None, linear: bool) -> None:
         self.e, self.rows, self.mean = e, rows, mean_of(e, rows)
         self.linear = linear  # Then effects are linear in the coefficients, and need only the columns that change.
-        self.weights = 1.0 * ~self.mean.missing
-        if weights is not None:
-            self.weights = np.where(self.mean.missing | np.isnan(weights), 0.0, weights).astype(np.float64)
-        self.usable = True if self.weights.all() else self.weights != 0
+        self.alike = weights is None and not self.mean.missing.any()  # Then every row has the weight 1.
+        weights = rows.ones if weights is None else weights
+        self.weights = (
+            weights if self.alike else np.where(self.mean.missing | np.isnan(weights), 0.0, weights.astype(float))
+        )
         self.totals = column_sums({0: constant(rows)}, rows, e.count, self.weights)[:, :1]
         self.columns = self._filled(placed(rows.blocks))
         self.classes = len(e.classes) if e.several else 1
@@ -52,8 +54,9 @@ class Population:
         """(models, 1 + width): the averages of factor * x, or of x."""
         if factors is None:
             return column_sums(columns, self.rows, self.e.count, self.weights, self.totals) / self.totals
-        weights = np.multiply(self.weights, factors, out=np.zeros_like(self.weights), where=self.usable)
-        return column_sums(columns, self.rows, self.e.count, weights) / self.totals
+        if not self.alike:
+            factors = elementwise(lambda w, f: np.where(w == 0, 0.0, w * f), self.weights, factors, work=40.0)
+        return column_sums(columns, self.rows, self.e.count, np.ascontiguousarray(factors)) / self.totals
 
     def _mean(self, cells: Array) -> Floats:
         return self._means({0: constant(self.rows)}, cells)[:, 0]
@@ -91,7 +94,7 @@ class Population:
         mean = mean_of(self.e, replace(self.rows, blocks=list(columns.values())))
         columns[0] = constant(self.rows)
         each = [(self._mean(mean.values[..., c]), self._gradient(columns, mean.slopes(c))) for c in range(self.classes)]
-        known = self._mean(1.0 * ~mean.missing) if np.isnan(each[0][0]).any() else self.totals[:, 0]
+        known = self._mean(1.0 * ~mean.missing) if mean.missing.any() else self.totals[:, 0]
         return self._collect(each, [changed]), known > 0
 
     def slope(self, derivatives: list[Columns]) -> Average:

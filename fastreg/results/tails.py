@@ -5,27 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from ..core.threads import even_borders, run_chunks
 from ..engine.runtime.views import Floats, Integers
+from .elementwise import elementwise
 
-
-def _on_threads(function: Any, *arguments: Any) -> Floats:
-    """One of SciPy's incomplete beta or gamma functions. Across a large batch it would outlast the fit."""
-    arrays = np.broadcast_arrays(*arguments)
-    flat, out = [array.ravel() for array in arrays], np.empty(arrays[0].size)
-
-    def task(start: int, stop: int) -> None:
-        function(*(values[start:stop] for values in flat), out=out[start:stop])
-
-    run_chunks(task, even_borders(len(out), 4000.0), None)
-    return out.reshape(arrays[0].shape)
+_SLOW = 4000.0
+"""The work of an incomplete beta or gamma function."""
 
 
 def two_sided(statistic: Floats, df: Floats | None) -> Floats:
     """P(|T| >= |statistic|) for Student's t, or for the normal distribution if `df` is None."""
     from scipy import special
 
-    tail = special.ndtr(-abs(statistic)) if df is None else _on_threads(special.stdtr, df, -abs(statistic))
+    tail = special.ndtr(-abs(statistic)) if df is None else elementwise(special.stdtr, df, -abs(statistic), work=_SLOW)
     return np.asarray(2 * tail)
 
 
@@ -58,10 +49,10 @@ def joint_test(statistic: Floats, df: Integers, test_df: Floats | None) -> dict[
 
     statistic = np.where(df > 0, statistic if test_df is None else statistic / df, np.nan)
     if test_df is not None:
-        pvalue = _on_threads(special.fdtrc, df, test_df[:, None], statistic)
+        pvalue = elementwise(special.fdtrc, df, test_df[:, None], statistic, work=_SLOW)
     else:
         pvalue, several = two_sided(np.sqrt(statistic), None), df > 1  # The normal tail is many times as quick.
-        pvalue[several] = _on_threads(special.chdtrc, df[several], statistic[several])
+        pvalue[several] = elementwise(special.chdtrc, df[several], statistic[several], work=_SLOW)
     return {"df": df, "statistic": statistic, "pvalue": pvalue}
 
 
