@@ -135,7 +135,7 @@ def calibration(
             ends = _score_interval(mean, np.fmax(modelled, seen) / (x * total), 0.0)
         (line,) = ax.plot(x, mean, "o-", label=None if name is None else entry(name))
         ax.vlines(x, *ends, color=line.get_color(), alpha=0.5)
-    low, high = ax.dataLim.min.min(), ax.dataLim.max.max()
+    low, high = min(ax.dataLim.min), max(ax.dataLim.max)
     limits = low - 0.05 * (high - low or 1), high + 0.05 * (high - low or 1)
     diagonal.set_data(limits, limits)
     ax.set(xlim=limits, ylim=limits)
