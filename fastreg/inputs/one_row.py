@@ -6,7 +6,7 @@ exception is raised, and the caller then reads the record as a table, which give
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .columns import Array
 from .design import Design
@@ -80,41 +80,57 @@ def _field(name: Any) -> Callable[[Record], list[Any]]:
     return lambda record: [record[name]]
 
 
+class _Plan(NamedTuple):
+    readers: list[Callable[[Record], Any]]  # Each factor's level, or its numbers.
+    coded: list[int]  # The factors that are the categoricals of the design's crossing.
+    products: list[list[tuple[int, int, Any]]]  # For each of a product's factors: its number, width and coding.
+
+
+def _plan_of_columns(design: Design) -> _Plan:
+    names, products = design.names or (), []
+    for at, (name, (_, terms)) in enumerate(zip(names, design.variables, strict=True)):
+        count = len(design.levels.get(name, ()))
+        coding = _indicators(count, 0 if count > len(terms) else None) if count else enumerate
+        products.append([(at, len(terms), coding)])
+    readers = [_reader(_field(name), design.levels.get(name)) for name in names]
+    return _Plan(readers, [names.index(name) for name in design.levels], products)
+
+
+def _plan_of_formula(formula: Any) -> _Plan:
+    from .formula.one_row import evaluator
+    from .formula.terms import labels_of
+
+    def read(expression: Any) -> Callable[[Record], list[Any]]:
+        return evaluator(expression) if expression.column is None else _field(expression.column)
+
+    factors = formula.factors
+    products = [
+        [(at, len(labels_of(factors[at], reduced)), _coding(factors[at], reduced)) for at, reduced in product]
+        for term in formula.terms
+        for product in term.products
+    ]
+    return _Plan([_reader(read(each.expression), each.levels) for each in factors], coded_factors(formula), products)
+
+
 class RowEncoder:
     """Encodes records as a design does a table's rows."""
 
     def __init__(self, design: Design) -> None:
-        self.intercept = self.columns = int(design.intercept)
-        self.products: list[tuple[int, list[Any]]] = []  # The first column, and each factor's number, stride, coding.
-        if (formula := design.formula) is None:
-            names = design.names or ()
-            self.readers = [_reader(_field(name), design.levels.get(name)) for name in names]
-            self.coded = [names.index(name) for name in design.levels]
-            for at, (name, (_, terms)) in enumerate(zip(names, design.variables, strict=True)):
-                count = len(design.levels.get(name, ()))
-                self._add(
-                    [(at, len(terms), _indicators(count, 0 if count > len(terms) else None) if count else enumerate)]
-                )
-            return
-        from .formula.one_row import evaluator
-        from .formula.terms import labels_of
-
-        self.readers, self.coded = [], coded_factors(formula)
-        for factor in formula.factors:
-            name = factor.expression.column
-            self.readers.append(_reader(evaluator(factor.expression) if name is None else _field(name), factor.levels))
-        for product in (product for term in formula.terms for product in term.products):
-            parts = [(at, (formula.factors[at], reduced)) for at, reduced in product]
-            self._add([(at, len(labels_of(*part)), _coding(*part)) for at, part in parts])
-
-    def _add(self, factors: list[tuple[int, int, Any]]) -> None:
-        """Add the product of some factors, given with their widths and codings."""
-        first, stride, axes = self.columns, 1, []
-        for at, width, coding in factors:
-            axes.append((at, stride, coding))
-            stride *= width
-        self.products.append((first, axes))
-        self.columns = first + stride
+        plan = _plan_of_columns(design) if design.formula is None else _plan_of_formula(design.formula)
+        self.readers, self.coded, self.intercept, first = (
+            plan.readers,
+            plan.coded,
+            design.intercept,
+            int(design.intercept),
+        )
+        self.products = []  # The first column of each, and its factors with strides in place of widths.
+        for product in plan.products:
+            stride, axes = 1, []
+            for at, width, coding in product:
+                axes.append((at, stride, coding))
+                stride *= width
+            self.products.append((first, axes))
+            first += stride
 
     def __call__(self, record: Record) -> tuple[Entries, list[int]]:
         """A record's entries, and its level of each categorical of the design's crossing."""

@@ -41,7 +41,7 @@ def _design_measures(s: Sample) -> tuple[Floats, dict[str, Any]]:
         leverage = np.minimum(s.working * s.observed.take(_unit_spread(base, s.rows)) ** 2, 1.0)
     # Without an intercept, columns that add up to a constant are another coding of a model with one.
     wider = base if design.intercept else s.regress(noise, s.working, intercept=True)
-    constant, names = wider.rank == base.rank, [name for name, _ in design.variables]
+    constant, names = np.asarray(wider.rank == base.rank), [name for name, _ in design.variables]
     variable_of = np.arange(len(names)).repeat([len(terms) for _, terms in design.variables])
     joint, df = np.full((len(names), e.count), np.nan), np.zeros((len(names), e.count), np.int64)
     for (models, places, own), (_, _, with_constant) in zip(base.parts(), wider.parts(), strict=True):

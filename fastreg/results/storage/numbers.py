@@ -43,6 +43,13 @@ def _split_sparse(name: str, rows: SparseRows) -> dict[str, Array]:
     return {f"{name}.{part}": getattr(rows, part) for part in _SPARSE}
 
 
+def _from_triangles(lower: Array, size: int) -> Array:
+    """Matrices from their lower triangles. That of a model without an estimate is NaN throughout."""
+    matrices = np.repeat(0.0 * lower[:, :1], size * size, axis=1).reshape(len(lower), size, size)
+    matrices[:, np.tri(size, dtype=bool)] = lower
+    return matrices
+
+
 def _split_records(solution: Solution) -> dict[str, Array]:
     layout, table = solution.layout, solution.records
     arrays: dict[str, Array] = {name: table[:, field].astype(dtype) for name, (field, dtype) in _PER_MODEL.items()}
@@ -50,7 +57,8 @@ def _split_records(solution: Solution) -> dict[str, Array]:
         if layout.width(part):
             arrays[name] = table[:, getattr(layout, part)]
     if (roots := solution.roots()) is not None:
-        arrays["root"] = roots
+        lower = roots[:, np.tri(layout.size, dtype=bool)]
+        arrays["root"] = lower if np.array_equal(_from_triangles(lower, layout.size), roots, equal_nan=True) else roots
     if len(solution.flagged) and not solution.compact:
         arrays |= {"flagged": solution.flagged} | _split_sparse("details", solution.details)
     return arrays
@@ -89,6 +97,9 @@ def _join_sparse(arrays: Mapping[str, Array], name: str, count: int, width: int 
 
 def _join_details(arrays: Mapping[str, Array], count: int, size: int, q: int) -> SparseRows:
     if "dependencies" not in arrays:
+        expect(
+            arrays["details.values"].ndim == 1 and arrays["details.values"].dtype == float, "details are not numbers"
+        )
         return _join_sparse(arrays, "details", count, details.blank(0, size, q).shape[1])
     # Version 1 kept them dense.
     finite, direction = (_checked(arrays, name, count, size) for name in ("finite_coef", "direction"))
@@ -105,6 +116,8 @@ def _join_records(arrays: Mapping[str, Array], family: Family, labels: Any, q: i
     if family.several:
         classes = max(len(labels), 2)
         size = classes * q if family.nominal else classes + q - 2
+    if "root" in arrays and arrays["root"].ndim == 2:
+        arrays = {**arrays, "root": _from_triangles(_checked(arrays, "root", count, size * (size + 1) // 2), size)}
     shapes = ((size,), (size,), (size, size), (size,), (q,), (classes,))
     required = ("coef", "stderr", "class_totals" if classes else "")
     parts = [
