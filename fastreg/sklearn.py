@@ -72,10 +72,10 @@ def _validate(estimator: Any, X: Any, y: Any, weights: Any, **checks: bool) -> t
 
 def _too_few_rows(models: int, size: int, rows: int) -> Solution:
     """What the engine would find, after making room for matrices of a wide model's order."""
-    end = records.COEF + 2 * size
-    table = np.full((models, end), np.nan)
+    layout = Layout.of(size, coef=size, stderr=size)
+    table = np.full((models, layout.record_length), np.nan)
     table[:, [records.STATUS, records.N_ITER, records.NOBS, records.N_DROPPED]] = (Status.TOO_FEW_ROWS, 0, rows, 0)
-    return Solution(Layout(size, records.COEF + size, end, end, end, end, end), table)
+    return Solution(layout, table)
 
 
 def _fit(

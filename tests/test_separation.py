@@ -161,3 +161,11 @@ def test_finite_terms_of_separated_models_get_likelihood_ratios(family):
     assert tested.any()
     expected = stats.chi2.sf(reduced.deviance - full.deviance, 1)
     assert_allclose(full.pvalue[tested, -1], expected[tested], atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.FitWarning")
+def test_a_limit_never_rules_out_an_event_that_was_fitted():
+    rng, levels = np.random.default_rng(0), np.eye(5)[np.arange(15) // 3, :4]
+    X = np.concatenate([rng.normal(size=(4000, 15, 1)), np.broadcast_to(levels, (4000, 15, 4))], axis=2)
+    y = rng.poisson(np.exp(0.6 * X[..., 0] - 1.5))
+    assert (fr.poisson(X, y).predict(X)[y > 0] > 0).all()

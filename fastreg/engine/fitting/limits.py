@@ -9,10 +9,13 @@ from ..runtime.simd import largest, splat
 from ..runtime.views import Floats, span
 from .details import dependency_at, direction_at
 from .fallback_state import Fallback
-from .records import to_original, withhold
+from .records import coef_in, to_original, withhold
 
 _NEGLIGIBLE = 1e-9
 """Terms under this share of a null vector are rounding errors."""
+
+_FAINT = 1e-12
+"""The same for a term that the limit model leaves open. A later direction's true part in it can be very slight."""
 
 
 @inline
@@ -40,23 +43,29 @@ def _at_origin(m: Fallback, vector: Floats, row: Floats, predictor: int) -> floa
 
 
 @inline
-def _drop_noise(m: Fallback, out: Floats, predictor: int, floor: float) -> tuple[float, float]:
-    """Zero a predictor's slopes whose effect is under `floor`. Return the others' sum at the origin, and its size."""
+def _floor(coef: float, size: float) -> float:
+    return size * (_FAINT if math.isnan(coef) else _NEGLIGIBLE)
+
+
+@inline
+def _drop_noise(m: Fallback, out: Floats, predictor: int, coef: Floats, whole: float) -> tuple[float, float]:
+    """Zero a predictor's slopes that are noise beside `whole`. Return the others' sum at the origin, and its size."""
     first, value, size = m.first_column[predictor], 0.0, 0.0
     for j in range(max(first, m.intercept), first + m.width[predictor]):
         at = m.slot[predictor] - first + j
-        if abs(out[at]) * m.spread[j] <= floor:
+        if abs(out[at]) * m.spread[j] <= _floor(coef[at], whole):
             out[at] = 0.0
         value, size = value + out[at] * m.origin[j], size + abs(out[at] * m.origin[j])
     return value, size
 
 
 @kernel
-def _express(m: Fallback, vector: Floats, origin: Floats, out: Floats) -> None:
+def _express(m: Fallback, vector: Floats, origin: Floats, coef: Floats, out: Floats) -> None:
     """Write a null vector in the caller's columns, with exact zeros for the terms that have no part in it.
 
     A far origin multiplies a slope's rounding error into the intercept. So the slopes are cleared of theirs first,
     and each intercept follows from the vector's value at the packed row `origin`, which is among the data.
+    `coef` is NaN for the terms that are known to be open.
     """
     to_original(m, vector, out)
     size = 0.0
@@ -65,14 +74,16 @@ def _express(m: Fallback, vector: Floats, origin: Floats, out: Floats) -> None:
         size = max(size, abs(_at_origin(m, vector, origin, predictor)))
         for j in range(max(first, m.intercept), first + m.width[predictor]):
             size = max(size, abs(out[m.slot[predictor] - first + j]) * m.spread[j])
-    floor, shared, shared_size = _NEGLIGIBLE * size, 0.0, 0.0
+    shared = shared_size = 0.0
     for predictor in range(m.predictors):
-        slopes, cancelled = _drop_noise(m, out, predictor, floor)
+        slopes, cancelled = _drop_noise(m, out, predictor, coef, size)
         constant = _at_origin(m, vector, origin, predictor) - slopes
         if m.first_column[predictor]:  # Slopes without an intercept leave their constant to the thresholds.
             shared, shared_size = constant, cancelled
         elif m.intercept and m.width[predictor]:
-            is_noise = abs(constant - shared) <= floor + 1e-14 * (cancelled + shared_size)
+            is_noise = abs(constant - shared) <= _floor(coef[m.slot[predictor]], size) + 1e-14 * (
+                cancelled + shared_size
+            )
             out[m.slot[predictor]] = 0.0 if is_noise else constant - shared
 
 
@@ -94,11 +105,11 @@ def mark_limits(m: Fallback, record: Floats, detail: Floats) -> None:
     for i in range(m.parameters):
         if m.frozen[i]:
             fill(null, m.size, 0.0)
-            _express(m, m.null_vectors[i], origin, null)
+            _express(m, m.null_vectors[i], origin, coef_in(m, record), null)
             for j in range(m.size):
                 if null[j]:
                     withhold(m, record, j, math.nan)
-    _express(m, m.direction, origin, direction)
+    _express(m, m.direction, origin, coef_in(m, record), direction)
     for j in range(m.size):
         if direction[j]:
             withhold(m, record, j, math.inf * direction[j])
