@@ -1,6 +1,11 @@
-"""Compiling every kernel ahead of its first use, by making the calls that need it."""
+"""Compiling kernels ahead of their first use, by making the calls that need them."""
 
+import functools
+import itertools
+import subprocess
+import sys
 import warnings
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -9,82 +14,140 @@ import numpy as np
 
 from . import kernels
 from .api.bootstrap import bootstrap
-from .api.models import logit, multinomial, ols, ordinal, poisson
+from .api.models import glm, multinomial, ordinal
 from .api.path import path
 from .api.rolling import rolling
+from .api.scan import scan
+from .core.families import FAMILIES, Family
+from .core.options import check_choice
 from .core.status import FitWarning
+from .core.threads import run_chunks, usable_threads
 from .engine.runtime.views import Floats
 
 # A model of the first shape is fitted in one kernel. One of the second has a kernel for each step and pass.
 _SMALL, _TALL, _WIDE = (200, 3), (40_000, 20), (30, 300)
 
 
-def _data(rows: int, columns: int) -> tuple[Floats, Floats, Floats]:
-    """A design, the same with a separating and an aliased column, and a response of three classes."""
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(rows, columns))
-    y = np.digitize(X[:, 0] + rng.logistic(size=rows), [0, 1]).astype(float)
-    return X, np.column_stack([X, (y == 0) & (X[:, 1] > 1), X[:, 0]]), y
+class _Sample:
+    """A family's calls on one shape. `awkward` is `X` with a separating and an aliased column."""
+
+    def __init__(self, family: Family, shape: tuple[int, int]) -> None:
+        rng = np.random.default_rng(0)
+        self.family, self.X, self.keys = family, rng.normal(size=shape), np.arange(shape[0]) % 7
+        counts = np.digitize(self.X[:, 0] + rng.logistic(size=shape[0]), [0, 1]).astype(float)
+        self.awkward = np.column_stack([self.X, (counts == 0) & (self.X[:, 1] > 1), self.X[:, 0]])
+        self.y = 1.0 * (counts > 0) if family.binary else np.maximum(counts, 0.1 * (family.range[0] > 0))
+        # A parameter that need not be estimated is given.
+        self.named: dict[str, Any] = {"family": family.name} | ({family.shape.name: 1.5} if family.shape else {})
+
+    def fit(self, X: Any, **options: Any) -> Any:
+        if self.family.several:
+            return (multinomial if self.family.nominal else ordinal)(X, self.y, **options)
+        return glm(X, self.y, **self.named | options)
+
+    def takes(self, option: str) -> bool:
+        return option in self.family.options
 
 
-def _fit_every_family(X: Floats, awkward: Floats, y: Floats) -> None:
-    models: list[tuple[Any, Any]] = [(ols, y), (logit, y > 0), (poisson, y), (multinomial, y), (ordinal, y)]
-    for fit, response in models:
-        fit(X, response)
-        fit(awkward, response, missing="mean", cluster=np.arange(len(y)) % 50)
-        if fit in (ols, logit, poisson):
-            fit(X, response, cov="HC3")
-        if fit in (logit, multinomial, ordinal):
-            fit(X, response, class_weight="balanced")
-        if fit is not ols:
-            fit(X, response, test="lr")
-        if fit is not ordinal:
-            fit(X, response, alpha=0.01, l1_ratio=0.5)
-            path(X, response, family=fit.__name__, alphas=2, cv=2, standardize=True, missing="mean")
-        if fit in (ols, logit):
-            fit(X, response, solver="gd")
-    logit(awkward, y > 0, firth=True)
-    kernels.log_loss(X, y > 0, X[0])
+def _fit_plainly(s: _Sample) -> None:
+    fit = s.fit(s.X)
+    fit.predict_interval(s.X), fit.evaluate(s.X, s.y), fit.diagnose(s.X, s.y), fit.margins(s.X), fit.profile(s.X, s.y)
+    for X in (s.X, s.awkward):
+        s.fit(X, cov="HC1"), s.fit(X, cluster=[s.keys, s.keys[::-1]]), s.fit(X, cov="HAC")
+    s.fit(s.awkward, missing="mean", test="lr", frequencies=1 + s.keys)
+    for keys in (s.keys, s.keys / 2):
+        s.fit(s.X, by=keys).evaluate(s.X, s.y, by=keys)
+    if s.takes("class_weight"):
+        s.fit(s.X, class_weight="balanced")
+    if s.takes("solver"):
+        s.fit(s.X, solver="gd")
+    if s.takes("firth"):
+        s.fit(s.awkward, firth=True)
+    if s.family.shape and s.family.shape.estimable:
+        s.fit(s.X, **{s.family.shape.name: None})
+    if not s.family.several:
+        s.fit(s.X, cov="HC3")
+        for absorb in ([s.keys], [s.keys, np.arange(len(s.y)) // 9]):
+            s.fit(s.X, absorb=absorb, cluster=s.keys).predict(s.X, absorb=absorb)
 
 
-def _use_the_other_features(X: Floats, awkward: Floats, y: Floats) -> None:
-    ols(X, np.tile(y[:, None], 8))
-    rolling(awkward, y, window=timedelta(days=20), on=np.arange(len(y)).astype("M8[D]"))
-    bootstrap(X, y, draws=2, seed=0)
-    for keys in (np.arange(len(y)) % 2, np.arange(len(y)) % 2 * 0.5):
-        fits = ols(X, y > 0, by=keys)
-        fits.evaluate(X, y > 0, by=keys)
-        fits.diagnose(X, y > 0, by=keys)
+def _fit_with_penalties(s: _Sample) -> None:
+    if s.takes("alpha"):
+        s.fit(s.X, alpha=0.01, l1_ratio=0.5), s.fit(s.X, alpha=0.01)
+        path(s.X, s.y, **s.named, alphas=2, cv=2, standardize=True, missing="mean")
 
 
-def _fit_wide_models(X: Floats, y: Floats) -> None:
+def _fit_categoricals(s: _Sample) -> None:
     from scipy.sparse import csr_array
 
-    ols(X.T, X[0])  # Too many columns to be solved one in each vector lane.
-    ols(X.T[:, np.arange(100) % len(X)], X[:8].T, alpha=1e-9)  # Responses that need the rows again.
-    for design in (X, X[np.arange(len(X)) // 2], csr_array(X)):
-        ols(design, y, alpha=0.1)
-    for family, response in (("ols", y), ("logit", y > 0), ("poisson", y), ("multinomial", y)):
-        path(X, response, family=family, alphas=2, cv=2, l1_ratio=0.5, standardize=True)  # type: ignore[arg-type]
+    rows = np.arange(len(s.y))
+    indicators = csr_array((np.ones(len(rows)), (rows, rows % 99)))[:, 1:]
+    s.fit(indicators, cov="HC1").predict_interval(indicators)
+    if s.takes("alpha"):
+        s.fit(indicators, alpha=0.01)
 
 
-@numba.njit
+def _fit_related_models(s: _Sample) -> None:
+    if s.family.several:
+        return
+    days = np.arange(len(s.y)).astype("M8[D]")
+    rolling(s.awkward, s.y, window=timedelta(days=40), on=days, **s.named)
+    bootstrap(s.X, s.y, draws=2, seed=0, **s.named)
+    scan((s.X > 0).astype(np.int8), s.y, covariates=s.X[:, :2], **s.named)
+    if s.family.linear:
+        rolling(s.X, s.y, window=40, alpha=0.1, l1_ratio=0.5), rolling(s.X, s.y, window=None, halflife=20, alpha=0.1)
+        glm(s.X, np.tile(s.y[:, None], 8), **s.named), glm(s.X, np.tile(s.y[:, None], 8), by=s.keys, **s.named)
+
+
+def _call_kernels(s: _Sample) -> None:
+    if s.takes("firth"):  # The public kernels are those of the logistic model.
+        kernels.log_loss(s.X, s.y, s.X[0])
+        numba.njit(_call_from_compiled_code)(s.X, s.y)
+
+
 def _call_from_compiled_code(X: Floats, y: Floats) -> None:
     kernels.log_loss(X, y, kernels.irls(X, kernels.sigmoid(y)).coef + kernels.cholesky_ols(X, y).coef)
 
 
-def warmup() -> None:
-    """Compile every kernel and store it in Numba's cache, so that no later call or process waits.
+_STEPS: list[tuple[Callable[[_Sample], None], tuple[int, int]]] = [
+    *itertools.product([_fit_plainly, _fit_with_penalties], [_SMALL, _TALL]),
+    (_fit_with_penalties, _WIDE),
+    (_fit_categoricals, _TALL),
+    (_fit_related_models, _SMALL),
+    (_call_kernels, _SMALL),
+]
 
-    Without this, each kernel is compiled when a call first needs it. It takes a few minutes, and is meant for
-    building an image.
-    """
+
+def _take_steps(names: list[str], first: int = 0, last: int | None = None) -> None:
+    """Take some of the steps of some families, which are numbered family by family."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FitWarning)
-        for shape in (_SMALL, _TALL):
-            _fit_every_family(*_data(*shape))
-            _use_the_other_features(*_data(*shape))
-        X, _, y = _data(*_WIDE)
-        _fit_wide_models(X, y)
-        X, _, y = _data(*_SMALL)
-        _call_from_compiled_code(X, y / 2)
+        for name, (step, shape) in itertools.islice(itertools.product(names, _STEPS), first, last):
+            step(_Sample(FAMILIES[name], shape))
+
+
+def _compile_apart(names: list[str], first: int, last: int) -> None:
+    """Fill the cache from another process, as compiling holds the GIL. What it fails at is left to this one."""
+    script = f"import sys; sys.path[:] = {list(map(str, sys.path))}; from {__name__} import _take_steps"
+    subprocess.run([sys.executable, "-c", f"{script}; _take_steps({names}, {first}, {last})"], capture_output=True)
+
+
+def warmup(*families: str) -> None:
+    """Compile kernels and store them in the cache, so that no later call or process waits.
+
+    Without this, each kernel is compiled when a call first needs it. It uses every core, and is meant for
+    building an image.
+
+    Parameters
+    ----------
+    *families : str
+        Such as "ols" and "logit". The default is every family.
+    """
+    for name in families:
+        check_choice("family", name, tuple(FAMILIES))
+    names = list(dict.fromkeys(map(str, families or FAMILIES)))
+    steps = len(names) * len(_STEPS)
+    if (processes := min(usable_threads(), steps // 4)) > 1:
+        borders = [steps * number // processes for number in range(processes + 1)]
+        run_chunks(functools.partial(_compile_apart, names), borders, processes)
+    _take_steps(names)
