@@ -15,7 +15,7 @@ from ..engine.fitting.batch import fit_models
 from ..engine.fitting.meat import form_meat, form_meats
 from ..engine.fitting.records import NOBS, STATUS
 from ..engine.fitting.sandwich import SPARE_ROWS, wrap_models
-from ..engine.fitting.tally import Tally, lags_for, slots_needed
+from ..engine.fitting.tally import Tally, lags_for, slots_needed, total_length
 from ..engine.rows.state import HAC, Model, Rows, Settings, Sums
 from ..engine.runtime.jit import Likelihood
 from ..engine.runtime.simd import LANES
@@ -47,6 +47,7 @@ def _tally_for(settings: Settings, rows: float) -> Tally | None:
         return None
     own = Settings(settings.words.copy())
     own.cluster_slots = slots_needed(settings, rows)
+    own.cluster_words = own.cluster_slots * total_length(settings)
     if settings.robust == HAC:
         periods = min(rows, settings.clusters) if settings.ways else rows
         own.lag_slots = int(min(lags_for(int(settings.lags), periods) + 1, periods))

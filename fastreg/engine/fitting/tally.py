@@ -9,13 +9,14 @@ of L + 1 periods, so the weighted sum of products is that of the windows' sums, 
 
 import math
 
-from ..linalg.products import PANEL, add_multiple, add_products, fill
+from ..linalg.products import PANEL, add_products, fill
 from ..rows.state import HAC, Model, Rows, Settings, Sums
 from ..rows.tiles import ALONE, CLUSTER, WEIGHT
 from ..runtime.jit import inline, inner, kernel, portable
-from ..runtime.simd import LANES
+from ..runtime.memory import prefetch
+from ..runtime.simd import HALF, splat_half
 from ..runtime.structs import floats, integers, padded, viewer
-from ..runtime.views import Floats, Integers, integers_at, load, span, store
+from ..runtime.views import Floats, Integers, address_of, integers_at, load_half, span, store
 
 
 class Tally(Settings):
@@ -24,7 +25,7 @@ class Tally(Settings):
     # A hash table of the clusters met. It takes only `capacity` slots, so a model's cost follows its own rows.
     capacity: int
     labels: Integers = integers("cluster_slots")  # 8 (key + 1) + the key's column, or 0 in a free slot.
-    totals: Floats = floats("cluster_slots", "size")
+    totals: Floats = floats("cluster_words")  # Packed, since rows reach them in any order.
     met: Integers = integers("cluster_slots")
     by_row: Floats = floats("tile_length", "size")
 
@@ -44,6 +45,9 @@ class Tally(Settings):
 
 _as_tally = viewer(Tally)
 
+_CACHED = 1 << 12
+"""The clusters whose totals are likely to stay in the cache."""
+
 
 @portable
 def lags_for(lags: int, periods: float) -> int:
@@ -55,6 +59,12 @@ def lags_for(lags: int, periods: float) -> int:
 def slots_needed(s: Settings, rows: float) -> int:
     """Enough slots for every key, or for twice as many as so many rows can have."""
     return int(min(s.clusters, 2.0 * rows * ((1 << s.ways) - 1)))
+
+
+@portable
+def total_length(s: Settings) -> int:
+    """The words of one cluster's total."""
+    return (s.size + HALF - 1) & -HALF
 
 
 @inline
@@ -91,9 +101,9 @@ def _push(tally: Tally, m: Model, sums: Sums, score: Floats, sign: float) -> Non
     k, queue, at = m.parameters, tally.queue, tally.waiting
     if m.robust == HAC:
         window, oldest = tally.window, tally.recent[tally.oldest]
-        for j in range(0, k, LANES):
-            store(window, j, load(window, j) + (load(score, j) - load(oldest, j)))
-            store(oldest, j, load(score, j))
+        for j in range(0, k, HALF):
+            store(window, j, load_half(window, j) + (load_half(score, j) - load_half(oldest, j)))
+            store(oldest, j, load_half(score, j))
         tally.oldest = tally.oldest + 1 if tally.oldest + 1 < tally.window_length else 0
         score, sign = window, tally.window_weight
     for j in range(k):
@@ -136,8 +146,12 @@ def add_to_tally(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> bool
             if weights[i]:
                 _push(tally, m, sums, by_row[i], 1.0)
     fill(rows.factors, n, 0.0)
+    length = total_length(tally)
     for column in range((1 << m.ways) - 1):
         keys = tile[m.columns + CLUSTER + column]
+        if tally.capacity == tally.clusters > _CACHED:
+            for i in range(n):
+                prefetch(address_of(totals) + 8 * length * int(keys[i] if weights[i] else 0.0))
         for i in range(n):
             if keys[i] == ALONE:
                 rows.factors[i] += _sign(m, column)
@@ -146,7 +160,8 @@ def add_to_tally(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> bool
                 key = int(keys[i])
                 slot = _find(tally, key)
                 tally.labels[slot] = 8 * (key + 1) + column
-                add_multiple(totals[slot], 1.0, by_row[i], k)
+                for j in range(0, k, HALF):
+                    store(totals, slot * length + j, load_half(totals, slot * length + j) + load_half(by_row, (i, j)))
     return found
 
 
@@ -168,7 +183,7 @@ def _sort(values: Integers, count: int) -> None:
 def close_tally(m: Model, sums: Sums) -> None:
     """Add the tally's products to `sums.hessian` and empty it. Count the periods, or the clusters of the least way."""
     tally, count = _as_tally(integers_at(m.tally, 1)), 0
-    met, labels = tally.met, tally.labels
+    met, labels, length = tally.met, tally.labels, total_length(tally)
     for slot in range(tally.capacity):
         met[count] = labels[slot]
         count += labels[slot] != 0
@@ -184,9 +199,10 @@ def close_tally(m: Model, sums: Sums) -> None:
         if tally.capacity < tally.clusters:
             _sort(met, count)
     for i in range(count):
-        total = tally.totals[_find(tally, (met[i] >> 3) - 1)]
+        total = span(tally.totals, _find(tally, (met[i] >> 3) - 1) * length, length)
         _push(tally, m, sums, total, _sign(m, met[i] & 7))
-        fill(total, m.parameters, 0.0)
+        for j in range(0, length, HALF):
+            store(total, j, splat_half(0.0))
     for slot in range(tally.capacity):
         labels[slot] = 0
     if m.robust == HAC:  # The last windows reach past the end, and leave the ring empty.

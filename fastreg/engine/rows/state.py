@@ -63,6 +63,7 @@ class Settings(Struct):
     fallback_order: int
     score_rows: int
     cluster_slots: int
+    cluster_words: int
     lag_slots: int
     lane_order: int
 
