@@ -140,7 +140,7 @@ def test_units_and_origins_change_nothing(family):
     X, y, factors = draw_panel(family, "three")
     X, units = np.round(X * 64) / 64, np.array([2.0**-70, 1, 2.0**60])
     fit, moved = (
-        fr.glm(each, y, family=family, absorb=factors) for each in (X, (X + np.array([0, 2**30, 2**20])) * units)
+        fr.glm(each, y, family=family, absorb=factors) for each in (X, (X + np.array([0, 2**40, 2**20])) * units)
     )
     assert moved.ok
     assert_allclose([moved.coef * units, moved.stderr * units], [fit.coef, fit.stderr], rtol=1e-8)
@@ -170,6 +170,14 @@ def test_separation_by_the_effects_alone():
     rest = np.delete(np.arange(len(y)), links)
     assert_estimates(fit, reference.absorbed(X[rest], y[rest], [a[rest], b[rest]], "poisson"))
     assert_array_equal(fit.predict(X, absorb=[a, b])[links], 0)
+
+
+def test_separation_is_found_among_very_unequal_weights():
+    X, y, (a, b) = draw_panel("poisson", "disconnected")
+    links = np.flatnonzero(a % 3 == 0)[:2]
+    y[links], b[links] = 0, b[a % 3 == 1][0]
+    with pytest.warns(fr.FitWarning, match="SEPARATED"):
+        fr.poisson(X, 100 * y, absorb=[a, b], weights=np.exp(3 * np.random.default_rng(0).normal(size=len(y))))
 
 
 def chain(levels):

@@ -185,12 +185,16 @@ def connect(
 @kernel
 def find_nested(codes: Codes, clusters: Codes, origins: Integers, owners: Codes, nested: Any) -> None:
     """Set `nested` (models,) where each level of one factor lies in one cluster. `owners` (levels,) starts as -1."""
+    codes_, clusters_, owners_ = view(codes), view(clusters), view(owners)
     for model in range(len(nested)):
-        at, stop = origins[model], origins[model + 1]
-        while at < stop and (codes[at] < FIRST_LEVEL or owners[codes[at]] < 0 or owners[codes[at]] == clusters[at]):
-            owners[codes[at]] = clusters[at]
-            at += 1
-        nested[model] |= at == stop
+        is_split = False
+        for at in range(origins[model], origins[model + 1]):
+            level, cluster = codes_[at], clusters_[at]
+            is_split |= (level >= FIRST_LEVEL) & (owners_[level] >= 0) & (owners_[level] != cluster)
+            owners_[level] = cluster
+            if is_split:
+                break
+        nested[model] |= not is_split
 
 
 @kernel

@@ -17,8 +17,8 @@ from .graph import Codes
 SOLUTION, BEST, RESIDUAL, DIRECTION, SMOOTHED, SPARE = range(6)
 """The vectors (levels of the other factors, width) of conjugate gradients."""
 
-LATEST, LEAST, GOAL, NOISE = range(4)
-"""Each model's and column's values of r'M^-1 r. Below `NOISE`, one that rises again is led by rounding errors."""
+LATEST, LEAST, GOAL = range(3)
+"""Each model's and column's values of r'M^-1 r."""
 
 _NULL = 1e-14
 """A direction p with p'Sp under this share of p'Bp changes no row."""
@@ -219,7 +219,8 @@ def step(
 def turn(borders: Integers, vectors: Floats, norms: Floats, active: Any, first: int, last: int) -> None:
     """Choose the next directions, keep each column's best solution, and clear `active` where all have finished.
 
-    S is singular, and rounding leaves a part of the residual that no step removes. Steps that chase it diverge.
+    S is singular, and rounding leaves a part of the residual that no step removes. Steps that chase it diverge,
+    until `step` finds their direction null.
     """
     v = view(vectors)
     x, best, r, p, z = v[SOLUTION], v[BEST], v[RESIDUAL], v[DIRECTION], v[SMOOTHED]
@@ -233,11 +234,10 @@ def turn(borders: Integers, vectors: Floats, norms: Floats, active: Any, first: 
                 for level in range(borders[k, model], borders[k, model + 1]):
                     norm = fma(load_eight(r, (level, j)), load_eight(z, (level, j)), norm)
             least = load_eight(own, (LEAST, j))
-            improved = unfinished & (norm < least)
-            diverges = ((least < load_eight(own, (NOISE, j))) & (norm > 100.0 * least)) | ~(norm < math.inf)
+            improved = unfinished & (norm < 0.9 * least)
             kept = where(unfinished, norm / load_eight(own, (LATEST, j)), 0.0)
             store(own, (LEAST, j), where(improved, norm, least))
-            store(own, (LATEST, j), where(unfinished & ~diverges, norm, 0.0))
+            store(own, (LATEST, j), where(unfinished & (norm < math.inf), norm, 0.0))
             for k in range(1, len(borders)):
                 for level in range(borders[k, model], borders[k, model + 1]):
                     store(best, (level, j), where(improved, load_eight(x, (level, j)), load_eight(best, (level, j))))

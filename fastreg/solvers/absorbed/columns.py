@@ -8,7 +8,7 @@ from ...engine.runtime.views import Floats
 from ...inputs.columns import Array
 
 _SINGULAR = 1e-13
-"""A column is aliased if what is left of it has under this share of the squares that cancel, or of its given size."""
+"""A column is aliased if what is left of it has under this share of the squares that cancel; or 1e-14 of its norm."""
 
 
 class Elimination(NamedTuple):
@@ -41,7 +41,7 @@ def eliminate(before: Floats, removed: Floats, errors: Floats, given: Floats) ->
     limits, doubts, shares = np.empty((3, count, size))
     for j in range(size):
         cancelled, original, taken, noise = np.einsum("bk,bkn->nb", abs(basis[:, j]), norms) ** 2
-        limits[:, j], doubts[:, j] = _SINGULAR * (cancelled + _SINGULAR * original), 100 * noise + _SINGULAR * taken
+        limits[:, j], doubts[:, j] = _SINGULAR * (cancelled + 1e-15 * original), 100 * noise + _SINGULAR * taken
         shares[:, j] = np.where(noise <= 1e-22 * cancelled, 0.0, noise / left[:, j])  # No projection does better.
         trusted = left[:, j] > limits[:, j] + doubts[:, j]
         multipliers = np.where(trusted[:, None], gram[:, j, j + 1 :] / left[:, j, None], 0.0)[:, :, None]

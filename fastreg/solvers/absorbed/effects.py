@@ -97,7 +97,7 @@ def _combine_columns(graph: Graph, table: Floats, weights: Floats) -> Floats:
 
 
 def _level_extras(iteration: Iteration, sets: Sets, solution: Solution, finite: Floats) -> dict[str, Any]:
-    graph, table, present, remaining = iteration.graph, iteration.table, sets.present, sets
+    graph, table, present, remaining = iteration.graph, iteration.whole_table(), sets.present, sets
     ties = directions = None
     if len(flagged := solution.flagged):
         weights = np.zeros_like(finite)
@@ -121,12 +121,12 @@ def complete(iteration: Iteration, options: Options, solution: Solution) -> Solu
     """The solution of the models with their effects, from that of `fit_slopes`, which is overwritten."""
     graph, records = iteration.graph, solution.records
     fitted, within = records[:, STATUS].astype(np.int64) & status.NO_ESTIMATE == 0, records[:, NULL_DEVIANCE].copy()
-    present = iteration.present.copy()
+    present = iteration.rows.present.copy()
     for k in range(len(graph.borders)):
         present[graph.span(k)] &= graph.each_level(fitted, k)
     sets = Sets(graph, iteration.unreleased, present)
     _count_parameters(iteration, sets, solution, (~iteration.aliased | iteration.once_clear).sum(axis=1))
     records[:, NULL_DEVIANCE] = np.where(fitted, null_deviances(iteration, options, records), np.nan)
     solution, finite = _mark_columns(iteration, solution, fitted)
-    kept = {extras.DROPPED: iteration.dropped, extras.WITHIN: within, "constant": np.ones(graph.count, np.int64)}
+    kept = {extras.DROPPED: iteration.rows.dropped, extras.WITHIN: within, "constant": np.ones(graph.count, np.int64)}
     return solution._replace(extras=kept | _level_extras(iteration, sets, solution, finite))

@@ -146,22 +146,18 @@ class Graph:
         """A problem on these rows in which all that have no level are missing, and no other is changed."""
         marks = np.zeros(self.levels + EIGHT)
         marks[:FIRST_LEVEL] = np.nan
-        return self.project(problem, codes[:1], marks[:, None], width=0)
+        return self.project(problem, [(codes[0], marks[:, None])], width=0)
 
     def project(
-        self, problem: Problem, codes: Array, table: Floats, kept: Floats | None = None, width: int | None = None
+        self, problem: Problem, tables: list[tuple[Array, Floats]], kept: Floats | None = None, width: int | None = None
     ) -> Projected:
-        """A problem on these rows less the effects in `table`, with the columns that are not `kept` made 0."""
+        """A problem on these rows less the effects in (codes, table) pairs, and 0 in columns that are not `kept`."""
         lookups: list[int] = []
-        for k, own in enumerate(codes):
-            factors = array_address(kept) if kept is not None and k == len(codes) - 1 else 0
-            lookups += (array_address(own), array_address(self.bases), array_address(table), table.strides[0], LOOKUP)
-            lookups += (
-                problem.design.width if width is None else width,
-                problem.columns + OFFSET,
-                factors,
-                k == 0 and problem.offset is None,
-            )
+        width = problem.design.width if width is None else width
+        for k, (codes, table) in enumerate(tables):
+            factors = array_address(kept) if kept is not None and k == len(tables) - 1 else 0
+            lookups += (array_address(codes), array_address(self.bases), array_address(table), table.strides[0], LOOKUP)
+            lookups += (width, problem.columns + OFFSET, factors, k == 0 and problem.offset is None)
         offset = problem.offset or Block(np.empty((1, problem.length, 0)))
         given = {field.name: getattr(problem, field.name) for field in fields(Problem)} | {"offset": offset}
-        return Projected(**given, lookups=tuple(lookups), arrays=(codes, table, kept, self.bases))
+        return Projected(**given, lookups=tuple(lookups), arrays=(tables, kept, self.bases))

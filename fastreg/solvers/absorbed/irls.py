@@ -10,17 +10,16 @@ from ...core.options import Options
 from ...core.threads import Progress
 from ...engine.absorbed import update
 from ...engine.absorbed.common import EIGHT
-from ...engine.absorbed.graph import BETWEEN, HIGHEST, LOWEST, UNUSABLE, count_rows, prune, set_aside
-from ...engine.absorbed.sweep import NEWTON, PROJECT, SKIP, START, Workspace, classify, sweep
-from ...engine.rows.lookups import FIRST_LEVEL, LEFT_OUT
-from ...engine.rows.state import TILE, Model, Rows, Settings, Sums
+from ...engine.absorbed.sweep import NEWTON, PROJECT, SKIP, START, sweep
+from ...engine.rows.lookups import LEFT_OUT
+from ...engine.rows.state import TILE
 from ...engine.runtime.views import Floats
 from ...inputs.columns import Array
-from ...inputs.problem import Problem
-from ..batch import request_for, settings_for
+from ..batch import request_for
 from .columns import Elimination, eliminate
 from .graph import Graph, zeros
 from .projection import Change, Projection
+from .pruning import plain_settings, prune_rows, workspace_for
 
 _PATIENCE = 10
 """Steps after which each is solved closely, and checked for separation."""
@@ -33,15 +32,6 @@ _MOST_PROJECTIONS, _MOST_RETREATS = 10, 60
 _NOTHING = np.empty(0)
 
 
-def _plain_settings(problem: Problem) -> Settings:
-    """The settings of passes that form no standard errors."""
-    return settings_for(problem.family.likelihood, request_for(problem, Options()), TILE, False)
-
-
-def _workspace(settings: Settings) -> Workspace:
-    return Rows.new(settings), Model.new(settings), Sums.new(settings)
-
-
 class Iteration:
     """The estimates so far. The linear predictor is (X - D table[:, :q]) coef - D table[:, q] + offset."""
 
@@ -50,16 +40,16 @@ class Iteration:
         self.graph, self.progress, self.q, self.linear = graph, progress, q, problem.family.linear
         self.request, self.tol = request_for(problem, options), max(options.tol, 1e-11)
         self.parts, self.width = graph.parts_for(graph.positions, graph.levels), -(-(q + 2) // EIGHT) * EIGHT
-        self._drop_rows()
+        self.rows = prune_rows(graph, self.parts)
         self.table, self.sums = zeros(graph.levels, self.width), zeros(self.parts, graph.levels, self.width)
         self.table[LEFT_OUT, q] = np.nan
-        self.projected = graph.project(problem, graph.codes, self.table)
-        self.settings = _plain_settings(self.projected)
-        self.projection = Projection(graph, self.counts, self.width) if len(graph.borders) > 1 else None
+        self.origins: list[Floats] = []
+        self.settings = plain_settings(graph.project(problem, []))
+        self.projection = Projection(graph, self.rows.counts, self.width) if len(graph.borders) > 1 else None
         self.row_weights = np.empty(graph.positions if self.projection else 0)
         self.etas = _NOTHING, _NOTHING  # Of the last sweep but one, and of the last.
 
-        self.tasks = np.where(self.weights > 0, PROJECT if self.linear else START, SKIP).astype(np.int8)
+        self.tasks = np.where(self.rows.weights > 0, PROJECT if self.linear else START, SKIP).astype(np.int8)
         self.shapes = np.full(count, self.request.shape or np.inf)
         self.coef, self.step, self.direction = np.zeros((3, count, q))
         self.loss, self.reach = np.full((2, count), np.inf)
@@ -71,37 +61,33 @@ class Iteration:
         self.dependencies = np.zeros((count, q, q))
         self.level_direction, self.unreleased = _NOTHING, graph.codes  # The codes before any separation.
 
-    def _drop_rows(self) -> None:
-        """Find the rows that cannot be used, and drop those that say nothing about the slopes."""
-        graph, problem = self.graph, self.graph.problem
-        self.kinds, totals = np.empty(graph.positions, np.int8), np.zeros((self.parts, graph.count, 2))
-        settings = _plain_settings(problem)
-        arguments = problem.source(), graph.origins, self.kinds, totals
-        family = problem.family.likelihood
-        graph.each_part(lambda *where: classify(family, _workspace(settings), *arguments, *where), self.parts)
-        self.weights, responses = totals.sum(axis=0).T
-        self.typical = np.fmin(responses / self.weights, 1.0).clip(1e-300)
+    def tables(self, codes: Array) -> list[tuple[Array, Floats]]:
+        """What to take off the rows, in turn."""
+        return [(codes[0], origins) for origins in self.origins] + [(own, self.table) for own in codes]
 
-        self.counts, self.dropped = np.zeros((graph.levels, 4), np.int32), np.zeros((graph.count, 2))
-        if graph.has_nulls or self.kinds.max(initial=0) == UNUSABLE:
-            set_aside(graph.codes, self.kinds)
-        graph.each_factor(lambda k: count_rows(graph.codes[k], self.kinds, self.counts))
-        repeats = _NOTHING if problem.frequencies is None else graph.by_position(problem.frequencies).astype(float)
-        scratch = tuple(np.empty(shape, np.int32) for shape in (graph.levels, graph.codes.shape, (graph.codes.size, 2)))
-        graph.each(
-            prune, graph.codes, self.kinds, repeats, graph.origins, graph.borders, self.counts, scratch, self.dropped
-        )
-        self.present = (self.counts[:, LOWEST] | self.counts[:, HIGHEST] | self.counts[:, BETWEEN]) > 0
-        self.present[:FIRST_LEVEL] = False
+    def whole_table(self) -> Floats:
+        return sum(self.origins, self.table)
+
+    def _set_origins_apart(self) -> None:
+        """Give factor 0's present effects on the columns a table of their own.
+
+        Far from 0, float64 is too coarse for a column's effects. What it loses can then be held in the usual table.
+        """
+        own = self.graph.span(0), slice(self.q)
+        self.origins = [zeros(*self.table.shape)]
+        self.origins[0][own], self.table[own] = self.table[own], 0.0
 
     def _sweep(self) -> Floats:
         """The models' totals, as `sweep` leaves them. The levels' go to ``sums[0]``."""
         graph, family, q = self.graph, self.graph.problem.family.likelihood, self.q
         if not self.linear and self.sweeps >= _PATIENCE:
             self.etas = self.etas[1], self.etas[0] if len(self.etas[0]) else np.empty(graph.positions)
-        projected = self.projected if self.sweeps else graph.without_dropped(graph.problem, graph.codes)
+        if self.sweeps:
+            projected = graph.project(graph.problem, self.tables(graph.codes))
+        else:
+            projected = graph.without_dropped(graph.problem, graph.codes)
         totals = np.zeros((self.parts, graph.count, q + 2, q + 1))
-        models, by_position = (self.tasks, self.coef, self.shapes, self.typical), (self.row_weights, self.etas[1])
+        models, by_position = (self.tasks, self.coef, self.shapes, self.rows.typical), (self.row_weights, self.etas[1])
         arguments = (
             projected.source(),
             (graph.origins, graph.borders, graph.codes),
@@ -113,7 +99,7 @@ class Iteration:
 
         def task(first: int, last: int, part: int) -> None:
             scratch = zeros(self.width, TILE), zeros(TILE, self.width)
-            sweep(family, _workspace(self.settings), scratch, *arguments, first, last, part)
+            sweep(family, workspace_for(self.settings), scratch, *arguments, first, last, part)
 
         graph.each_part(task, self.parts)
         if self.parts > 1:
@@ -143,13 +129,14 @@ class Iteration:
         graph, q, moved = self.graph, self.q, np.zeros(self.graph.count)
         if not len(self.level_direction):
             self.level_direction, self.unreleased = np.zeros(graph.levels), graph.codes.copy()
-        graph.each(update.release, graph.origins, self.kinds, *self.etas, graph.codes, moved, models)
+        graph.each(update.release, graph.origins, self.rows.kinds, *self.etas, graph.codes, moved, models)
         if (first := (moved > 0) & ~self.separated).any():
             scale = np.where(first, 1 / moved, 0.0)
             slopes = np.where(abs(self.step) * extents > 1e-5 * moved[:, None], self.step, 0.0) * scale[:, None]
             self.direction += slopes
+            table = self.whole_table()
             for k in range(len(graph.borders)):
-                own = self.table[graph.span(k)]
+                own = table[graph.span(k)]
                 taken = (own[:, :q] * graph.each_level(slopes, k)).sum(axis=1)
                 self.level_direction[graph.span(k)] += own[:, q + 1] * graph.each_level(scale, k) - taken
         self.separated |= moved > 0
@@ -171,7 +158,7 @@ class Iteration:
             self.given = np.nan_to_num(np.sqrt(squares / weights[:, None]))
         change = Change(sums, sums, np.zeros_like(squares), np.zeros(graph.count, bool))
         if self.projection:
-            squares[:, q] += 0 if self.linear else weights
+            squares[:, q] += 0 if self.linear else 0.01 * weights
             change = self.projection.solve(sums, self.row_weights, squares, accuracy, models)
         self.failures += change.exhausted
         limits = np.where(self.linear | (self.tasks == START), np.inf, _LEVEL_REACH * (self.tasks == NEWTON))
@@ -203,6 +190,8 @@ class Iteration:
         own, accuracy, lanes = totals[models], accuracy[models], q + self.linear
         self.norms = self.given * np.sqrt(totals[:, q + 1, q, None])
         self._note_columns(found, models, accuracy <= 1e-6)
+        if self.sweeps == 1 and (found.sizes[:, :q] < 1e-7 * self.norms[models, :q]).any():
+            self._set_origins_apart()
         # A column's error changes classical variances by its square, and others by itself.
         errors = np.where(found.aliased, 0.0, np.where(found.trusted, found.errors, np.inf))[:, :lanes].max(
             axis=1, initial=0
@@ -214,6 +203,9 @@ class Iteration:
         is_noise = (reach >= self.reach[models]) & (reach < _SAFE_REACH) & (decrement <= 1e-20 * own[:, q + 1, q])
         is_small = (reach**2 <= 0.1 * self.tol) & (accuracy * reach <= 1e-3 * self.tol)
         converged = (tasks == NEWTON) & (is_small | is_noise)
+        # Steps that end far more suddenly than Newton's do were along a direction that has sunk below rounding.
+        is_late = (self.steps[models] > _PATIENCE) & (self.reach[models] > 0.1) & (self.reach[models] < np.inf)
+        self.unfinished[models] |= converged & is_late & (reach < 1e-3 * self.reach[models] ** 2)
         is_plain = self.graph.problem.family.likelihood.CANONICAL and not self.request.robust
         finished = np.where(stepping, converged & is_plain & (errors <= 0.1 * self.tol), errors <= self.tol**2)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...engine.absorbed import laplacian, schur
 from ...engine.absorbed.graph import list_cells
-from ...engine.absorbed.schur import BEST, DIRECTION, GOAL, LATEST, LEAST, NOISE, RESIDUAL
+from ...engine.absorbed.schur import BEST, DIRECTION, GOAL, LATEST, LEAST, RESIDUAL
 from ...engine.runtime.views import Floats, Integers
 from ...inputs.columns import Array
 from .graph import Graph, zeros
@@ -20,8 +20,8 @@ _FEW_LEVELS = 32
 _TRIAL, _SLOW = 4, 32
 """After each trial of so many steps, a model that seems to need more than `_SLOW` others gets a new factor."""
 
-_FLOOR, _NOISE = 1e-26, 1e-18
-"""Shares of a column's sum of squares: the residual that is surely rounding, and the one that may be."""
+_FLOOR = 1e-26
+"""A residual under this share of a column's sum of squares may be a rounding error."""
 
 _NO_CHANGE = np.empty((0, 0))
 
@@ -119,8 +119,8 @@ class Projection:
         graph.each(schur.weigh_cells, graph.codes[0], self.cell_of, row_weights, ends, self.weights, models)
         totals, vectors = np.ascontiguousarray(sums[:, lanes]), zeros(6, self.others, self.width)
         vectors[RESIDUAL] = self._residual(sums, totals, vectors[BEST], models, lanes)
-        norms, jacobi = np.zeros((graph.count, 4, self.width)), self._jacobi(totals)
-        norms[:, [LATEST, LEAST]], norms[:, NOISE, :lanes] = np.inf, _NOISE * squares
+        norms, jacobi = np.zeros((graph.count, 3, self.width)), self._jacobi(totals)
+        norms[:, [LATEST, LEAST]] = np.inf
         active, may_factor = models.copy(), self.is_large[1:].any(axis=0)
 
         def advance(first: int, last: int) -> None:

@@ -25,7 +25,7 @@ def _codes_with_limits(iteration: Iteration) -> Array:
         return codes
     codes, released = codes.copy(), np.flatnonzero((iteration.unreleased[0] >= FIRST_LEVEL) & (codes[0] == LEFT_OUT))
     codes[:, released] = NEUTRAL
-    codes[-1, released] = np.where(iteration.kinds[released] == HIGHEST, AT_HIGHEST, AT_LOWEST)
+    codes[-1, released] = np.where(iteration.rows.kinds[released] == HIGHEST, AT_HIGHEST, AT_LOWEST)
     return codes
 
 
@@ -40,7 +40,7 @@ def fit_slopes(iteration: Iteration, options: Options) -> Solution:
     problem = graph.problem if q else replace(graph.problem, design=Design(0, True))
     table[[AT_LOWEST, AT_HIGHEST], q] = CERTAIN, -CERTAIN
     kept = 1.0 * ~aliased if aliased.any() or iteration.separated.any() else None
-    projected = graph.project(problem, _codes_with_limits(iteration), table, kept)
+    projected = graph.project(problem, iteration.tables(_codes_with_limits(iteration)), kept)
     if graph.count == 1 and q and not iteration.linear:
         projected.start = iteration.coef[0] - iteration.coef[0] @ iteration.dependencies[0]
     solution = solve(projected, options)
