@@ -39,7 +39,7 @@ def fresh_fits(fit, X, y, window=None, halflife=None, on=None, by=None, lag=0, *
 
 @pytest.fixture
 def no_refits(monkeypatch):
-    routes = [route for route in planner.ROUTES if route.name == "windows"]
+    routes = [route for route in planner.ROUTES if route.name.endswith("windows")]
     choose = planner.choose
 
     def checked(problem, options):

@@ -23,7 +23,7 @@ from .penalised.ridges import shares_gram, solve_ridges
 from .penalised.rotation import can_rotate, solve_rotated
 from .penalised.wide import Wide, is_wide_lasso, is_wide_ridge, solve_wide
 from .shared_design import groups_share_designs, shares_design, solve_columns, solve_groups
-from .windows import can_slide, solve_windows
+from .windows import can_slide, can_slide_penalised, solve_windows
 
 COMMON = frozenset(["data", "by", "intercept", "weights", "offset", "positive", "classes", "power", "theta"])
 COMMON |= {"max_iter", "tol", "threads", "progress"}
@@ -84,7 +84,8 @@ def _decayed(problem: Problem, options: Options) -> Solution:
 ROUTES = (
     Route("shared design by group", _share_by_group, _IDLE_PENALTY | {"test"}, suits=groups_share_designs),
     Route("each response", _each_response, frozenset(Options._fields), suits=has_grouped_responses),
-    Route("windows", solve_windows, PENALTY | PER_TERM | {"test"}, suits=can_slide),
+    Route("windows", solve_windows, _IDLE_PENALTY | {"test"}, suits=can_slide),
+    Route("penalised windows", solve_windows, PENALTY | PER_TERM, suits=can_slide_penalised),
     Route("decayed refits", _decayed, frozenset(Options._fields), suits=lambda problem: problem.clock is not None),
     Route(
         "absorbed",

@@ -17,7 +17,8 @@ from ..engine.families import gaussian
 from ..engine.fitting.cholesky import TRUSTED, factor
 from ..engine.fitting.lane_least_squares import LaneModels
 from ..engine.fitting.model import reset
-from ..engine.fitting.panels import HEIGHT, LOST_GRAM, Panel
+from ..engine.fitting.panel_state import HEIGHT, Panel
+from ..engine.fitting.panels import LOST_GRAM
 from ..engine.fitting.passes import add_gram
 from ..engine.fitting.records import NOBS, STATUS, Layout
 from ..engine.fitting.settings import slots_for

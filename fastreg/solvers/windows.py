@@ -40,6 +40,13 @@ def can_slide(problem: Problem) -> bool:
     return problem.layout == "rolling" and problem.family.linear and problem.columns > 0 and affordable
 
 
+def can_slide_penalised(problem: Problem) -> bool:
+    """Likewise under a penalty, which allows windows of far fewer rows than columns. Those are cheaper to refit."""
+    if problem.starts is None or problem.stops is None or not can_slide(problem):
+        return False
+    return problem.clock is not None or bool((problem.stops - problem.starts > problem.columns // 2).any())
+
+
 def _slide(problem: Problem, options: Options) -> Slide:
     request = request_for(problem, options)._replace(alpha=float(options.alpha), standardize=bool(options.standardize))
     return Slide(problem, settings_for(gaussian, request, TILE, True))

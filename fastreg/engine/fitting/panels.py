@@ -9,15 +9,13 @@ import math
 
 from ..linalg.products import add_multiple, clear, copy
 from ..rows.source import ORDER
-from ..rows.state import TILE, Model, Rows, Settings, Sums
-from ..rows.tiles import WEIGHT, pack, tile_numbers
+from ..rows.state import TILE, Model, Rows, Sums
+from ..rows.tiles import pack, tile_numbers
 from ..runtime.jit import inline, inner
-from ..runtime.memory import DTYPES, ITEM_SIZES, prefetch, read_four, read_index, read_run, read_square
-from ..runtime.simd import HALF, LANES, any_lane, fma, lane_numbers, splat, total, where
-from ..runtime.structs import floats, integers, padded
+from ..runtime.memory import DTYPES, ITEM_SIZES, prefetch, read_index, read_run
+from ..runtime.simd import HALF, LANES, any_lane, fma, splat, where
 from ..runtime.views import Floats, Integers, address_of, load, load_half, span, store
-
-HEIGHT = 32
+from .panel_state import HEIGHT, Panel, copy_strip, lines_of, locate_rows, plan_prefetching, take_shared_rows
 
 _FUSED = 4
 """The products that are formed as a strip is read. With the squares, their sums leave AVX2 a few registers."""
@@ -30,134 +28,11 @@ LOST_LOG_WEIGHT, LOST_RANKS, LOST_RANKED_OFFSETS, LOST_GRAM = range(4)
 """The shared sums of some rows as one vector, which ends in the upper triangle of their Gram matrix, row by row."""
 
 
-class Panel(Settings):
-    """The models' own columns, the rows in hand, and each model's sums so far."""
-
-    # Model b's number in row i lies at the address origin + b * across + i * down.
-    own: int
-    origin: int
-    across: int
-    down: int
-    dtype: int
-    missing: float  # The code of a missing value, or NaN.
-
-    width: int
-    height: int
-    starts: Integers = integers(HEIGHT)  # The address of each row's first model,
-    copies: Integers = integers(HEIGHT)  # and of its row of `copied`, for models that are not adjacent.
-    copied: Floats = floats(HEIGHT, LANES)
-    strip: Floats = floats(HEIGHT, LANES)
-
-    ahead: int  # The address of the next rows,
-    lines: Integers = integers(2 * HEIGHT * TILE // LANES)  # and of their cache lines from there.
-    lines_each: int  # Those that a strip asks for.
-    scattered: bool  # Whether the rows are out of order. Every strip then has the same lines.
-
-    plain: bool  # Whether these rows have weights of 1, no offset and no code for missing values.
-    has_gaps: bool  # Whether the last strip lacked a value, which makes it likely that the next one does.
-    weights: Floats = floats(HEIGHT)
-    added: Floats = floats(HEIGHT)  # To a response: minus the offset.
-    factors: Floats = floats("tile_rows", HEIGHT)  # The shared columns times the weights.
-    row: Floats = floats("lane_order")
-    summed: int  # A bit for each row whose shared sums have been worked out.
-    gap_flags: Floats = floats(HEIGHT, LANES)
-    gappy_rows: Integers = integers(HEIGHT)
-    gaps: Integers = integers(HEIGHT * LANES + 1)
-
-    # A row's rank is its weight times its position, as in a fingerprint.
-    ranks: float
-    ranked_offsets: float
-    products: Floats = floats(TILE // LANES, "tile_rows", LANES)
-    tallies: Floats = floats(3, TILE)
-
-
-@inline
-def _plan_prefetching(panel: Panel) -> None:
-    """Spread a panel's cache lines over its strips, in the order of its memory.
-
-    Prefetches that come in bursts are dropped, so each row of a strip makes at most two.
-    """
-    if abs(panel.across) < abs(panel.down):
-        runs, between, length = HEIGHT, panel.down, panel.width * panel.across
-    else:
-        runs, between, length = panel.width, panel.across, HEIGHT * panel.down
-    panel.lines_each = 2 * HEIGHT if panel.scattered else min(2 * HEIGHT, LANES * ITEM_SIZES[panel.dtype] * 2)
-    slots = panel.lines_each * padded(panel.width) // LANES
-    for slot in range(slots):
-        place = slot * runs / slots
-        panel.lines[slot] = int(place) * between + int((place - int(place)) * length)
-
-
-@inline
-def _locate_rows(panel: Panel, rows: Rows, position: int, first: int) -> None:
-    """Find the rows from a position on, for the models from `first` on, and the rows to prefetch."""
-    corner, order, down = panel.origin + first * panel.across, read_index(rows.source, ORDER), panel.down
-    if panel.scattered:
-        for r in range(panel.height):
-            panel.starts[r] = corner + read_index(order, position + r) * down
-            later = read_index(order, min(position + r + HEIGHT, rows.stop - 1)) * down
-            panel.lines[2 * r], panel.lines[2 * r + 1] = later, later + LANES // 2 * panel.across
-        panel.ahead = corner
-    else:
-        for r in range(panel.height):
-            panel.starts[r] = corner + (position + r) * down
-        panel.ahead = corner + (position + HEIGHT) * down
-
-
-@inline
-def _take_shared_rows(panel: Panel, tile: Floats, top: int, position: int) -> None:
-    """Weight the packed rows from `top` on, the first of which is the models' row `position`.
-
-    The factors are the shared columns in order, and then the ranks.
-    """
-    q, own, factors = panel.columns, panel.own, panel.factors
-    panel.plain, panel.summed = math.isnan(panel.missing), 0
-    for r in range(0, panel.height, LANES):
-        weights, added = load(tile, (q + WEIGHT, top + r)), load(tile, (own, top + r))
-        ranks = weights * (lane_numbers() + (position + r + 1))
-        store(panel.weights, r, weights)
-        store(panel.added, r, added)
-        panel.ranks += total(ranks)
-        panel.ranked_offsets -= total(ranks * added)
-        panel.plain &= not any_lane((lane_numbers() < panel.height - r) & ((weights != 1.0) | (added != 0.0)))
-        for i in range(q):
-            store(factors, (i, r), load(tile, (i + (i >= own), top + r)) * weights)
-        store(factors, (q, r), ranks)
-
-
-@inner
-def _copy_strip(panel: Panel, c: int) -> None:
-    """Bring the models from `c` on side by side in `copied`. The last of them also fills any spare lanes."""
-    copied, starts, dtype, across, last = panel.copied, panel.starts, panel.dtype, panel.across, panel.width - 1
-    adjacent = panel.height & -4 if panel.down == ITEM_SIZES[dtype] and not panel.scattered else 0
-    for lane in range(0, LANES, 4):
-        w, x = min(c + lane, last) * across, min(c + lane + 1, last) * across
-        y, z = min(c + lane + 2, last) * across, min(c + lane + 3, last) * across
-        for r in range(0, adjacent, 4):
-            at = starts[r]
-            square = read_square(dtype, (at + w, at + x, at + y, at + z))
-            store(copied, (r, lane), square[0])
-            store(copied, (r + 1, lane), square[1])
-            store(copied, (r + 2, lane), square[2])
-            store(copied, (r + 3, lane), square[3])
-        for r in range(adjacent, panel.height):
-            at = starts[r]
-            store(copied, (r, lane), read_four(dtype, (at + w, at + x, at + y, at + z)))
-
-
-@inline
-def _lines_of(panel: Panel, c: int) -> tuple[int, Integers]:
-    """An address, and the cache lines from there that the strip from model `c` on prefetches."""
-    if panel.scattered:
-        return panel.ahead + c * panel.across, span(panel.lines, 0, panel.lines_each)
-    return panel.ahead, span(panel.lines, panel.lines_each * (c // LANES), panel.lines_each)
-
-
 @inline
 def _read_plain(panel: Panel, c: int, starts: Integers, offset: int, dtype: int) -> bool:
     """Read a strip of plain rows, and add its squares and first products; or return False if it has a gap."""
     strip, factors, products, tallies = panel.strip, panel.factors, panel.products[c // LANES], panel.tallies
-    (ahead, lines), shift, squares = _lines_of(panel, c), load(tallies, (SHIFT, c)), load(tallies, (SQUARES, c))
+    (ahead, lines), shift, squares = lines_of(panel, c), load(tallies, (SHIFT, c)), load(tallies, (SQUARES, c))
     s0, s1, s2, s3 = load(products, (0, 0)), load(products, (1, 0)), load(products, (2, 0)), load(products, (3, 0))
     for r in range(panel.height):
         if 2 * r < len(lines):
@@ -215,7 +90,7 @@ def _read_any(panel: Panel, c: int, starts: Integers, offset: int, dtype: int) -
     """
     strip, gaps, weights, tallies, count = panel.strip, panel.gaps, panel.weights, panel.tallies, 0
     flags, gappy, rows = panel.gap_flags, panel.gappy_rows, 0
-    (ahead, lines), shift, squares = _lines_of(panel, c), load(tallies, (SHIFT, c)), load(tallies, (SQUARES, c))
+    (ahead, lines), shift, squares = lines_of(panel, c), load(tallies, (SHIFT, c)), load(tallies, (SQUARES, c))
     for r in range(panel.height):
         if 2 * r < len(lines):
             prefetch(ahead + lines[2 * r])
@@ -277,7 +152,7 @@ def _add_strip(panel: Panel, tile: Floats, top: int, c: int, lost: Floats, sets_
     """Add the rows in hand to the sums of one vector of models, from model `c` on."""
     starts, offset, dtype = panel.starts, c * panel.across, panel.dtype
     if panel.across != ITEM_SIZES[dtype] or c + LANES > panel.width:
-        _copy_strip(panel, c)
+        copy_strip(panel, c)
         starts, offset, dtype = panel.copies, 0, _FLOAT64
     if sets_shift:
         _take_shifts(panel, c, starts, offset, dtype)
@@ -290,14 +165,15 @@ def _add_strip(panel: Panel, tile: Floats, top: int, c: int, lost: Floats, sets_
         is_read = _read_plain(panel, c, starts, offset, _FLOAT64)
     else:
         is_read = _read_plain(panel, c, starts, offset, dtype)
+    done = _FUSED
     if not is_read:
-        gaps = _read_any(panel, c, starts, offset, dtype)
+        done, gaps = 0, _read_any(panel, c, starts, offset, dtype)
         panel.has_gaps = gaps > 0
         if gaps:
             _lose_rows(panel, tile, top, c, gaps, lost)
 
     products, stop = panel.products[c // LANES], panel.columns + (panel.own == panel.columns)
-    for first in range(_FUSED if is_read else 0, stop, 6):
+    for first in range(done, stop, 6):
         if stop - first > 5:
             _multiply(panel, products, first, 6)
         elif stop - first > 3:
@@ -314,7 +190,7 @@ def sum_panel(panel: Panel, rows: Rows, m: Model, unused: Sums, first: int, widt
     """
     if width != panel.width:
         panel.width, panel.scattered = width, read_index(rows.source, ORDER) != 0
-        _plan_prefetching(panel)
+        plan_prefetching(panel)
         for r in range(HEIGHT):
             panel.copies[r] = address_of(panel.copied[r])
     panel.ranks = panel.ranked_offsets = 0.0
@@ -327,7 +203,7 @@ def sum_panel(panel: Panel, rows: Rows, m: Model, unused: Sums, first: int, widt
         for top in range(0, min(TILE, rows.stop - rows.start - number * TILE), HEIGHT):
             position = number * TILE + top
             panel.height = min(HEIGHT, rows.stop - rows.start - position)
-            _locate_rows(panel, rows, rows.start + position, first)
-            _take_shared_rows(panel, tile, top, position)
+            locate_rows(panel, rows, rows.start + position, first)
+            take_shared_rows(panel, tile, top, position)
             for c in range(0, width, LANES):
                 _add_strip(panel, tile, top, c, lost, position == 0 and m.intercept != 0)

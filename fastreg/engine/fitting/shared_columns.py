@@ -12,18 +12,8 @@ from ..runtime.views import Floats, span
 from . import lane_least_squares
 from .lane_least_squares import LaneModels
 from .model import reset
-from .panels import (
-    HEIGHT,
-    LOST_GRAM,
-    LOST_LOG_WEIGHT,
-    LOST_RANKED_OFFSETS,
-    LOST_RANKS,
-    LOST_ROWS,
-    SHIFT,
-    SQUARES,
-    Panel,
-    sum_panel,
-)
+from .panel_state import HEIGHT, Panel
+from .panels import LOST_GRAM, LOST_LOG_WEIGHT, LOST_RANKED_OFFSETS, LOST_RANKS, LOST_ROWS, SHIFT, SQUARES, sum_panel
 from .passes import add_gram
 from .records import RANK, STATUS
 
