@@ -148,3 +148,11 @@ def test_one_record_touches_one_model():
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 8 * len(fits)
+
+
+def test_records_need_no_pandas(sales, monkeypatch):
+    table = pl.from_pandas(sales)
+    fit = fr.ols(["price", "store"], "units", data=table, by="code")
+    monkeypatch.setattr("fastreg.inputs.records.find_spec", lambda name: None)
+    records = [*table[:60].to_dicts(), {"price": 2, "store": None, "code": None}]
+    assert_allclose(fit.predict(records), [*fit.predict(table[:60]), np.nan])
