@@ -24,7 +24,10 @@ def test_shrinking_matches_r_and_is_saved(read, tmp_path):
     assert_allclose([loaded.prior_mean, loaded[0].prior_sd], [right["prior_mean"], right["prior_sd"]], case["rtol"])
     assert_allclose(loaded.term("unemp")[:2], [right["coef"], right["stderr"]], case["rtol"])
     assert_array_equal(loaded.predict(data), shrunk.predict(data))
+    assert_allclose(loaded.predict({"state": data["state"][0], "unemp": data["unemp"][0]}), shrunk.predict(data)[0])
     assert "Shrunk: unemp" in loaded.summary()
+    with pytest.raises(TypeError, match="before shrink"):
+        loaded.diagnose(data)
 
 
 @pytest.mark.parametrize("shared", [False, True])

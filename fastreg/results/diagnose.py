@@ -116,6 +116,8 @@ def diagnose(
     """Check each model's assumptions."""
     if e.spec.layout in ("rolling", "draws"):
         raise TypeError("diagnose needs each model's own rows: take one model, fits[i], and pass it those")
+    if e.spec.shrunk:
+        raise TypeError("diagnose checks models as they were fitted: call it on the batch from before shrink")
     y, weights = read_response(rows, y), rows.weights(weights, e.spec.weighted)
     s = Sample(e, rows, y, weights, read_frequencies(rows, frequencies, e.spec.repeated), cluster)
     s.check()

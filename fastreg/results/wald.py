@@ -62,7 +62,7 @@ def whitened(coef: Floats, stderr: Floats, root: Floats | None) -> tuple[Floats,
     """
     free = is_free(coef, stderr)
     z, upper = np.where(free, coef / stderr, 0.0), np.ones((len(coef), 1, 1))
-    valid = np.isfinite(z).all(axis=1)
+    valid = np.asarray(np.isfinite(z).all(axis=1))
     if root is not None and coef.shape[1] > 1:
         upper, regular = _correlation_factor(root, free)
         valid &= regular

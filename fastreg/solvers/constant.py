@@ -119,7 +119,7 @@ def with_constant_null(
     constant = np.zeros(len(records), np.int64) + _spanning(problem, options, survey, solve)
     if not (known := (constant > 0) & ~np.isnan(records[:, NULL_DEVIANCE])).any():
         return solution._replace(extras={**solution.extras, "constant": constant})
-    null = functools.partial(_null, dropping=records[:, N_DROPPED].any(), imputed=options.missing == "mean")
+    null = functools.partial(_null, dropping=bool(records[:, N_DROPPED].any()), imputed=options.missing == "mean")
     kept = Options(progress=False, **{name: getattr(options, name) for name in _OF_THE_LIKELIHOOD})
     records = records.copy()
     records[known, NULL_DEVIANCE] = solve(null, kept).records[known, NULL_DEVIANCE]
