@@ -19,12 +19,12 @@ from .core.status import Status
 from .engine.fitting import records
 from .engine.runtime.views import Floats
 from .inputs.columns import is_sparse
+from .inputs.design import MAX_COEFFICIENTS
 from .inputs.levels import code
 from .inputs.problem import Problem, build
 from .results.fields import estimates_of
 from .results.fit import Fit
 from .results.spec import spec_for
-from .solvers.batch import MAX_COEFFICIENTS
 from .solvers.penalised.narrow import Narrow, penalised_request
 from .solvers.planner import choose, solve_problem
 
