@@ -18,9 +18,14 @@ from support import (
     r_case,
     row_options,
 )
+from threadpoolctl import threadpool_limits
 
 import fastreg as fr
 from fastreg import reference
+from fastreg.core.families import OLS
+from fastreg.core.options import parse
+from fastreg.inputs.problem import build
+from fastreg.solvers.planner import choose
 
 # Rows and columns that reach the solver with a Hessian, and the one with only products.
 SHAPES = {"narrow": (150, 5), "wide": (60, 2100)}
@@ -437,3 +442,57 @@ def test_other_links_and_variances(family, response, options, shape):
     path = fr.path(X, y, family=family, alphas=4, cv=2, **options)
     assert_optimal(path[3], X, y, alpha=path.alphas[3], l1_ratio=1, **options)
     assert np.isfinite(path.cv_loss).all() and not path.coef[0, 1:].any()
+
+
+@pytest.mark.parametrize(
+    ("route", "shape", "responses", "options"),
+    [
+        ("penalised", (150, 5), (), {"alpha": 1}),
+        ("bounded", (150, 5), (), {"bounds": (0, 1)}),
+        ("gradient descent", (150, 5), (), {"solver": "gd"}),
+        ("shared ridge", (90, 20), (70,), {"alpha": 1, "standardize": True}),
+        ("penalised", (90, 20), (70,), {"alpha": 1, "l1_ratio": 1}),
+        ("rotated ridge", (40, 600), (), {"alpha": 1}),
+        ("wide ridge", (40, 600), (), {"alpha": 1, "standardize": True}),
+        ("wide ridge", (40, 600), (), {"alpha": 1, "bounds": (0, 1)}),
+        ("wide lasso", (40, 600), (), {"alpha": 1, "l1_ratio": 0.5}),
+    ],
+)
+def test_the_shapes_of_these_tests_reach_each_route(route, shape, responses, options):
+    chosen = parse(OLS, options)
+    assert choose(build(OLS, np.zeros(shape), np.zeros((shape[0], *responses)), chosen), chosen).name == route
+
+
+@pytest.mark.parametrize("shape", [(1000, 300, 120), (200, 3000, 20)])
+def test_ridges_of_many_responses_ignore_the_threads(shape, rng):
+    X, Y = make_data("ols", *shape[:2])[0], rng.normal(size=shape[::2])
+    with threadpool_limits(1):
+        alone = fr.ols(X, Y, alpha=0.1, threads=1)
+    assert_array_equal(fr.ols(X, Y, alpha=0.1, threads=3).coef, alone.coef)
+    assert_optimal(alone[7], X, Y[:, 7], alpha=0.1)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_coded_categoricals_give_the_path_of_their_indicators(standardize, rng):
+    codes, x = rng.integers(0, [8, 90], (6000, 2)), rng.normal(size=6000)
+    table = pd.DataFrame({"a": pd.Categorical(codes[:, 0]), "b": pd.Categorical(codes[:, 1]), "x": x})
+    X, y = pd.get_dummies(table[["a", "b"]], drop_first=True).assign(x=x).to_numpy(float), rng.poisson(np.exp(x / 3))
+    options = {"family": "poisson", "alphas": 7, "cv": 3, "standardize": standardize}
+    coded, plain = fr.path(table, y, threads=1, **options), fr.path(X, y, **options)
+    assert_allclose(coded.coef, plain.coef, atol=1e-7)
+    assert_allclose(coded.cv_loss, plain.cv_loss)
+    assert_array_equal(fr.path(table, y, threads=3, **options).cv_loss, coded.cv_loss)
+
+
+def test_missing_levels_need_no_room_for_each_level(rng):
+    table = pd.DataFrame({"k": pd.Categorical.from_codes(rng.integers(-500, 2000, 20_000).clip(-1), range(2000))})
+    y = rng.normal(size=20_000)
+    assert peak_memory(lambda: fr.ols(table, y, alpha=1e-3)) < 20e6
+
+
+def test_a_wide_fit_imputes_and_counts_as_if_rows_were_repeated(rng):
+    (X, y), times = make_data("ols", 40, 600), rng.integers(0, 4, 40)
+    X[:6, 1], options = np.nan, {"alpha": 0.1, "missing": "mean", "standardize": True}
+    fit, repeated = fr.ols(X, y, frequencies=times, **options), fr.ols(X.repeat(times, 0), y.repeat(times), **options)
+    assert_allclose(fit.coef, repeated.coef, atol=1e-8)
+    assert fit.nobs == repeated.nobs

@@ -76,6 +76,11 @@ def ols(X: Any, y: Any = None, **options: Unpack[Keywords]) -> Fit:
         Minimise the mean loss plus ``alpha * (l1_ratio * sum(abs(b)) + (1 - l1_ratio) * sum(b**2) / 2)``.
     standardize : bool, default False
         Penalise the coefficients of standardised columns. They are still reported for the given ones.
+    penalty_weights : mapping or array, optional
+        Multiplies the penalty of each named variable or term, or of each column. A weight of 0 leaves it free.
+    bounds : pair, mapping or list of pairs, optional
+        The (lower, upper) limits of all slopes, of named ones, or of each. None is no limit. There are then no
+        standard errors.
     solver : {"auto", "gd"}, default "auto"
         "gd" is gradient descent, which keeps ``loss_history``.
     learning_rate : float, optional

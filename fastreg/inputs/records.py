@@ -23,6 +23,8 @@ _KINDS: tuple[tuple[Any, str], ...] = (
 
 def is_records(X: Any) -> bool:
     """Whether `X` is a mapping, or a list of them."""
+    if hasattr(X, "tocsr"):  # SciPy's DOK matrices are mappings too.
+        return False
     return isinstance(X, Mapping) or (isinstance(X, list | tuple) and bool(X) and isinstance(X[0], Mapping))
 
 

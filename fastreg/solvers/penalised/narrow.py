@@ -110,7 +110,7 @@ class Narrow:
         self, problem: Problem, request: Request, threads: int | None, model: int = 0, start: Floats = NO_START
     ) -> None:
         self.problem, self.family = problem, problem.family.likelihood
-        settings = settings_for(self.family, request, TILE, careful=False)
+        settings = settings_for(self.family, request, TILE)
         self.layout, self.m, self.sums = layout_of(settings), proximal.State.new(settings), Sums.new(settings)
         first = 0 if problem.starts is None else int(problem.starts[model])
         length = len(problem.rows_of(model))

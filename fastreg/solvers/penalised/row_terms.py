@@ -64,7 +64,7 @@ class RowTerms:
 
     def __init__(self, responses: Problem, request: Request, like: Model) -> None:
         self.responses, self.source, self.family = responses, responses.source(), responses.family.likelihood
-        settings = settings_for(self.family, request._replace(columns=0, intercept=False), TILE, careful=False)
+        settings = settings_for(self.family, request._replace(columns=0, intercept=False), TILE)
         self.rows, self.m, self.sums = Rows.new(settings), Model.new(settings), Sums.new(settings)
         reset(self.m)
         self.m.totals[:], self.m.class_weights[:] = like.totals, like.class_weights
