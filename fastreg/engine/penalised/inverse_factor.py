@@ -98,8 +98,8 @@ def retire(m: ActiveSet, j: int) -> None:
             own, other = load(source, k), load(carried, k)
             store(target, k, fma(own, cosine, other * -sine))
             store(carried, k, fma(other, cosine, own * sine))
-        for k in range(slot, length - 1, LANES):
-            store(target, k, load(target, k + 1))
+        for k in range(slot, length - 1):
+            target[k] = target[k + 1]
         target[length - 1] = 0.0
     for k in range(slot, count - 1):
         m.members[k] = m.members[k + 1]
