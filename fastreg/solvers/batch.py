@@ -110,12 +110,12 @@ def request_for(problem: Problem, options: Options) -> Request:
     )
 
 
-def settings_for(family: Likelihood, request: Request, longest: int, careful: bool = False) -> Settings:
+def settings_for(family: Likelihood, request: Request, longest: int, fallback: bool = False) -> Settings:
     """The engine's settings for models of at most `longest` rows."""
     settings = Settings.blank()
     for name, value in request._asdict().items():
         setattr(settings, name, value)
-    derive(family, settings, longest, careful)
+    derive(family, settings, longest, fallback)
     return settings
 
 
@@ -139,7 +139,7 @@ def plan_for(family: Family, request: Request, longest: int, solver: Any = None)
     """The solvers and settings for a family's models of at most `longest` rows, or the given `solver`."""
     likelihood = family.likelihood
     quick, fallback = (least_squares, fallback_least_squares) if family.linear else (newton, fallback_newton)
-    settings = settings_for(likelihood, request, longest, careful=solver is None)
+    settings = settings_for(likelihood, request, longest, fallback=solver is None)
     if settings.size > MAX_COEFFICIENTS and request.alpha:
         raise ValueError(f"the model has {settings.size:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}")
     if settings.size > MAX_COEFFICIENTS:
@@ -244,7 +244,7 @@ def solve(problem: Problem, options: Options, request: Request | None = None, so
         run_chunks(fit_chunk, borders, options.threads, progress if len(large) < count else None)
         for done, model in enumerate(sorted(large), count - len(large) + 1):
             bounds = (0, longest) if starts is None or stops is None else (int(starts[model]), int(stops[model]))
-            settings = settings_for(plan.likelihood, request, TILE, careful=solver is None)
+            settings = settings_for(plan.likelihood, request, TILE, fallback=solver is None)
             rows = ChunkedRows(settings, source, model, *bounds, options.threads, coding)
             rows.progress = progress if count == 1 else None
             detail = solve_tall(plan.fallback, plan.likelihood, settings, rows, start, records[model])
