@@ -263,8 +263,8 @@ def test_unseen_levels(frame, convert):
 
 def test_a_group_without_the_baseline_cannot_predict_it(frame, convert):
     kept = frame[~((frame.b == "u") & (frame.k == 1))]
-    with pytest.warns(fr.FitWarning, match="1 ALIASED"):
-        fits = fr.ols("y ~ x + C(k)", data=convert(kept), by="b")
+    fits = fr.ols("y ~ x + C(k)", data=convert(kept), by="b")
+    assert fits.ok.all()
     assert_array_equal(np.isnan(fits.predict(convert(frame))), ~frame.index.isin(kept.index))
 
 
@@ -308,7 +308,7 @@ def test_sparse_slopes_equal_dense_ones(frame, monkeypatch):
         ("~ x", "no response"),
         ("y ~ x +* z", "cannot read"),
         ("y ~ log(x", "cannot read"),
-        ("y ~ x | a", "by="),
+        ("y ~ x | a | b", "one"),
         ("y ~ x + offset(z)", "offset="),
         ("y ~ lag(x)", "make it a column"),
         ("y ~ np.cumsum(x)", "depends on the other rows"),
