@@ -164,8 +164,8 @@ def test_a_group_cannot_predict_a_level_it_never_had(absent, rng):
     frame = pd.DataFrame({"month": pd.Categorical(months * 20, months), "shop": [1, 2] * 30})
     frame["y"] = rng.normal(size=60)
     seen = frame[(frame.shop == 1) | (frame.month != absent)]
-    with pytest.warns(fr.FitWarning):
-        fits = fr.ols(["month"], "y", data=seen, by="shop")
+    fits = fr.ols(["month"], "y", data=seen, by="shop")
+    assert fits.ok.all()
     means = frame.y.where(frame.index.isin(seen.index)).groupby([frame.shop, frame.month], observed=True)
     assert_allclose(fits.predict(frame), means.transform("mean"))
     assert np.isnan(np.asarray(fits.predict(frame.assign(month="Apr")))).all()

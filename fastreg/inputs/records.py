@@ -79,7 +79,7 @@ def _names(values: Iterable[Any]) -> Iterator[Any]:
             yield value
 
 
-def _columns(X: Any, wanted: Collection[Any]) -> dict[Any, Array]:
+def _columns(X: Any, wanted: Collection[Any], needed: Collection[Any]) -> dict[Any, Array]:
     if isinstance(X, Mapping):
         given = {name: value for name, value in X.items() if name in wanted} or dict(X)
         check_indexes(**{repr(name): wrap(value) for name, value in given.items()})
@@ -94,9 +94,9 @@ def _columns(X: Any, wanted: Collection[Any]) -> dict[Any, Array]:
         raise TypeError("a list of records must hold only mappings")
     columns, present = {}, set().union(*X)
     for name in [name for name in wanted if name in present] or X[0]:
-        if (lacking := next((number for number, record in enumerate(X) if name not in record), None)) is not None:
-            raise ValueError(f"record {lacking} has no {name!r}: write None for a value that is missing")
-        columns[name] = _listed(name, [record[name] for record in X])
+        if name in needed and (lacking := [number for number, record in enumerate(X) if name not in record]):
+            raise ValueError(f"record {lacking[0]} has no {name!r}: write None for a value that is missing")
+        columns[name] = _listed(name, [record.get(name) for record in X])
     return columns
 
 
@@ -113,9 +113,13 @@ def _typed(values: Array) -> Any:
     return listed
 
 
-def table_of(X: Any, names: Iterable[Any], labels: Mapping[Any, Array], backend: Any) -> Any:
-    """Those of some named columns that the records have, as a table. `labels` has what keys and levels were fitted."""
-    columns = _columns(X, dict.fromkeys(_names(names)))
+def table_of(X: Any, needed: Iterable[Any], optional: Iterable[Any], labels: Mapping[Any, Array], backend: Any) -> Any:
+    """Those of some named columns that the records have, as a table.
+
+    Only an `optional` one may be left out of some records. `labels` has what keys and levels were fitted.
+    """
+    needed = dict.fromkeys(_names([*needed, *labels]))
+    columns = _columns(X, needed | dict.fromkeys(_names(optional)), needed)
     for name in columns.keys() & labels.keys():
         _check_labels(name, columns[name], labels[name])
     typed = {name: _typed(values) for name, values in columns.items()}

@@ -162,7 +162,8 @@ def _table_of_records(spec: Spec, X: Any, *arguments: Any) -> Any:
         labels |= dict(zip(factor.names, factor.levels, strict=True))
     if spec.layout not in ("groups", "rolling") and spec.keys:  # The last key is no column of the data.
         del labels[spec.keys.names[-1]]
-    return table_of(X, [*_named_columns(spec, *arguments), *labels], labels, spec.backend)
+    read = [factor.expression.columns for factor in design.formula.factors] if design.formula else [design.names]
+    return table_of(X, [read, spec.names.get("offset")], _named_columns(spec, *arguments), labels, spec.backend)
 
 
 def in_memory(spec: Spec, X: Any, *arguments: Any) -> Any:
