@@ -156,3 +156,10 @@ def test_any_thread_count_gives_the_same_bits(options):
 def test_what_trusts_the_weights_is_refused(options):
     with pytest.raises(ValueError, match=f"{next(iter(options))}=.*halflife"):
         fr.rolling(*make_data("logit"), family="logit", halflife=20, **options)
+
+
+def test_a_slight_ridge_has_about_the_sigma_of_least_squares():
+    X, y = make_data("ols", 2000, 2)
+    y[::9] = np.nan
+    plain, ridge = (fr.rolling(X, y, halflife=40, window=300, min_rows=200, alpha=alpha)[300:] for alpha in (0, 1e-9))
+    assert_allclose([ridge.sigma, ridge.df_resid], [plain.sigma, plain.df_resid], rtol=0.01)

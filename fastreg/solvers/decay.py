@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.options import Options
 from ..core.solution import Solution, concatenate
-from ..core.threads import Progress
+from ..core.threads import Progress, even_borders, run_chunks
 from ..engine.fitting.horizon import cut_to_horizon
 from ..engine.fitting.records import N_DROPPED, NOBS
 from ..engine.rows.source import NO_CODE
@@ -50,17 +50,22 @@ def _running_count(marks: Array) -> Integers:
     return counts
 
 
-def within_horizon(problem: Problem, horizon: int, solve: Callable[[Problem], Solution]) -> Solution:
+def within_horizon(
+    problem: Problem, horizon: int, solve: Callable[[Problem], Solution], threads: int | None
+) -> Solution:
     """Solve windows without rows that are over `horizon` half-lives older than their latest, but count those too."""
     starts, stops, (usable, dropped) = problem.starts, problem.stops, _usable_and_dropped(problem)
     assert starts is not None and stops is not None
     used, cut, least = _running_count(usable), np.empty_like(starts), max(problem.min_rows, problem.columns + 1)
     cut_to_horizon(starts, stops, ticks_of(problem), used, horizon * problem.halflife, least, cut)
     solution = solve(replace(problem, starts=cut))
-    solution.records[:, NOBS] = used[stops] - used[starts]
-    if dropped.any():
-        lost = _running_count(dropped)
-        solution.records[:, N_DROPPED] = lost[stops] - lost[starts]
+    counts = {NOBS: used} | ({N_DROPPED: _running_count(dropped)} if dropped.any() else {})
+
+    def recount(first: int, last: int) -> None:
+        for field, running in counts.items():
+            solution.records[first:last, field] = running[stops[first:last]] - running[starts[first:last]]
+
+    run_chunks(recount, even_borders(problem.count, 200), threads)
     return solution
 
 
@@ -97,7 +102,7 @@ def refit_decayed(problem: Problem, options: Options, solve: Callable[[Problem, 
                 progress.reach(int(own.max(initial=-1)) + 1)
         return concatenate(parts)
 
-    solution = within_horizon(problem, _REFIT_HORIZON, refit)
+    solution = within_horizon(problem, _REFIT_HORIZON, refit, options.threads)
     if not problem.family.linear:
         return solution
     plain = solve(replace(problem, cluster=None, clusters=0), Options(threads=options.threads, progress=False))

@@ -102,7 +102,7 @@ def _borders(problem: Problem, record_length: int, threads: int) -> list[int]:
     """Each chunk packs and factors the shared columns for itself, so it should have many models."""
     q, count = problem.columns, problem.count
     work = problem.length * (q + 8) + 8 * q * q
-    least = min(max(TILE, 4 * q, count // (6 * threads)), -(-count // threads))
+    least = min(max(TILE, 4 * q, count // (2 * threads)), -(-count // threads))
     least = max(1, min(least, int(4 * LARGEST_CHUNK / work), _CHUNK_WORDS // record_length))
     return even_borders(count, work, -(-least // LANES) * LANES)
 

@@ -70,7 +70,7 @@ def _solve(problem: Problem, options: Options) -> Solution:
     slide, count, in_lanes = _slide(problem, options), problem.count, _fits_in_lanes(problem, options)
     layout, is_decayed = layout_of(slide.settings), problem.clock is not None
     records, statuses = np.empty((count, layout.record_length)), np.empty(count, np.int64)
-    decays, scales = np.full((count * is_decayed, 3), np.nan), np.empty((2, count * is_decayed))
+    decays, scales = np.empty((count * is_decayed, 3)), np.empty((2, count * is_decayed))
     parts: list[Any] = []
 
     def refit_exactly(models: Integers) -> None:
@@ -88,6 +88,7 @@ def _solve(problem: Problem, options: Options) -> Solution:
 
     def fit_chunk(first: int, last: int) -> None:
         own, totals, doubtful = records[first:last], decays[first:last], np.arange(first, last)
+        totals[:] = np.nan
         if in_lanes or is_decayed:
             fit_in_lanes(*slide.begin(slice(first, last), False), LaneWindows.new(slide.settings), own, totals)
         if in_lanes:
@@ -114,4 +115,4 @@ def solve_windows(problem: Problem, options: Options) -> Solution:
     """Fit every window."""
     if problem.clock is None:
         return _solve(problem, options)
-    return within_horizon(problem, _HORIZON, functools.partial(_solve, options=options))
+    return within_horizon(problem, _HORIZON, functools.partial(_solve, options=options), options.threads)

@@ -140,6 +140,11 @@ def _add_squares(
     s: Slider, rows: Rows, position: int, before: Floats, kept: float, decay: float, after: Floats
 ) -> None:
     block = s.columns + 2
+    if s.alpha:  # A penalised fit has no errors, so it needs only the total.
+        at = 2 * block - 1
+        is_used = rows.tiles[0, s.columns + WEIGHT, position % TILE] > 0.0
+        after[at, _DECAY] = kept * kept * before[at, _DECAY] + decay * decay * is_used
+        return
     _add_row(s, rows, position, span(before, block, block), kept * kept, decay * decay, span(after, block, block), None)
 
 
@@ -203,11 +208,13 @@ def _join(s: Slider, sums: Sums, early: Floats, kept: float, late: Floats, exact
 @inner
 def _join_squares(s: Slider, early: Floats, kept: float, late: Floats) -> None:
     size = s.columns + 1
+    s.total_square = kept * kept * early[2 * size + 1, _DECAY] + late[2 * size + 1, _DECAY]
+    if s.alpha:
+        return
     for k in range(0, size, HALF):
         for i in range(min(k + HALF, size)):
             at = size + 1 + i, k
             store(s.square_gram, (i, k), fma(kept * kept, load_half(early, at), load_half(late, at)))
-    s.total_square = kept * kept * early[2 * size + 1, _DECAY] + late[2 * size + 1, _DECAY]
 
 
 @inline
