@@ -102,7 +102,7 @@ def _fit(
     names = getattr(estimator, "feature_names_in_", None)
     design = replace(problem.design, names=None if names is None else tuple(names))
     fit = Fit(spec_for(problem, options)._replace(design=design, classes=labels), solution)
-    if np.any(fit.n_dropped) or _has(fit, Status.BAD_VALUE):
+    if fit._estimates.n_dropped.any() or _has(fit, Status.BAD_VALUE):
         assert_all_finite(X, input_name="X")
         if (options.alpha and not options.standardize) or ((factors := _factors(X)) == 1).all():
             raise ValueError("a column, y or sample_weight lies beyond 1e-125 to 1e125 in magnitude: rescale it")
@@ -125,13 +125,15 @@ def _warn(message: str) -> None:
 
 
 def _has(fit: Fit, flags: Status) -> bool:
-    return bool(np.any(fit.status & flags))
+    return bool((fit._estimates.status & int(flags)).any())
 
 
 def _shortest(fit: Fit) -> Floats:
     """(targets or classes, terms): of coefficients that fit equally well, those of the shortest slopes."""
     e = estimates_of(fit)
     q, first = e.spec.design.columns, int(e.spec.design.intercept)
+    if not len(e.solution.flagged):
+        return e.coef.reshape(-1, q).copy()
     coef, finite, (owners, vectors) = e.coef.copy(), e.finite, e.dependencies.vectors()
     for number, model in enumerate(e.solution.flagged):
         null, own = vectors[np.flatnonzero(owners == number)].dense(q), finite[model].reshape(-1, q)
@@ -207,12 +209,9 @@ class LinearRegression(linear_model.LinearRegression):
     def _measure_rank(self, X: Any, weights: Floats | None) -> None:
         """The covariance has the singular values of the centred X, unless the fit is exact, rescaled or lacks rank."""
         estimates, first = estimates_of(self.result_), int(self.fit_intercept)
-        if (
-            not estimates.status[0]
-            and estimates.sigma[0] > 0
-            and np.array_equal(estimates.coef[0, first:], np.atleast_2d(self.coef_)[0])
-        ):
-            self.singular_ = estimates.sigma[0] / linalg.svdvals(estimates.root[0, :, first:])[::-1]
+        as_given, root = np.array_equal(estimates.coef[0, first:], np.atleast_2d(self.coef_)[0]), estimates.root
+        if as_given and root is not None and not estimates.status[0] and estimates.sigma[0] > 0:
+            self.singular_ = estimates.sigma[0] / linalg.svdvals(root[0, :, first:])[::-1]
         else:
             roots, mean = _centring(self, weights, X)
             self.singular_ = linalg.svdvals(_centre(X, roots, mean, self.fit_intercept))

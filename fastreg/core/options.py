@@ -91,7 +91,8 @@ class Options(NamedTuple):
         """The options that a solver must act on: those that are not at their defaults."""
         if self is DEFAULTS:
             return frozenset()
-        changed = (name for name, value in zip(self._fields, self, strict=True) if not _is_default(name, value))
+        given = zip(self._fields, self, DEFAULTS, strict=True)
+        changed = [name for name, value, default in given if value is not default and not _is_default(name, value)]
         return frozenset(name for name in changed if name != "missing" or self.missing == "mean")
 
 

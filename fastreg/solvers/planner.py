@@ -117,6 +117,9 @@ def refuse_others(options: Options, accepts: frozenset[str], where: str) -> None
 def choose(problem: Problem, options: Options) -> Route:
     """The first route that can take a call. If none can, the error names the options that stand in the way."""
     asked = options.in_use() - COMMON
+    for route in ROUTES:
+        if route.needs <= asked and asked - route.needs <= route.accepts and route.suits(problem):
+            return route
     candidates = [route for route in ROUTES if route.needs <= asked and route.suits(problem)]
     route = min(candidates, key=lambda route: len(asked - route.needs - route.accepts))
     others = ", ".join(name + "=" for name in sorted(asked & (route.needs | route.accepts)))

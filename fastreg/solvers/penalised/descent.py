@@ -63,7 +63,7 @@ def _iterates(model: Narrow, centres: Floats, rates: Floats, has_momentum: bool)
         coef[:] = point
         coef[0] -= centres @ point
         add_derivatives(model.family, model.rows, m, sums)
-        objective = sums.loss / m.weight + (lasso + 0.5 * ridge * np.abs(point)) @ np.abs(point)
+        objective = float(sums.loss / m.weight + (lasso + 0.5 * ridge * np.abs(point)) @ np.abs(point))
         if run > 1 and objective > best * (1 + 100 * ROUNDING):
             point, run = reached, 0
             continue
