@@ -109,6 +109,8 @@ def _outlying(s: Sample, by_row: dict[str, Floats], excess: Floats) -> tuple[str
         return "largest studentized residual", abs(by_row["resid_studentized"]), limit
     # However small the counts, a deviance residual exceeds z with a chance of at most exp(-z^2 / 2).
     sizes, limit = abs(by_row["resid_standardized"]), np.sqrt(2 * np.log(e.nobs / _LEVEL))
+    if s.family.binary and not e.dispersed:  # A leverage near 1 says little of a residual that has two values.
+        return "largest deviance residual", abs(s.deviance) + 0 * sizes, limit * np.sqrt(excess)
     if e.dispersed:  # Among small counts, either measure of the other rows' dispersion can fall far short.
         others = np.fmax(each(e.dispersion * e.df_resid) - s.pearson**2, each(e.deviance) - s.deviance**2)
         sizes *= np.sqrt(each(e.dispersion) / np.fmax(others / each(e.df_resid - 1), not s.family.dispersed))
