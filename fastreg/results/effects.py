@@ -46,9 +46,11 @@ def _sum_over_levels(e: Estimates, rows: NewRows, numbers: list[Integers], name:
     for k, own in enumerate(numbers):
         found: SparseRows = e.solution.extras[name.format(k)]
         if len(found.places) or absent:
-            arrays = (np.require(each, np.int64, "CW") for each in (found.borders, found.places, models, own))
+            arrays = (np.require(each, np.int64, ["C", "W"]) for each in (found.borders, found.places, models, own))
             borders, places, owners, wanted = arrays
-            _add_entries(borders, places, np.require(found.values, np.float64, "CW"), owners, wanted, absent, total)
+            _add_entries(
+                borders, places, np.require(found.values, np.float64, ["C", "W"]), owners, wanted, absent, total
+            )
     return total
 
 

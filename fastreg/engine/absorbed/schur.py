@@ -9,8 +9,9 @@ from typing import Any
 
 from ..rows.lookups import FIRST_LEVEL
 from ..runtime.jit import inline, inner, kernel
+from ..runtime.memory import prefetch
 from ..runtime.simd import any_lane, fma, where
-from ..runtime.views import Floats, Integers, store
+from ..runtime.views import Floats, Integers, address_of, store
 from .common import EIGHT, clear_levels, load_eight, reciprocal, share, splat_eight, view
 from .graph import Codes
 
@@ -19,6 +20,11 @@ SOLUTION, BEST, RESIDUAL, DIRECTION, SMOOTHED, SPARE = range(6)
 
 LATEST, LEAST, GOAL = range(3)
 """Each model's and column's values of r'M^-1 r."""
+
+AHEAD = 32
+"""How many cells early their levels' rows are fetched, once these are too many for the cache."""
+
+_CACHED = 1 << 13
 
 _NULL = 1e-14
 """A direction p with p'Sp under this share of p'Bp changes no row."""
@@ -109,6 +115,10 @@ def multiply(
         start, stop = share(borders[0, model], borders[0, model + 1], part, len(products))
         for level in range(start, stop):
             inverse, ends = reciprocal(totals[level]), spans[level]
+            if len(v) > _CACHED:
+                for cell in range(ends[0] + AHEAD, ends[1] + AHEAD):
+                    prefetch(address_of(v) + 8 * len(v[0]) * cells[cell, 0])
+                    prefetch(address_of(out) + 8 * len(v[0]) * cells[cell, 0])
             for j in range(0, len(v[0]), EIGHT):
                 own = load_eight(sums, (level, j)) if len(change) else splat_eight(0.0)
                 if others == 1:  # A constant count of factors unrolls the innermost loops.

@@ -25,7 +25,7 @@ def _count_parameters(iteration: Iteration, sets: Sets, solution: Solution, slop
     problem, request, records, layout = iteration.graph.problem, iteration.request, solution.records, solution.layout
     rows, before, rank = records[:, NOBS], records[:, RANK].copy(), slopes + sets.rank()
 
-    def growth(parameters: Floats) -> Floats:
+    def growth(parameters: Array) -> Floats:
         return np.where(rows > parameters, (rows - before) / (rows - parameters), np.nan)
 
     if request.dispersed:
@@ -69,8 +69,8 @@ def _mark_columns(iteration: Iteration, solution: Solution, fitted: Array) -> tu
     undetermined = ((dependencies != 0) & lost[flagged, :, None]).any(axis=1)
     coef[flagged] = np.where(undetermined, np.inf * direction, coef[flagged])
     stderr[flagged] = np.where(undetermined, np.nan, stderr[flagged])
-    entries = np.nonzero(dependencies)
-    details = compose(finite[flagged], direction, Dependencies(*entries, dependencies[entries]), q)
+    owners, aliased, columns = entries = np.nonzero(dependencies)
+    details = compose(finite[flagged], direction, Dependencies(owners, aliased, columns, dependencies[entries]), q)
     return solution._replace(flagged=flagged, details=details), finite
 
 

@@ -159,5 +159,7 @@ class Graph:
             lookups += (array_address(codes), array_address(self.bases), array_address(table), table.strides[0], LOOKUP)
             lookups += (width, problem.columns + OFFSET, factors, k == 0 and problem.offset is None)
         offset = problem.offset or Block(np.empty((1, problem.length, 0)))
-        given = {field.name: getattr(problem, field.name) for field in fields(Problem)} | {"offset": offset}
+        given: dict[str, Any] = {field.name: getattr(problem, field.name) for field in fields(Problem)} | {
+            "offset": offset
+        }
         return Projected(**given, lookups=tuple(lookups), arrays=(tables, kept, self.bases))

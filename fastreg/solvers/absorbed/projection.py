@@ -42,7 +42,7 @@ class Projection:
         self.graph, self.others, self.width = graph, int(graph.borders[0, 0]), width
         factors, positions = len(graph.borders), graph.positions
         self.spans, self.cell_of = np.zeros((graph.levels, 2), np.int32), np.empty(positions, np.int32)
-        self.cells, self.weights = np.empty((positions + 1, factors - 1), np.int32), np.empty(positions)
+        self.cells, self.weights = np.empty((positions + schur.AHEAD, factors - 1), np.int32), np.empty(positions)
         scratch = np.empty(positions, np.int32), np.empty(self.others, np.int32)
         arguments = graph.codes, graph.origins, graph.borders, counts, scratch, self.spans, self.cells, self.cell_of
         graph.each(list_cells, *arguments)
@@ -87,7 +87,7 @@ class Projection:
             spans[own] = -1
             if (spans < 0).all():
                 ends, multipliers = blank[1:3]
-            parts = [(ends, multipliers), *(self._factor_model(pair, model, scales) for model in own)]
+            parts = [(ends, multipliers), *(self._factor_model(pair, model, scales) for model in own.tolist())]
             stops = np.cumsum([len(part[1]) for part in parts])
             spans[own] = np.column_stack([stops[:-1], stops[1:]])
             ends, multipliers = map(np.concatenate, zip(*parts, strict=True))

@@ -60,7 +60,7 @@ def null_deviances(iteration: Iteration, options: Options, records: Floats) -> F
     if graph.count == 1:
         return solve(null, options, request._replace(shape=records[0, SHAPE] or np.inf)).records[:, DEVIANCE]
     deviances, source = np.full(graph.count, np.nan), null.source()
-    for model in np.flatnonzero(records[:, STATUS].astype(np.int64) & status.NO_ESTIMATE == 0):
+    for model in np.flatnonzero(records[:, STATUS].astype(np.int64) & status.NO_ESTIMATE == 0).tolist():
         plan = plan_for(
             problem.family, request._replace(shape=records[model, SHAPE]), rounded_length(graph.sizes[model])
         )
