@@ -14,6 +14,7 @@ from support import assert_estimates, assert_identical
 
 import fastreg as fr
 from fastreg import plot
+from fastreg.inputs.design import MAX_LEVELS
 
 FORMULA = "y ~ x0 + x1 | a + b"
 
@@ -145,12 +146,10 @@ def test_functions_and_methods_that_are_refused(table):
         lambda: fr.path(FORMULA, data=table),
         lambda: fr.scan(table[["x0"]], table.y, absorb=table.a),
         lambda: fr.multinomial("c ~ x0 | a", data=table),
+        lambda: fr.poisson(FORMULA, data=(counts := panel_table("poisson"))).margins(counts),
         lambda: fits.shrink("x0"),
         lambda: plot.fit(fits[0], table),
-        *(
-            lambda name=name: getattr(fits, name)(table)
-            for name in ("diagnose", "margins", "profile", "predict_interval")
-        ),
+        *(lambda name=name: getattr(fits, name)(table) for name in ("diagnose", "profile", "predict_interval")),
     ):
         with pytest.raises(ValueError, match="absorb="):
             call()
@@ -174,7 +173,7 @@ def test_mistakes_are_named(table, formula, options, message):
 
 
 def test_too_many_levels_point_to_absorbing():
-    table = pd.DataFrame({"y": np.arange(6_000.0), "id": [f"n{number}" for number in range(6_000)]})
+    table = pd.DataFrame({"y": np.arange(MAX_LEVELS + 2.0), "id": [f"n{number}" for number in range(MAX_LEVELS + 2)]})
     for X in ("y ~ id", "y ~ C(id)"):
         with pytest.raises(ValueError, match="absorb="):
             fr.ols(X, data=table)
