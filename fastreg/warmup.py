@@ -78,11 +78,14 @@ def _fit_with_penalties(s: _Sample) -> None:
 
 
 def _fit_categoricals(s: _Sample) -> None:
-    from scipy.sparse import csr_array
+    from scipy.sparse import csr_array, hstack
 
     rows = np.arange(len(s.y))
-    indicators = csr_array((np.ones(len(rows)), (rows, rows % 99)))[:, 1:]
+    indicators = csr_array((np.ones(len(rows)), (rows, rows % 70)))[:, 1:]
     s.fit(indicators, cov="HC1").predict_interval(indicators)
+    s.fit(hstack([indicators, indicators[:, :1], s.awkward[:, -2:]]), cluster=s.keys)
+    if s.takes("firth"):
+        s.fit(indicators, firth=True)
     if s.takes("alpha"):
         s.fit(indicators, alpha=0.01)
 
@@ -93,9 +96,10 @@ def _fit_related_models(s: _Sample) -> None:
     days = np.arange(len(s.y)).astype("M8[D]")
     rolling(s.awkward, s.y, window=timedelta(days=40), on=days, **s.named)
     bootstrap(s.X, s.y, draws=2, seed=0, **s.named)
-    scan((s.X > 0).astype(np.int8), s.y, covariates=s.X[:, :2], **s.named)
+    scan(np.tile(s.X > 0, 9), s.y, covariates=s.X[:, :2], **s.named)
     if s.family.linear:
-        rolling(s.X, s.y, window=40, alpha=0.1, l1_ratio=0.5), rolling(s.X, s.y, window=None, halflife=20, alpha=0.1)
+        rolling(s.X, s.y, window=40, alpha=0.1, l1_ratio=0.5), rolling(s.X, s.y, halflife=20, on=days, lag=1)
+        glm(s.X, np.tile(s.y[:, None], 8), alpha=1.0, **s.named)
         glm(s.X, np.tile(s.y[:, None], 8), **s.named), glm(s.X, np.tile(s.y[:, None], 8), by=s.keys, **s.named)
 
 
@@ -112,7 +116,7 @@ def _call_from_compiled_code(X: Floats, y: Floats) -> None:
 _STEPS: list[tuple[Callable[[_Sample], None], tuple[int, int]]] = [
     *itertools.product([_fit_plainly, _fit_with_penalties], [_SMALL, _TALL]),
     (_fit_with_penalties, _WIDE),
-    (_fit_categoricals, _TALL),
+    (_fit_categoricals, (6000, 3)),
     (_fit_related_models, _SMALL),
     (_call_kernels, _SMALL),
 ]

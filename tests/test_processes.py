@@ -221,16 +221,16 @@ def test_no_call_needs_a_kernel_that_warmup_left_out():
         from numba.core import event
         import fastreg as fr
 
-        fr.warmup()
+        fr.warmup("ols", "logit")
         X = np.random.default_rng(0).normal(size=(3000, 41)).astype(np.float32)
         X, y, keys = X[:, 1:], X[:, 0], np.arange(3000) % 7
         with event.install_recorder("numba:compiler_lock") as loads:  # Taken to compile, and to read the cache.
             fr.ols(X, y).predict_interval(X), fr.ols(X[:, :2], y, by=keys).tidy(), fr.ols(X[:, :2], X[:, 2:])
-            fr.logit(X, y > 0, firth=True).evaluate(X, y > 0), fr.poisson(X, keys, cov="HC1").diagnose(X, keys)
-            fr.multinomial(X, keys, method="ovr").classify(X), fr.ordinal(X, keys).predict(X)
+            fr.logit(X, y > 0, firth=True).evaluate(X, y > 0), fr.logit(X, y > 0, cov="HC1").diagnose(X, y > 0)
             fr.rolling(X[:, :2], y, window=50), fr.bootstrap(X, y > 0, family="logit", draws=5, cluster=keys)
             fr.scan((X > 0).astype(np.int8), y), fr.scan(X, y > 0, family="logit", firth="fallback")
             fr.path(X, y, alphas=5, cv=3), fr.logit(scipy.sparse.eye_array(3000), y > 0, alpha=0.1)
+            fr.ols(X, y, absorb=[keys, np.arange(3000) // 20], cov="HAC"), fr.logit(X, y > 0).margins(X)
         print(len(loads.buffer))
     """
     assert run(script) == "0"

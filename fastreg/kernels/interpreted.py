@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from ..api.small import prepare_small, solve_small
 from ..core.families import LOGIT, OLS, Family
 from ..core.options import Options, parse
-from ..core.solution import NO_DETAILS
 from ..core.threads import even_borders, run_chunks
 from ..engine.families import binomial
 from ..engine.fitting import derivatives
@@ -97,7 +96,7 @@ def _evaluate(X: Any, y: Any, beta: Any, weights: Any, offset: Any, hessian: boo
     q, settings = plan.layout.size, plan.quick_settings
     start, record = _coefficients(beta, "beta", q), np.empty((1, 1 + q + hessian * q * q))
     if small:
-        fit_models(derivatives, binomial, settings.words, source, 0, start, record, NO_DETAILS)
+        fit_models(derivatives, binomial, settings.words, source, 0, start, record, record[:0])
     else:
         rows = ChunkedRows(settings, source, 0, 0, problem.length, None)
         solve_tall(derivatives, binomial, settings, rows, start, record[0])
