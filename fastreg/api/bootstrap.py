@@ -8,9 +8,10 @@ import numpy as np
 
 from ..core.compact import measured_otherwise
 from ..core.options import Keywords, check_count
+from ..core.progress import Progress
 from ..core.solution import concatenate
 from ..core.status import Status
-from ..core.threads import LARGEST_CHUNK, Progress, even_borders, row_work, run_chunks, usable_threads
+from ..core.threads import LARGEST_CHUNK, even_borders, row_work, run_chunks, usable_threads
 from ..engine.runtime.jit import inline, kernel
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.blocks import Block

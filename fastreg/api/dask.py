@@ -9,8 +9,8 @@ import numpy as np
 
 from ..core.families import Family
 from ..core.options import PER_ROW, Options
+from ..core.progress import Progress
 from ..core.solution import Solution, concatenate
-from ..core.threads import Progress
 from ..engine.runtime.views import Floats
 from ..inputs.columns import as_array, is_dask
 from ..inputs.levels_met import met_in_shared_rows

@@ -11,8 +11,9 @@ import numpy as np
 
 from ..core.families import FAMILIES
 from ..core.options import Keywords, check_count
+from ..core.progress import Progress
 from ..core.solution import Solution
-from ..core.threads import Progress, run_chunks, usable_threads
+from ..core.threads import run_chunks, usable_threads
 from ..engine import status
 from ..engine.fitting.records import STATUS
 from ..engine.runtime.views import Floats

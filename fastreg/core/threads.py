@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.runtime.views import Floats
-from .progress import Progress as Progress
+from .progress import Progress
 
 # Work is counted in units of about 50 ps. A chunk is worth waking a thread for, and short enough for Ctrl-C.
 SMALLEST_CHUNK = 4e6

@@ -8,8 +8,9 @@ import numpy as np
 from ..core.details import blank, most_at_once
 from ..core.families import Family
 from ..core.options import Options
+from ..core.progress import Progress
 from ..core.solution import Layout, Solution, assemble, worth_keeping
-from ..core.threads import LARGEST_CHUNK, SMALLEST_CHUNK, Progress, borders_by_work, even_borders, row_work, run_chunks
+from ..core.threads import LARGEST_CHUNK, SMALLEST_CHUNK, borders_by_work, even_borders, row_work, run_chunks
 from ..engine import status
 from ..engine.fitting import fallback_least_squares, fallback_newton, lane_least_squares, least_squares, newton, theta
 from ..engine.fitting.batch import fit_in_lanes

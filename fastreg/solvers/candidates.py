@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..core.options import Options
+from ..core.progress import Progress
 from ..core.solution import Solution, assemble
-from ..core.threads import Progress, even_borders, run_chunks
+from ..core.threads import even_borders, run_chunks
 from ..engine.fitting.candidates import TOGETHER, Candidates, fit_candidates
 from ..engine.fitting.records import CLUSTERS, DISPERSION, FIRTH, RANK, SHAPE
 from ..engine.rows.state import Rows, Sums

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from ..core.options import Options
+from ..core.progress import Progress
 from ..core.solution import Solution, concatenate
-from ..core.threads import Progress, even_borders, run_chunks
+from ..core.threads import even_borders, run_chunks
 from ..engine.fitting.horizon import cut_to_horizon
 from ..engine.fitting.records import N_DROPPED, NOBS
 from ..engine.rows.source import NO_CODE

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..core.options import Options
+from ..core.progress import Progress
 from ..core.solution import Solution, concatenate
-from ..core.threads import Progress
 from ..engine.runtime.views import Integers
 from ..inputs.problem import Problem
 

@@ -15,9 +15,10 @@ from ..core.crossing import Crossing, Levels
 from ..core.effects import DROPPED, EFFECTS
 from ..core.families import Family
 from ..core.options import Options
+from ..core.progress import Progress
 from ..core.solution import Part, Solution
 from ..core.sparse_rows import borders_of, ranges
-from ..core.threads import LARGEST_CHUNK, Progress, row_work, run_chunks, usable_threads
+from ..core.threads import LARGEST_CHUNK, row_work, run_chunks, usable_threads
 from ..engine.runtime.views import Integers
 from ..inputs.blocks import Block
 from ..inputs.columns import Array

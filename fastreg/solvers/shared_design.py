@@ -9,9 +9,10 @@ import numpy as np
 
 from ..core.details import Dependencies, compose, dependencies_of
 from ..core.options import Options
+from ..core.progress import Progress
 from ..core.solution import NO_MODELS, SharedRoot, Solution, assemble
 from ..core.sparse_rows import SparseRows
-from ..core.threads import LARGEST_CHUNK, Progress, borders_by_work, even_borders, row_work, run_chunks, usable_threads
+from ..core.threads import LARGEST_CHUNK, borders_by_work, even_borders, row_work, run_chunks, usable_threads
 from ..engine import status
 from ..engine.families import gaussian
 from ..engine.fitting.cholesky import TRUSTED, factor

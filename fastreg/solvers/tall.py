@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..core.details import blank
-from ..core.threads import Progress, even_borders, row_work, run_chunks
+from ..core.progress import Progress
+from ..core.threads import even_borders, row_work, run_chunks
 from ..engine import status
 from ..engine.fitting.cholesky import TOLERABLE
 from ..engine.fitting.passes import find_shift

@@ -12,8 +12,9 @@ import numpy as np
 
 from ..core.details import blank
 from ..core.options import Options
+from ..core.progress import Progress
 from ..core.solution import Solution, assemble, worth_keeping
-from ..core.threads import LARGEST_CHUNK, Progress, even_borders, run_chunks
+from ..core.threads import LARGEST_CHUNK, even_borders, run_chunks
 from ..engine import status
 from ..engine.families import gaussian
 from ..engine.fitting.exact_windows import fit_exactly

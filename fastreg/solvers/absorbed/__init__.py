@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from ...core.options import Options
+from ...core.progress import Progress
 from ...core.solution import Solution, concatenate
-from ...core.threads import Progress
 from ...engine import status
 from ...engine.fitting.records import SHAPE, STATUS
 from ...inputs.problem import Problem

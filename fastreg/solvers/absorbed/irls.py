@@ -7,7 +7,7 @@ steps can be solved loosely, and errors never add up. Least squares needs one sw
 import numpy as np
 
 from ...core.options import Options
-from ...core.threads import Progress
+from ...core.progress import Progress
 from ...engine.absorbed import update
 from ...engine.absorbed.common import EIGHT
 from ...engine.absorbed.sweep import NEWTON, PROJECT, SKIP, START, sweep

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.threads import Progress
+from ...core.progress import Progress
 from ...engine.fitting.passes import find_shift
 from ...engine.rows.source import LENGTH
 from ...engine.rows.state import Model, Settings, Sums

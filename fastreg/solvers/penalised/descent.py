@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ...core.options import Options
+from ...core.progress import Progress
 from ...core.solution import Solution
-from ...core.threads import LARGEST_CHUNK, Progress
+from ...core.threads import LARGEST_CHUNK
 from ...engine import status
 from ...engine.fitting.passes import add_derivatives, add_gram
 from ...engine.fitting.records import DEVIANCE, N_ITER, STATUS

@@ -6,8 +6,9 @@ import numpy as np
 
 from ...core.blas import serial_blas
 from ...core.options import Options
+from ...core.progress import Progress
 from ...core.solution import Solution
-from ...core.threads import Progress, even_borders, run_chunks
+from ...core.threads import even_borders, run_chunks
 from ...engine.fitting.cholesky import LARGEST, SMALLEST, TRUSTED, factor
 from ...engine.fitting.records import DEVIANCE, FINGERPRINT, N_ITER, NULL_DEVIANCE, RANK
 from ...engine.penalised.active_set import ROUNDING

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from ....core.options import Options
+from ....core.progress import Progress
 from ....core.solution import Solution
-from ....core.threads import Progress
 from ....engine.fitting.records import STATUS
 from ....inputs.problem import Problem
 from ...batch import layout_for
