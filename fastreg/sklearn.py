@@ -18,10 +18,11 @@ from .core.solution import Layout, Solution
 from .core.status import Status
 from .engine.fitting import records
 from .engine.runtime.views import Floats
+from .inputs.build import build
 from .inputs.columns import is_sparse
 from .inputs.design import MAX_COEFFICIENTS
 from .inputs.levels import code
-from .inputs.problem import Problem, build
+from .inputs.problem import Problem
 from .results.fields import estimates_of
 from .results.fit import Fit
 from .results.spec import spec_for

@@ -24,7 +24,7 @@ import fastreg as fr
 from fastreg import reference
 from fastreg.core.families import OLS
 from fastreg.core.options import parse
-from fastreg.inputs.problem import build
+from fastreg.inputs.build import build
 from fastreg.solvers.planner import choose
 
 # Rows and columns that reach the solver with a Hessian, and the one with only products.

@@ -8,8 +8,9 @@ import numpy as np
 from ..core.families import FAMILIES, OLS, SINGLE_PREDICTOR
 from ..core.options import Options, check_choice, parse
 from ..inputs.absorbed import split_formula
+from ..inputs.build import build
 from ..inputs.columns import is_dask
-from ..inputs.problem import Problem, build
+from ..inputs.problem import Problem
 
 FamilyName = str
 """A key of `FAMILIES`."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..core.families import Family
 from ..core.options import Options
-from ..inputs.problem import build
+from ..inputs.build import build
 from ..results.fit import Fit
 from ..results.report import report
 from ..results.spec import spec_for

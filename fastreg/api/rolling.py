@@ -12,11 +12,12 @@ from ..core.options import Keywords, Options, check_count
 from ..engine import status
 from ..engine.runtime.views import Integers
 from ..inputs.blocks import Block
+from ..inputs.build import look_up
 from ..inputs.columns import as_table, check_indexes, is_series, wrap
 from ..inputs.groups import Keys
 from ..inputs.lazy import collect
 from ..inputs.levels import Coded
-from ..inputs.problem import Problem, look_up
+from ..inputs.problem import Problem
 from ..inputs.timeline import Timeline, code_times, is_duration
 from ..results.fields import estimates_of
 from ..results.fit import Fit

@@ -13,6 +13,7 @@ from ..engine import status
 from ..engine.fitting.records import STATUS, join
 from ..engine.rows.source import NO_CODE
 from ..inputs.blocks import Block, checked_sparse
+from ..inputs.build import look_up
 from ..inputs.columns import (
     Array,
     as_numbers,
@@ -28,7 +29,7 @@ from ..inputs.columns import (
 from ..inputs.design import Design
 from ..inputs.groups import Keys
 from ..inputs.lazy import collect
-from ..inputs.problem import Problem, look_up
+from ..inputs.problem import Problem
 from ..results.fit import Fit
 from ..results.report import report
 from ..results.spec import spec_for

@@ -18,8 +18,8 @@ from ..engine.rows.source import NO_CODE
 from ..engine.rows.tiles import OFFSET, WEIGHT
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.blocks import source_table
+from ..inputs.build import build
 from ..inputs.columns import CODES
-from ..inputs.problem import build
 from ..results.fields import read_ahead
 from ..results.fit import Fit
 from ..results.spec import Spec, spec_for

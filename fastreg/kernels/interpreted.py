@@ -20,8 +20,9 @@ from ..engine.runtime.jit import entry_point
 from ..engine.runtime.memory import read_float, read_run
 from ..engine.runtime.simd import LANES, largest, splat
 from ..engine.runtime.views import Floats, array_address, store
+from ..inputs.build import build
 from ..inputs.columns import as_numbers, wrap
-from ..inputs.problem import Problem, build
+from ..inputs.problem import Problem
 from ..solvers.batch import plan_for, request_for, solve
 from ..solvers.tall import ChunkedRows, solve_tall
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.blocks import Block
+from ..inputs.build import look_up
 from ..inputs.columns import Array, as_numbers, check_indexes, is_dask, is_table, wrap
 from ..inputs.design import Design
 from ..inputs.groups import Keys, key_columns, with_keys
 from ..inputs.lazy import collect
 from ..inputs.levels import code, recode
-from ..inputs.problem import look_up
 from ..inputs.records import is_records, table_of
 from .estimates import Estimates
 from .spec import Spec

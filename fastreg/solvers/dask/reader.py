@@ -8,11 +8,12 @@ import numpy as np
 from ...core.families import Family
 from ...core.options import PER_ROW, Options
 from ...inputs.absorbed import listed_factors
+from ...inputs.build import Coding, build
 from ...inputs.clusters import crossed_names
 from ...inputs.columns import Array, as_array, as_names, is_dask, wrap
 from ...inputs.design import MAX_LEVELS
 from ...inputs.levels import code, is_text
-from ...inputs.problem import Coding, Problem, build
+from ...inputs.problem import Problem
 from ...inputs.response import MAX_CLASSES
 from ..constant import Change
 from ..one_vs_rest import against_rest
