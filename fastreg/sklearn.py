@@ -5,7 +5,6 @@ those of the installed scikit-learn.
 """
 
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -26,6 +25,7 @@ from .inputs.problem import Problem
 from .results.fields import estimates_of
 from .results.fit import Fit
 from .results.spec import spec_for
+from .solvers.batch import Solver
 from .solvers.penalised.narrow import Narrow, penalised_request
 from .solvers.planner import choose, solve_problem
 
@@ -41,7 +41,6 @@ from sklearn.utils.validation import assert_all_finite, check_array, validate_da
 
 __all__ = ["ElasticNet", "Lasso", "LinearRegression", "LogisticRegression", "Ridge"]
 
-Solver = Callable[[Problem, Options], Solution]
 
 _ROWS_AT_ONCE = 1 << 13
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, Unpack
 
-from ..core.families import FAMILIES, SINGLE_PREDICTOR, Family
+from ..core.families import FAMILIES, LOGIT, OLS, SINGLE_PREDICTOR, Family
 from ..core.options import Keywords, check_choice, parse
 from ..inputs.absorbed import split_formula
 from ..inputs.columns import is_dask
@@ -117,7 +117,7 @@ def ols(X: Any, y: Any = None, **options: Unpack[Keywords]) -> Fit:
     >>> fr.ols([0, 1, 2, 3], [1, 3, 5, 7]).coef
     array([1., 2.])
     """
-    return _fit(FAMILIES["ols"], X, y, options)
+    return _fit(OLS, X, y, options)
 
 
 def logit(
@@ -148,7 +148,7 @@ def logit(
     Fit
         One model, or a batch with a leading axis of models.
     """
-    return _fit(FAMILIES["logit"], X, y, _with_labels(options, firth, positive))
+    return _fit(LOGIT, X, y, _with_labels(options, firth, positive))
 
 
 def poisson(X: Any, y: Any = None, **options: Unpack[Keywords]) -> Fit:

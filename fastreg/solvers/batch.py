@@ -1,6 +1,7 @@
 """From a problem to its solution: choosing solvers, and sharing the models out among threads."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ from ..inputs.problem import Problem
 from .coded.plan import Coding, plan_coding
 from .robust import fit_with_errors
 from .tall import ChunkedRows, solve_tall
+
+Solver = Callable[[Problem, Options], Solution]
 
 NO_START, _NO_DETAILS = np.empty(0), np.empty((0, 0))
 

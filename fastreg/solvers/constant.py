@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.families import FAMILIES
+from ..core.families import OLS
 from ..core.options import Options
 from ..core.solution import Solution
 from ..engine.fitting.records import DEVIANCE, N_DROPPED, NULL_DEVIANCE
@@ -22,7 +22,7 @@ from ..inputs.nesting import constant_columns
 from ..inputs.problem import Problem
 
 Change = Callable[[Problem], Problem]
-Solver = Callable[[Change, Options], Solution]
+ChangeSolver = Callable[[Change, Options], Solution]
 """Solves what a change makes of the call's problem, or of each of its partitions."""
 
 Surveyor = Callable[[Callable[[Problem], Any]], list[Any]]
@@ -78,7 +78,7 @@ def _bare(problem: Problem, **fields: Any) -> Problem:
 
 def _ones(problem: Problem) -> Problem:
     """The regression of 1 on the columns, which is exact if they span a constant."""
-    return _bare(problem, family=FAMILIES["ols"], response=_masked(problem, np.ones(1), []), offset=None)
+    return _bare(problem, family=OLS, response=_masked(problem, np.ones(1), []), offset=None)
 
 
 def _null(problem: Problem, dropping: bool, imputed: bool) -> Problem:
@@ -91,7 +91,7 @@ def _null(problem: Problem, dropping: bool, imputed: bool) -> Problem:
     return _bare(problem, design=Design(0, True), predictors=[], response=response)
 
 
-def _spanning(problem: Problem, options: Options, survey: Surveyor, solve: Solver) -> Any:
+def _spanning(problem: Problem, options: Options, survey: Surveyor, solve: ChangeSolver) -> Any:
     """For all models or for each: 0, or 1 if it spans a constant, or 2 plus the number of its column of ones."""
     if constant_columns(problem.design):
         return 1
@@ -106,7 +106,7 @@ def _spanning(problem: Problem, options: Options, survey: Surveyor, solve: Solve
 
 
 def with_constant_null(
-    problem: Problem, options: Options, solution: Solution, survey: Surveyor, solve: Solver
+    problem: Problem, options: Options, solution: Solution, survey: Surveyor, solve: ChangeSolver
 ) -> Solution:
     """The solution with the null deviance about a constant in the models that span one, and the extra "constant"."""
     design, records = problem.design, solution.records

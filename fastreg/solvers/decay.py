@@ -16,6 +16,7 @@ from ..engine.runtime.views import Integers
 from ..inputs.blocks import Block
 from ..inputs.columns import Array
 from ..inputs.problem import Problem
+from .batch import Solver
 
 _REFIT_HORIZON = 64
 """The half-lives after which a refit leaves a row out. Its weight is then under 6e-20."""
@@ -88,7 +89,7 @@ def _copies(problem: Problem, starts: Integers, stops: Integers, usable: Array, 
     return replace(copied, order=None, starts=ends - sizes, stops=ends)
 
 
-def refit_decayed(problem: Problem, options: Options, solve: Callable[[Problem, Options], Solution]) -> Solution:
+def refit_decayed(problem: Problem, options: Options, solve: Solver) -> Solution:
     """Fit each window afresh with its own weights, as any family and any robust errors can be."""
 
     def refit(windows: Problem) -> Solution:

@@ -1,6 +1,5 @@
 """Many responses with ``by=``, as a batch of groups for each response."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +9,7 @@ from ..core.progress import Progress
 from ..core.solution import Solution, concatenate
 from ..engine.runtime.views import Integers
 from ..inputs.problem import Problem
-
-Solver = Callable[[Problem, Options], Solution]
+from .batch import Solver
 
 
 def has_grouped_responses(problem: Problem) -> bool:

@@ -1,6 +1,5 @@
 """Several classes as one logistic model each, gathered into the records of a multinomial fit."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +12,7 @@ from ..engine import status
 from ..engine.fitting.records import DEVIANCE, N_ITER, NULL_DEVIANCE, RANK, SATURATED, STATUS, join
 from ..inputs.blocks import Block
 from ..inputs.problem import Problem
+from .batch import Solver
 
 
 def against_rest(problem: Problem, label: int) -> Problem:
@@ -29,7 +29,7 @@ def labels_of(problem: Problem) -> range:
     return range(max(len(problem.classes), 2))
 
 
-def solve_each_class(problem: Problem, options: Options, solve: Callable[[Problem, Options], Solution]) -> Solution:
+def solve_each_class(problem: Problem, options: Options, solve: Solver) -> Solution:
     """Fit each class against the rest."""
     return gather_classes(
         [solve(against_rest(problem, label), options._replace(method="softmax")) for label in labels_of(problem)]

@@ -26,9 +26,8 @@ from ..inputs.design import Design
 from ..inputs.levels_met import Stretches, by_shape, met_in_own_rows, met_in_shared_rows
 from ..inputs.own_levels import missing_cells, own_blocks
 from ..inputs.problem import Problem
+from .batch import Solver
 from .grouped_responses import has_grouped_responses, solve_each_response
-
-Solver = Callable[[Problem, Options], Solution]
 
 _ROWS_AT_ONCE, _CELLS_AT_ONCE = 1 << 18, 1 << 24
 """How much is copied for one smaller problem, unless a single model needs more."""

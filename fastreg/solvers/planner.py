@@ -10,7 +10,7 @@ from ..core.options import Options
 from ..core.solution import Solution
 from ..inputs.problem import Problem
 from .absorbed import solve_absorbed
-from .batch import solve, solve_rows
+from .batch import Solver, solve, solve_rows
 from .candidates import solve_candidates, starts_from_covariates
 from .constant import with_constant_null
 from .decay import refit_decayed
@@ -46,7 +46,7 @@ class Route(NamedTuple):
     """
 
     name: str
-    solve: Callable[[Problem, Options], Solution]
+    solve: Solver
     accepts: frozenset[str]
     needs: frozenset[str] = frozenset()
     suits: Callable[[Problem], bool] = lambda problem: True

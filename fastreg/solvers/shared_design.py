@@ -34,6 +34,7 @@ from ..inputs.problem import Problem
 from .batch import (
     NO_START,
     Request,
+    Solver,
     layout_of,
     plan_for,
     refit_doubtful,
@@ -43,7 +44,7 @@ from .batch import (
     solve,
 )
 from .coded.plan import plan_coding
-from .grouped_responses import Solver, has_grouped_responses, solve_some
+from .grouped_responses import has_grouped_responses, solve_some
 from .tall import ChunkedRows
 
 _MOST_COLUMNS = 1_000

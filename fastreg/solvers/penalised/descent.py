@@ -1,7 +1,7 @@
 """``solver="gd"``: gradient descent on the standardised columns, from zero, with proximal steps for a penalty."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from ...engine.penalised.active_set import ROUNDING
 from ...engine.penalised.penalty import measure_columns, set_penalty
 from ...engine.runtime.views import Floats
 from ...inputs.problem import Problem
+from ..batch import Solver
 from .narrow import Narrow, penalised_request
 
 _DEFAULT_STEPS, MOST_STEPS, MOST_COLUMNS = 10_000, 100_000_000, 2_000
@@ -105,7 +106,7 @@ def _descend(model: Narrow, options: Options, steps: int, record: Floats) -> lis
     return history
 
 
-def solve_by_descent(problem: Problem, options: Options, solve: Callable[[Problem, Options], Solution]) -> Solution:
+def solve_by_descent(problem: Problem, options: Options, solve: Solver) -> Solution:
     """Put the results of gradient descent in place of those that `solve` gives by the usual route.
 
     A small gradient says neither that the optimum is near nor that there is one. So the usual route supplies the

@@ -5,7 +5,6 @@ Q = L^-1 X are an orthonormal basis of that span. So the ridge on the columns X 
 slopes times Q are those of X.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +19,7 @@ from ...engine.rows.state import Model, Settings, Sums
 from ...inputs.blocks import Block
 from ...inputs.design import Design
 from ...inputs.problem import Problem
+from ..batch import Solver
 from .wide import is_wide_ridge, solve_wide
 from .wide.matrix import Matrix, is_mostly_zeros
 
@@ -41,7 +41,7 @@ def can_rotate(problem: Problem) -> bool:
 
 @np.errstate(all="ignore")
 @serial_blas()
-def solve_rotated(problem: Problem, options: Options, solve: Callable[[Problem, Options], Solution]) -> Solution:
+def solve_rotated(problem: Problem, options: Options, solve: Solver) -> Solution:
     """`solve` the narrow problem and turn its solution back, unless that might not be accurate."""
     first = int(problem.design.intercept)
     matrix = Matrix.of(problem.predictors, 0, np.arange(problem.length), options.threads)
