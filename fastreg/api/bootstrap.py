@@ -10,6 +10,7 @@ from ..core.compact import measured_otherwise
 from ..core.options import Keywords, check_count
 from ..core.progress import Progress
 from ..core.solution import concatenate
+from ..core.sparse_rows import borders_of, ranges
 from ..core.status import Status
 from ..core.threads import LARGEST_CHUNK, even_borders, row_work, run_chunks, usable_threads
 from ..engine.runtime.jit import inline, kernel
@@ -98,9 +99,8 @@ class _Resampler:
         order, borders = picks[:-2], np.arange(count + 1) * units
         if self.members is not None:
             rows, starts, sizes = self.members
-            ends = np.concatenate([[0], np.cumsum(sizes[order])])
-            order = rows[np.repeat(starts[order] - ends[:-1], sizes[order]) + np.arange(ends[-1])]
-            borders = ends[borders]
+            lengths = sizes[order]
+            order, borders = rows[ranges(starts[order], lengths)], borders_of(lengths)[borders]
         return replace(self.problem, layout="draws", count=count, order=order, starts=borders[:-1], stops=borders[1:])
 
 

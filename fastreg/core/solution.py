@@ -12,7 +12,7 @@ from ..engine.fitting.records import DEVIANCE, NOBS, RANK, STATUS, Layout, join
 from ..engine.runtime.views import Floats, Integers
 from .crossing import Crossing, Levels
 from .details import NO_DETAILS
-from .sparse_rows import SparseRows, join_rows
+from .sparse_rows import SparseRows, join_rows, positions_by_label
 
 NO_MODELS = np.empty(0, np.int64)
 
@@ -67,8 +67,7 @@ class Compact:
     def split(self, models: Integers) -> list[tuple[int, Integers, Integers]]:
         """For each part that has some of `models`: its number, their positions in `models` and their places in it."""
         numbers, places = self.located[:, models]
-        order = np.argsort(numbers.astype(np.min_scalar_type(len(self.parts))), kind="stable")
-        pieces = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
+        pieces = positions_by_label(numbers.astype(np.min_scalar_type(len(self.parts))))
         return [(int(numbers[own[0]]), own, places[own]) for own in pieces if len(own)]
 
     def take(self, models: Integers) -> "Compact":

@@ -20,6 +20,12 @@ def ranges(starts: Integers, lengths: Integers) -> Integers:
     return np.repeat(starts - borders[:-1], lengths) + np.arange(borders[-1])
 
 
+def positions_by_label(labels: Any) -> list[Integers]:
+    """The rising positions of each distinct label, in the labels' order. Without labels there is one empty list."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+
+
 @dataclass(frozen=True)
 class SparseRows:
     """Row i has the `values` at the `places`, from ``borders[i]`` to ``borders[i + 1]`` of each, and is otherwise 0."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..core.blas import serial_blas
+from ..core.sparse_rows import borders_of
 from ..engine.runtime.views import Floats, Integers
 from ..solvers.coded.plan import Coding
 
@@ -29,7 +30,7 @@ def mixed(dependencies: Floats, borders: Integers) -> tuple[Floats, Integers]:
         return dependencies, borders
     weights = np.random.default_rng(0).uniform(1.0, 2.0, len(dependencies)) / np.sqrt(np.repeat(counts, counts))
     sums = np.add.reduceat(dependencies * weights[:, None], borders[:-1][counts > 0])
-    return sums, np.append(0, np.cumsum(counts > 0))
+    return sums, borders_of(counts > 0)
 
 
 @serial_blas()

@@ -1,14 +1,14 @@
 """Products of some of a design's columns with each model's coefficients, and their weighted sums by model."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ..core.threads import even_borders, run_chunks
 from ..engine.runtime.jit import kernel
 from ..engine.runtime.views import Floats, Integers
-from ..inputs.blocks import Block
+from ..inputs.blocks import Block, place
 from ..inputs.columns import read_only
 from .new_rows import NewRows
 
@@ -85,12 +85,9 @@ def _models(rows: NewRows) -> Integers:
     return _NONE if rows.models is None else read_only(np.ascontiguousarray(rows.models, np.int64))
 
 
-def placed(blocks: Iterable[Block]) -> dict[int, Block]:
+def placed(blocks: Sequence[Block]) -> dict[int, Block]:
     """All of a design's blocks as `Columns`."""
-    columns, first = {}, 1
-    for block in blocks:
-        columns[first], first = block, first + block.width
-    return columns
+    return dict(place(blocks, 1))
 
 
 def repeated(block: Block, rows: NewRows) -> Block:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.sparse_rows import borders_of
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.blocks import Block
 from ..inputs.columns import Array, as_array, as_numbers, is_series, is_table
@@ -93,7 +94,7 @@ class Observed:
             self.sizes, self.n_dropped = (np.full(self.count, y.size // self.count), np.zeros(self.count, np.int64))
         else:
             self._select(None if pooled else rows.models, ~(np.isnan(y) | np.isnan(predicted)), weights, frequencies)
-        self.borders = np.concatenate([[0], np.cumsum(self.sizes)])
+        self.borders = borders_of(self.sizes)
         self.frequencies, self.nobs = None if frequencies is None else self.take(frequencies), self.sizes
         if self.frequencies is not None:
             self.nobs = np.nan_to_num(self.total(self.frequencies)).astype(np.int64)

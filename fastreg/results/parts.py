@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.crossing import Levels
 from ..core.solution import Part
+from ..core.sparse_rows import positions_by_label
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.columns import Array
 from ..inputs.own_levels import categoricals_of, own_blocks, places_among
@@ -67,7 +68,7 @@ def shares(e: Estimates, rows: NewRows) -> Iterator[Share]:
         return
     for part in compact.parts:  # Every model takes every row, so those of the same levels go together.
         which = np.unique(np.hstack(part.levels), axis=0, return_inverse=True)[1].ravel()
-        for places in np.split(np.argsort(which, kind="stable"), np.cumsum(np.bincount(which))[:-1]):
+        for places in positions_by_label(which):
             yield share(part.take(places, part.models[places]), part.models[places], None, None)
 
 

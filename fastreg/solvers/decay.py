@@ -8,6 +8,7 @@ import numpy as np
 from ..core.options import Options
 from ..core.progress import Progress
 from ..core.solution import Solution, concatenate
+from ..core.sparse_rows import positions_by_label, ranges
 from ..core.threads import even_borders, run_chunks
 from ..engine.fitting.horizon import cut_to_horizon
 from ..engine.fitting.records import N_DROPPED, NOBS
@@ -75,7 +76,7 @@ def _copies(problem: Problem, starts: Integers, stops: Integers, usable: Array, 
     """Some windows, each with its own copy of its rows and the decay in their weights."""
     sizes = stops - starts
     ends = np.cumsum(sizes)
-    positions = np.arange(sizes.sum()) + np.repeat(stops - ends, sizes)
+    positions = ranges(starts, sizes)
     rows = positions if problem.order is None else problem.order[positions]
     window, counts = np.repeat(np.arange(len(sizes)), sizes), usable[positions]
     latest = np.array(starts)
@@ -98,7 +99,7 @@ def refit_decayed(problem: Problem, options: Options, solve: Solver) -> Solution
         usable, ticks, parts = _usable_and_dropped(windows)[0], ticks_of(windows), []
         pieces = np.cumsum(stops - starts) * (windows.columns + 8) // _CELLS_AT_ONCE
         with Progress(options.progress, windows.count, "windows") as progress:
-            for own in np.split(np.arange(windows.count), np.flatnonzero(np.diff(pieces)) + 1):
+            for own in positions_by_label(pieces):
                 copies = _copies(windows, starts[own], stops[own], usable, ticks)
                 parts.append(solve(copies, options._replace(progress=False)))
                 progress.reach(int(own.max(initial=-1)) + 1)

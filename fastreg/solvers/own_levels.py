@@ -17,7 +17,7 @@ from ..core.families import Family
 from ..core.options import Options
 from ..core.progress import Progress
 from ..core.solution import Part, Solution
-from ..core.sparse_rows import borders_of, ranges
+from ..core.sparse_rows import borders_of, positions_by_label, ranges
 from ..core.threads import LARGEST_CHUNK, row_work, run_chunks, usable_threads
 from ..engine.runtime.views import Integers
 from ..inputs.blocks import Block
@@ -97,8 +97,7 @@ def _pieces_of_shared_rows(problem: Problem, imputed: bool, crossing: Crossing, 
     """Models that meet the very same levels stay together, as they can share their sums."""
     packed = np.packbits(met, axis=1)
     _, firsts, which = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
-    which = np.broadcast_to(which, problem.count)
-    members = np.split(np.argsort(which, kind="stable"), np.cumsum(np.bincount(which))[:-1])
+    members = positions_by_label(np.broadcast_to(which, problem.count))
     step = problem.count if len(firsts) == 1 else 1 + _CELLS_AT_ONCE // problem.length
     for patterns, levels in by_shape(crossing, len(firsts), *np.nonzero(met[firsts])):
         columns = crossing.own_columns(levels)
@@ -136,8 +135,7 @@ def _pieces_of_own_rows(problem: Problem, imputed: bool, crossing: Crossing, fou
         if problem.per_column is not None:  # A problem has one such table for all its models.
             tables = problem.per_column[:, columns].swapaxes(0, 1).reshape(len(alike), -1)
             labels = labels * len(alike) + np.unique(tables, axis=0, return_inverse=True)[1].ravel()
-        order = np.argsort(labels, kind="stable")
-        for at in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+        for at in positions_by_label(labels):
             own = alike[at]
             build = functools.partial(_gathered, problem, imputed, columns[at], firsts[own], counts[own])
             met = tuple(each[at].repeat(counts[own], axis=0) for each in levels)
