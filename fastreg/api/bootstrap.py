@@ -11,7 +11,6 @@ from ..core.options import Keywords, check_count
 from ..core.progress import Progress
 from ..core.solution import concatenate
 from ..core.sparse_rows import borders_of, ranges
-from ..core.status import Status
 from ..core.threads import LARGEST_CHUNK, even_borders, row_work, run_chunks, usable_threads
 from ..engine.runtime.jit import inline, kernel
 from ..engine.runtime.views import Floats, Integers
@@ -129,7 +128,7 @@ class Bootstrap:
     def estimated(self) -> Any:
         """(draws, terms): which draws estimate each coefficient of `fit`. These enter `stderr` and `conf_int`."""
         own, e = estimates_of(self.fit), estimates_of(self.draws)
-        known = np.isfinite(e.coef) & self._wanted & (e.status & Status.NOT_CONVERGED == 0)[:, None]
+        known = np.isfinite(e.coef) & self._wanted & ~e.unconverged[:, None]
         # A term that takes part in a draw's own dependency has a number there, but one with another meaning.
         # So has one that the draw measures from another baseline.
         owners, aliased, columns, _ = e.dependencies

@@ -247,7 +247,7 @@ def path(
             models = [kind(replace(problem, order=train), request, threads // len(some)) for train, _ in some]
             for number, solution in enumerate(_walk(models, penalties, progress, count * (1 + first)), first):
                 _check_fold(problem, whole, fold := Estimates(own_spec, solution))
-                unfinished += int(np.count_nonzero(fold.status & status.NOT_CONVERGED))
+                unfinished += int(np.count_nonzero(fold.unconverged))
                 totals[number], weights[number] = held_out_loss(
                     problem, request, model.m, fold, splits[number][1], threads
                 )

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ..engine import status
 from ..engine.fitting import records
 from ..engine.runtime.views import Floats
 from ..inputs.absorbed import are_within
@@ -63,7 +62,7 @@ def _size(e: Estimates) -> float:
 def _maximised(e: Estimates) -> Any:
     """Whether each model's deviance is the least possible, as the tests assume."""
     plain = not (e.spec.regularised or e.spec.shrunk or e.spec.reweighted or e.spec.method == "ovr")
-    return e.estimated & ~e.firth & (e.status & status.NOT_CONVERGED == 0) & plain
+    return e.estimated & ~e.firth & ~e.unconverged & plain
 
 
 def _test(a: Estimates, b: Estimates, largest: Estimates, nested: bool | None) -> tuple[Floats, Floats, Floats]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..engine import status
 from ..engine.fitting.tally import lags_for
 from .estimates import Estimates
 from .notes import listed
@@ -37,7 +36,7 @@ def _among(e: Estimates, found: np.ndarray) -> str:
 
 def _lost_errors(e: Estimates, unit: str) -> Iterator[str]:
     """A baseline level has no error for another reason, and has a coefficient of exactly 0 in a categorical's term."""
-    lost = np.isnan(e.stderr) & np.isfinite(e.coef) & (e.status & status.NOT_CONVERGED == 0)[:, None]
+    lost = np.isnan(e.stderr) & np.isfinite(e.coef) & ~e.unconverged[:, None]
     if e.solution.compact is not None:
         lost &= e.coef != 0
     if lost.any():

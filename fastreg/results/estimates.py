@@ -105,6 +105,10 @@ class Estimates:
         return self.status & status.NO_ESTIMATE == 0
 
     @property
+    def unconverged(self) -> np.ndarray:
+        return self.status & status.NOT_CONVERGED > 0
+
+    @property
     def n_iter(self) -> Integers:
         return self._count(records.N_ITER)
 

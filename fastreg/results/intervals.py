@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 
-from ..engine import status
 from ..engine.runtime.views import Floats
 from ..inputs.columns import Array
 from . import tails
@@ -63,7 +62,7 @@ def _link_and_error(e: Estimates, rows: NewRows) -> Floats:
 
     if (root := e.root) is None:
         return np.full((*predict_cells(e, rows).shape, 2), np.nan)
-    unreliable = without_inference(e).any(axis=1) | (e.status & status.NOT_CONVERGED > 0)
+    unreliable = without_inference(e).any(axis=1) | e.unconverged
     root = np.where(unreliable[:, None, None], np.nan, root)
     if not e.several:
         return np.stack([predict_cells(e, rows, link=True), _link_spread(e, root, rows)], axis=-1)

@@ -7,7 +7,6 @@ import numpy as np
 
 from ..core.options import Options
 from ..core.sparse_rows import ranges
-from ..engine import status
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.blocks import Block
 from ..inputs.columns import Array
@@ -63,7 +62,7 @@ class Refits:
         rise = np.full(e.count, np.nan)
         if (plain := chosen & ~e.firth).any():
             refit = self._solve(others, offset, plain, False)
-            rise[plain] = np.where(refit.status & status.NOT_CONVERGED, np.nan, refit.misfit - e.misfit[plain])
+            rise[plain] = np.where(refit.unconverged, np.nan, refit.misfit - e.misfit[plain])
         if (firth := chosen & e.firth).any():  # The penalty stays that of all the columns.
             refit = self._solve(np.append(others, column), offset, firth, True)
             rise[firth] = refit.records[:, refit.layout.ratios][:, -1]
@@ -73,7 +72,7 @@ class Refits:
         """Refuse rows that do not give the fit's deviance."""
         e = self.e
         for firth in (False, True):
-            if (chosen := e.estimated & (e.status & status.NOT_CONVERGED == 0) & (e.firth == firth)).any():
+            if (chosen := e.estimated & ~e.unconverged & (e.firth == firth)).any():
                 refit = self._solve(np.arange(self.X.shape[1]), self.offset, chosen, firth)
                 close = abs(refit.deviance - e.deviance[chosen]) <= 1e-6 * (1 + e.null_deviance[chosen])
                 if not close.all():
@@ -120,7 +119,7 @@ def _ends(refits: Refits, term: int, critical: float) -> Floats:
         # The finite part may lie anywhere along the direction, so the search starts where the term is 0.
         centre = centre - np.where(separated[:, None], path * (centre[:, term] / path[:, term])[:, None], 0.0)
     start, step = refits.predictor(centre), refits.predictor(np.nan_to_num(path))
-    usable, ends = (separated | (e.stderr[:, term] > 0)) & (e.status & status.NOT_CONVERGED == 0), []
+    usable, ends = (separated | (e.stderr[:, term] > 0)) & ~e.unconverged, []
     for side in (-1.0, 1.0):
 
         def rise(u: Floats, chosen: Array, side: float = side) -> Floats:

@@ -10,7 +10,6 @@ from ..core.compact import gather
 from ..core.families import OLS
 from ..core.options import Options
 from ..core.solution import Solution, concatenate
-from ..engine import status
 from ..engine.runtime.views import Floats
 from ..inputs.blocks import Block
 from ..inputs.clusters import is_unclustered
@@ -107,7 +106,7 @@ class Sample:
         """Raise unless these are the rows of the fit, since influence means nothing for others."""
         e, observed = self.e, self.observed
         gap = abs(observed.sum(self.deviance**2) - e.deviance)
-        comparable = (e.status & status.NOT_CONVERGED == 0) & (e.spec.method != "ovr")
+        comparable = ~e.unconverged & (e.spec.method != "ovr")
         differ = e.estimated & (
             (observed.nobs != e.nobs) | (comparable & (gap > 1e-4 * e.deviance + 1e-12 * self.size))
         )
