@@ -52,10 +52,8 @@ def prepare(
 
 def _has_two_values(y: np.ndarray) -> bool:
     for part in (y[:, :64], y):  # The first rows nearly always settle it.
-        low, high = (
-            np.fmin.reduce(part, None, initial=np.inf, dtype=float),
-            np.fmax.reduce(part, None, initial=-np.inf, dtype=float),
-        )
+        low = np.fmin.reduce(part, None, initial=np.inf, dtype=float)
+        high = np.fmax.reduce(part, None, initial=-np.inf, dtype=float)
         if ((part > low) & (part < high)).any():
             return False
     return bool(low < high)

@@ -1,4 +1,4 @@
-"""A matrix in compressed rows, for what only some models have. SciPy's would have to be imported by every fit."""
+"""Runs of unequal length, and a matrix in compressed rows. SciPy's would have to be imported by every fit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Running chunks of work on threads, with a progress bar and a prompt Ctrl-C.
+"""Running chunks of work on threads, with a prompt Ctrl-C.
 
 Kernels are serial and release the GIL. Numba's own threading layers can abort under Python threads or after a
 fork, so they are never started.

@@ -140,10 +140,11 @@ def _take_limit(
     for number in range(len(dependencies)):
         value, size = _margin(rows, coded, dependencies[number], i)
         broken |= abs(value) > 1e-12 * (1.0 + size)
-    for k in range(len(direction) if joint else 0):
-        value, size = _margin(rows, coded, direction[k], i)
-        if value > top and eta[k, i] > -math.inf:
-            top, top_size = value, size
+    if joint:
+        for k in range(len(direction)):
+            value, size = _margin(rows, coded, direction[k], i)
+            if value > top and eta[k, i] > -math.inf:
+                top, top_size = value, size
     for k in range(len(direction)):
         value, size = _margin(rows, coded, direction[k], i)
         if broken:
@@ -217,12 +218,14 @@ def _apply(
                 if coded is not None:
                     _coded_run(coded, coef[model], span(rule.forms, 0, len(rule.forms)), model, i, stop)
                 slot = rule.slots[model] if len(rule.slots) else -1
-                for r in range(i, stop if slot >= 0 else i):
+                if slot >= 0:
                     own = span(rule.dependencies, rule.borders[slot], rule.borders[slot + 1] - rule.borders[slot])
-                    _take_limit(rows, coded, span(rule.directions, slot, 1)[0], own, link == LOG_SOFTMAX, r)
+                    for r in range(i, stop):
+                        _take_limit(rows, coded, span(rule.directions, slot, 1)[0], own, link == LOG_SOFTMAX, r)
             i = stop
-        for i in range(0, n if link != IDENTITY else 0, LANES):
-            _transform(eta, link, i)
+        if link != IDENTITY:
+            for i in range(0, n, LANES):
+                _transform(eta, link, i)
         whole = n & -LANES if outputs == 1 else 0
         for i in range(0, whole, LANES):
             store(out, done + i, load(eta, (0, i)))

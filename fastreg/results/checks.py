@@ -85,10 +85,8 @@ def _of_residuals(s: Sample, d: dict[str, Any], leverage: Floats) -> Iterator[Ch
     yield _check("normal residuals", "Jarque-Bera p", p, p < _LEVEL)
     if not (family.dispersed or e.estimates_shape or e.several or (family.binary and s.binary)):
         other = "" if family.binary or family.shape else ", or glm with family='negative_binomial'"
-        p, quasi = (
-            dispersion_pvalue(s, leverage),
-            _remedy(e, f"Try cov='quasi' or cov='HC3'{other}.", "quasi", *_ROBUST),
-        )
+        p = dispersion_pvalue(s, leverage)
+        quasi = _remedy(e, f"Try cov='quasi' or cov='HC3'{other}.", "quasi", *_ROBUST)
         yield _check("no overdispersion", "score test p", p, p < _LEVEL, robust=quasi)
     if not e.spec.repeated:  # The copies of a row have no order.
         watson = d["durbin_watson"]  # Under independence it is about normal, with mean 2 and variance 4 / n.

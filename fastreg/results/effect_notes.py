@@ -54,10 +54,10 @@ def describe_effects(e: Estimates) -> list[str]:
     if e.single:
         counts = (len(e.solution.extras[extras.EFFECTS.format(k)].places) for k in range(len(names)))
         names = [f"{name} ({count:,} levels)" for name, count in zip(names, counts, strict=True)]
-    dropped = " and ".join(uninformative_rows(e))
-    return [f"Absorbs {', '.join(names)}."] + [f"Rows dropped, as they say nothing of the slopes: {dropped}."] * bool(
-        dropped
-    )
+    lines = [f"Absorbs {', '.join(names)}."]
+    if dropped := " and ".join(uninformative_rows(e)):
+        lines.append(f"Rows dropped, as they say nothing of the slopes: {dropped}.")
+    return lines
 
 
 def doubts_about_effects(e: Estimates) -> list[str]:

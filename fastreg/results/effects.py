@@ -1,4 +1,4 @@
-"""Absorbed effects: their table, their part in predictions, and what a summary says of them."""
+"""Absorbed effects: their table, and their part in predictions."""
 
 from typing import Any
 
@@ -65,15 +65,12 @@ def _limit(e: Estimates, rows: NewRows, numbers: list[Integers], effects: Floats
     """NaN for rows that break a dependency among columns and levels, unless separation makes them certain."""
     details, q = e.solution.details, e.spec.design.width
     owners, vectors = dependencies_of(details, q, q).vectors()
-    weights, ties = (
-        extras.tie_weights(np.arange(len(owners)) - np.searchsorted(owners, owners)),
-        np.zeros((len(details), q)),
-    )
+    weights = extras.tie_weights(np.arange(len(owners)) - np.searchsorted(owners, owners))
+    ties = np.zeros((len(details), q))
     np.add.at(ties, (owners[vectors.rows], vectors.places), weights[vectors.rows] * vectors.values)
     breach = _times_columns(e, rows, ties) + _sum_over_levels(e, rows, numbers, extras.TIES, 0.0)
-    margin = _times_columns(e, rows, direction_of(details, q)) + _sum_over_levels(
-        e, rows, numbers, extras.DIRECTIONS, 0.0
-    )
+    margin = _times_columns(e, rows, direction_of(details, q))
+    margin += _sum_over_levels(e, rows, numbers, extras.DIRECTIONS, 0.0)
     effects = np.where(abs(breach) > _BREACH, np.nan, effects)
     certain = np.isnan(effects) & (abs(margin) > 10 * _BREACH)
     certain &= _sum_over_levels(e, rows, numbers, extras.EFFECTS, np.inf) != np.inf

@@ -139,12 +139,8 @@ class Fit(Questions):
         check_choice("kind", kind, ("response", "link"))
         if threads is not None:
             check_count("threads", threads)
-        if (
-            by is None
-            and absorb is None
-            and is_records(X)
-            and (served := self._server.predict(X, offset, kind == "link")) is not None
-        ):
+        is_servable = by is None and absorb is None and is_records(X)
+        if is_servable and (served := self._server.predict(X, offset, kind == "link")) is not None:
             return served
         if is_dask(X):
             from .predict_dask import predict_collection
@@ -234,15 +230,8 @@ class Fit(Questions):
         Evaluation
             The metrics, as attributes.
         """
-        return evaluate(
-            self._estimates,
-            self._rows(X, offset, by, y, weights, frequencies, absorb=absorb),
-            y,
-            weights,
-            threshold,
-            pooled,
-            frequencies,
-        )
+        rows = self._rows(X, offset, by, y, weights, frequencies, absorb=absorb)
+        return evaluate(self._estimates, rows, y, weights, threshold, pooled, frequencies)
 
     def diagnose(
         self,
@@ -265,14 +254,8 @@ class Fit(Questions):
             Residuals, influence and tests. Printing it says which assumptions look broken, and what to try.
         """
         refuse_absorbed(self._estimates, "diagnose", "the leverage of each row")
-        return diagnose(
-            self._estimates,
-            self._rows(X, offset, by, y, weights, frequencies, cluster),
-            y,
-            weights,
-            frequencies,
-            cluster,
-        )
+        rows = self._rows(X, offset, by, y, weights, frequencies, cluster)
+        return diagnose(self._estimates, rows, y, weights, frequencies, cluster)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to an ``.npz`` file, which `fastreg.load` reads."""

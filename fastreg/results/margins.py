@@ -43,10 +43,8 @@ def _shared_levels(people: Population, variations: Variations, name: str, ratio:
 
 def _levels_met(compact: Compact, count: int, factor: int) -> Integers:
     """(models, most): the levels that each model meets, counted with the design's baseline first; and then -1."""
-    met, baseline = (
-        np.full((count, max(part.levels[factor].shape[1] for part in compact.parts)), -1),
-        compact.crossing.baselines[factor],
-    )
+    met = np.full((count, max(part.levels[factor].shape[1] for part in compact.parts)), -1)
+    baseline = compact.crossing.baselines[factor]
     for models, levels, _ in compact.parts:
         own = levels[factor]
         met[models, : own.shape[1]] = np.sort(np.where(own == baseline, 0, own + (own < baseline)), axis=1)

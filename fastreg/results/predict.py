@@ -1,4 +1,4 @@
-"""Predictions, classes and intervals for new rows."""
+"""Predictions and classes for new rows."""
 
 import numpy as np
 

@@ -133,14 +133,13 @@ def _ends(refits: Refits, term: int, critical: float) -> Floats:
 
 
 def _refuse(e: Estimates) -> None:
-    spec = e.spec
+    spec, robust = e.spec, e.spec.cov not in ("classical", "quasi")
     obstacles = {
         "penalised fits, which have no intervals": spec.regularised,
         "shrunk fits, which do not maximise their own likelihood": bool(spec.shrunk),
         f"{spec.family} fits": spec.family.nominal,
         f"{spec.layout} fits": spec.layout in ("rolling", "draws"),
-        "fits with robust errors (cov=, cluster= or class_weight=), which do not trust the likelihood": spec.cov
-        not in ("classical", "quasi"),
+        "fits with robust errors (cov=, cluster= or class_weight=), which do not trust the likelihood": robust,
     }
     for kind, found in obstacles.items():
         if found:

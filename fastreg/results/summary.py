@@ -80,10 +80,8 @@ def _cautions(e: Estimates) -> list[str]:
     from scipy import special
 
     if e.dispersed:
-        found, note = (
-            (e.deviance == 0) & (e.df_resid > 0),
-            "The fit is exact{}: is the response built from the predictors?",
-        )
+        found = (e.deviance == 0) & (e.df_resid > 0)
+        note = "The fit is exact{}: is the response built from the predictors?"
     elif not e.spec.family.has_classes and e.spec.cov == "classical" and not e.spec.regularised:
         found = (e.deviance > 2 * e.df_resid) & (special.chdtrc(e.df_resid, e.deviance) < 0.001)
         note = "The counts look overdispersed{}, which makes these errors too small. Try cov='quasi' or cov='HC3'."

@@ -183,9 +183,8 @@ def _without_rows_that_effects_drop(problem: Problem, solution: Solution) -> Pro
     if problem.starts is not None and problem.stops is not None:
         models, sizes = np.zeros((1, problem.length), np.int64), problem.stops - problem.starts
         positions = ranges(problem.starts, sizes)
-        models[0, positions if problem.order is None else problem.order[positions]] = np.arange(problem.count).repeat(
-            sizes
-        )
+        rows = positions if problem.order is None else problem.order[positions]
+        models[0, rows] = np.arange(problem.count).repeat(sizes)
     kept = []
     for number, (factor, block) in enumerate(zip(problem.design.absorbed, problem.factors, strict=True)):
         effects = solution.extras[EFFECTS.format(number)]
