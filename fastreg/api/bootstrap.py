@@ -202,7 +202,8 @@ def bootstrap(
     firth, positive
         As for `logit`.
     **options
-        Those of `ols`, except ``by``. With ``cluster``, whole clusters are drawn.
+        Those of `glm`, except ``by``, ``absorb`` and ``cov="HAC"``. With ``cluster`` in one way, whole clusters
+        are drawn.
 
     Returns
     -------

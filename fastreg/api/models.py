@@ -82,7 +82,7 @@ def ols(X: Any, y: Any = None, **options: Unpack[Keywords]) -> Fit:
         The (lower, upper) limits of all slopes, of named ones, or of each. None is no limit. There are then no
         standard errors.
     solver : {"auto", "gd"}, default "auto"
-        "gd" is gradient descent, which keeps ``loss_history``.
+        "gd" is gradient descent, which keeps ``loss_history``. Only `ols` and `logit` take it.
     learning_rate : float, optional
         The step of gradient descent. The default comes from the data.
     test : {"wald", "lr"}, default "wald"
@@ -161,7 +161,7 @@ def poisson(X: Any, y: Any = None, **options: Unpack[Keywords]) -> Fit:
     y : array, series or column name
         Counts, or other values that are not negative.
     **options
-        Those of `ols`. For rates, pass the log of the exposure as ``offset``.
+        Those of `ols`, except ``solver``. For rates, pass the log of the exposure as ``offset``.
 
     Returns
     -------
@@ -236,7 +236,7 @@ def multinomial(
     classes : sequence, optional
         The classes in the order wanted. The default is sorted order.
     **options
-        Those of `logit`, except ``offset``.
+        Those of `logit`, except ``offset``, ``absorb`` and ``solver``.
 
     Returns
     -------
@@ -258,7 +258,7 @@ def ordinal(X: Any, y: Any = None, *, classes: Any = None, **options: Unpack[Key
     classes : sequence, optional
         The classes from low to high.
     **options
-        Those of `logit`, except penalties and ``intercept``.
+        Those of `logit`, except penalties, ``bounds``, ``intercept``, ``absorb`` and ``solver``.
 
     Returns
     -------

@@ -203,7 +203,7 @@ def path(
     seed : int, Generator or None, default 0
         Seeds the shuffling of the folds.
     **options
-        ``l1_ratio``, whose default here is 1, and the other options of a penalised fit except ``by``.
+        ``l1_ratio``, whose default here is 1, and the other options of a penalised fit except ``by`` and ``solver``.
 
     Returns
     -------

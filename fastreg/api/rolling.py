@@ -154,7 +154,7 @@ def rolling(
     firth, positive
         As for `logit`.
     **options
-        Those of `ols`. Windows stay within the groups of ``by``.
+        Those of `glm`, except ``absorb`` and ``frequencies``. Windows stay within the groups of ``by``.
 
     Returns
     -------

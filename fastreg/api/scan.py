@@ -198,7 +198,7 @@ def scan(
     missing_value : int, optional
         The code that stands for a missing entry of `G`.
     **options
-        Those of `ols`, except ``by`` and penalties.
+        Those of `glm`, except ``by``, ``absorb``, ``solver``, ``bounds`` and penalties.
 
     Returns
     -------

@@ -154,8 +154,8 @@ class Fit(Questions):
     ) -> Array:
         """Predict labels, for arguments as in `predict`, as an array that is masked where that gives NaN.
 
-        `logit` gives the modelled class where its probability is at least `threshold`. The other families
-        give the most probable class.
+        A model of two classes gives the modelled one where its probability is at least `threshold`.
+        `multinomial` and `ordinal` give the most probable class.
         """
         rows = self._rows(X, offset, by, absorb=absorb)
         return rows.present(classify_cells(self._estimates, rows, threshold))
