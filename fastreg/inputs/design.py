@@ -87,11 +87,7 @@ class Design:
 
     def for_imputing(self, blocks: list[Block]) -> list[Block]:
         """Its blocks, with NaN in every cell that a mean must fill."""
-        if self.formula is None:
-            return blocks
-        from .formula.terms import for_imputing
-
-        return [for_imputing(block) for block in blocks]
+        return blocks if self.formula is None else list(self.formula.for_imputing(blocks))
 
     def encode(self, X: Any, strict: bool) -> list[Block]:
         """New rows as blocks. A level never seen is an error if `strict`, and otherwise makes its row missing."""

@@ -4,53 +4,16 @@ Only what is ordinary is handled here. For anything else, such as a missing valu
 exception is raised, and the caller then reads the record as a table, which gives the answer or a clear error.
 """
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .columns import Array
 from .design import Design
-from .groups import Keys
+from .finders import Record, finder, known, number
 from .own_levels import coded_factors
-from .records import kind_of, kinds_among
 
-Record = Mapping[Any, Any]
 Entries = Sequence[tuple[int, float]]
 """(column, value) pairs."""
-
-
-def number(value: Any) -> float:
-    """A finite number as a float."""
-    if kind_of(type(value)) not in ("numbers", "True or False") or not math.isfinite(value):
-        raise ValueError(value)
-    return float(value)
-
-
-def known(position: int) -> int:
-    """A position that a finder has found."""
-    if position < 0:
-        raise LookupError(position)
-    return position
-
-
-def finder(levels: Array) -> Callable[[Any], int]:
-    """From a label to its position among `levels`, or -1."""
-    kinds = kinds_among(levels[:100]) - {"dates", "durations"}
-    positions = {label: position for position, label in enumerate(levels.tolist())}
-
-    def find(label: Any) -> int:
-        if kind_of(type(label)) not in kinds or label != label:
-            raise TypeError(label)
-        return positions.get(label, -1)
-
-    return find
-
-
-def key_finder(keys: Keys, names: Sequence[Any]) -> Callable[[Record], int]:
-    """From a record that has its key under some `names` to the number of that key, or -1."""
-    finders = list(zip(names, map(finder, keys.levels), strict=True))
-    numbers = {codes: position for position, codes in enumerate(zip(*keys.codes.tolist(), strict=True))}
-    return lambda record: numbers.get(tuple([find(record[name]) for name, find in finders]), -1)
 
 
 def _indicators(count: int, baseline: int | None) -> Callable[[int], Entries]:
@@ -117,12 +80,8 @@ class RowEncoder:
 
     def __init__(self, design: Design) -> None:
         plan = _plan_of_columns(design) if design.formula is None else _plan_of_formula(design.formula)
-        self.readers, self.coded, self.intercept, first = (
-            plan.readers,
-            plan.coded,
-            design.intercept,
-            int(design.intercept),
-        )
+        self.readers, self.coded = plan.readers, plan.coded
+        self.intercept, first = design.intercept, int(design.intercept)
         self.products = []  # The first column of each, and its factors with strides in place of widths.
         for product in plan.products:
             stride, axes = 1, []

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..engine import status
 from ..engine.runtime.views import Floats
-from ..inputs.one_row import Entries, Record, RowEncoder, key_finder, number
+from ..inputs.finders import Record, key_finder, number
+from ..inputs.one_row import Entries, RowEncoder
 from .estimates import Estimates
 
 _FEW_RECORDS = 48

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..columns import Array
-from ..one_row import Record, key_finder, known, number
+from ..finders import Record, key_finder, known, number
 from .by_group import BY_GROUP, is_by_group
 from .expression import Expression, as_number, compiled
 from .transforms import NAMESPACE, apply_stateful, is_stateful

@@ -142,7 +142,7 @@ def _block(parts: list[tuple[Factor, bool, Array]]) -> Block:
     return Block(_multiply([_dense(*part) for part in parts]).T[None])
 
 
-def for_imputing(block: Block) -> Block:
+def _with_whole_nulls(block: Block) -> Block:
     """A sparse term marks a null in one column, which is enough to drop its row. Means must fill all of them."""
     from scipy.sparse import csr_array
 
@@ -217,6 +217,10 @@ class Formula(NamedTuple):
         """New rows as blocks. A level never seen is an error if `strict`, and otherwise a null."""
         table = _checked(table)
         return self.blocks([factor.values(table, strict) for factor in self.factors], len(table))
+
+    def for_imputing(self, blocks: list[Block]) -> list[Block]:
+        """Its blocks, with NaN in every cell that a mean must fill."""
+        return [_with_whole_nulls(block) for block in blocks]
 
     def response(self, table: Any) -> Any:
         """The left side for a table's rows, as a narwhals series, or as a table if it has several terms."""
