@@ -19,6 +19,7 @@ from ..inputs.blocks import Block
 from ..inputs.columns import Array
 from ..inputs.design import Design
 from ..inputs.nesting import constant_columns
+from ..inputs.own_levels import missing_cells
 from ..inputs.problem import Problem
 
 Change = Callable[[Problem], Problem]
@@ -56,20 +57,12 @@ def _constant_columns(problem: Problem) -> set[tuple[int, float]] | None:
     return found
 
 
-def _incomplete(block: Block) -> Array:
-    """(models or 1, rows, 1): whether a row has a missing value."""
-    values = block.values
-    if not isinstance(values, np.ndarray):
-        return np.isnan(values @ np.zeros(block.width))[None, :, None]
-    return np.asarray(((values != values) | (values == block.missing)).any(axis=2, keepdims=True))
-
-
 def _masked(problem: Problem, values: Array, others: list[Block]) -> Block:
     """A response that is missing wherever the problem's own, or one of the `others`, is."""
-    missing = _incomplete(problem.response)
+    missing = missing_cells(problem.response)
     for block in others:
-        missing = missing | _incomplete(block)
-    return Block(np.where(missing, np.nan, values))
+        missing = missing | missing_cells(block)
+    return Block(np.where(missing[..., None], np.nan, values))
 
 
 def _bare(problem: Problem, **fields: Any) -> Problem:
