@@ -115,7 +115,8 @@ def _fit_stack(reader: Reader, arguments: Arguments, threads: int | None) -> Fit
         raise ValueError("by= takes one X (n, p) and one y (n,), not a stack or several responses")
     partitions = Partitions(arguments, threads)
     labels: Any = survey(reader, {"y": arguments["y"]}, partitions)["y"].ravel() if "y" in arguments else y
-    bare = reader._replace(options=reader.options._replace(**dict.fromkeys(PER_ROW)), y=labels)
+    without_rows: Arguments = dict.fromkeys(PER_ROW)
+    bare = reader._replace(options=reader.options._replace(**without_rows), y=labels)
     sample = bare.problem({"X": np.broadcast_to(1.0, (1, np.size(labels), X.shape[2]))})
     reader = reader.coded_like(sample)
     parts = [part for part in partitions.map(functools.partial(_fit_models, reader)) if part]
