@@ -78,7 +78,7 @@ def _fit_with_penalties(s: _Sample) -> None:
 
 
 def _fit_categoricals(s: _Sample) -> None:
-    from scipy.sparse import csr_array, hstack
+    from scipy.sparse import csr_array, eye_array, hstack
 
     rows = np.arange(len(s.y))
     indicators = csr_array((np.ones(len(rows)), (rows, rows % 70)))[:, 1:]
@@ -87,7 +87,7 @@ def _fit_categoricals(s: _Sample) -> None:
     if s.takes("firth"):
         s.fit(indicators, firth=True)
     if s.takes("alpha"):
-        s.fit(indicators, alpha=0.01)
+        s.fit(indicators, alpha=0.01), s.fit(eye_array(len(rows), format="csr"), alpha=0.01)
 
 
 def _fit_related_models(s: _Sample) -> None:

@@ -102,3 +102,10 @@ def test_compare_knows_cell_means_and_nested_slopes(small, large):
     assert np.isfinite(
         fr.compare(*(fr.ols(f"y ~ {terms}", data=table_for("ols")) for terms in (small, large))).pvalue[1]
     )
+
+
+def test_a_column_that_is_constant_within_each_group(rng):
+    group, x = np.arange(120) % 3, rng.normal(size=120)
+    y = 9 + x + rng.normal(size=120)
+    fits = fr.ols(np.column_stack([group + 1.5, x]), y, by=group, intercept=False)
+    assert_allclose(fits.r2, [np.corrcoef(x[group == key], y[group == key])[0, 1] ** 2 for key in range(3)])

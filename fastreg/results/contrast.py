@@ -111,7 +111,7 @@ def _hypotheses(e: Estimates, arguments: Sequence[Any]) -> tuple[dict[str, Coded
     if not read:
         raise TypeError("contrast needs a hypothesis, such as 'a - b' or '2 * c = 1'")
     forms, rows, tested = [], [], np.arange(size // len(names))
-    if e.spec.family.nominal and e.spec.method == "softmax" and not e.spec.regularised:
+    if e.spec.family.nominal and e.spec.method == "softmax" and not e.spec.alpha:
         tested = np.delete(tested, np.argmax(e.present.any(axis=0)))  # The baseline's coefficients are 0.
     for number, (text, form) in enumerate(read):
         if not (np.isfinite(form).all() and form[:-1].any()):

@@ -7,6 +7,7 @@ from ..engine.fitting.records import SATURATED
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.absorbed import factor_names
 from .estimates import Estimates
+from .notes import among
 
 _FEW_ROWS = 30
 """With T rows for each effect, the slopes of a binary model are too large by about 1 / T of themselves."""
@@ -71,7 +72,7 @@ def doubts_about_effects(e: Estimates) -> list[str]:
     each = rows / (e.rank - np.isfinite(e.stderr).sum(axis=1))
     if not (few := each < _FEW_ROWS).any():
         return []
-    where = "" if e.single else f" in {few.sum():,} models"
+    where = among(e, few)
     harm = (
         "the slopes are biased away from zero" if family.binary else "theta is biased upward, and the errors downward"
     )

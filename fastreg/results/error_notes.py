@@ -6,7 +6,7 @@ import numpy as np
 
 from ..engine.fitting.tally import lags_for
 from .estimates import Estimates
-from .notes import listed
+from .notes import among, listed
 from .tables import term_labels
 
 FEW_CLUSTERS = 30
@@ -30,10 +30,6 @@ def kind_of_errors(e: Estimates) -> list[str]:
     return [] if spec.cov == "classical" else [f"Standard errors are robust ({spec.cov})."]
 
 
-def _among(e: Estimates, found: np.ndarray) -> str:
-    return "" if e.single else f" in {np.count_nonzero(found):,} model{'s' * int(np.count_nonzero(found) > 1)}"
-
-
 def _lost_errors(e: Estimates, unit: str) -> Iterator[str]:
     """A baseline level has no error for another reason, and has a coefficient of exactly 0 in a categorical's term."""
     lost = np.isnan(e.stderr) & np.isfinite(e.coef) & ~e.unconverged[:, None]
@@ -43,7 +39,7 @@ def _lost_errors(e: Estimates, unit: str) -> Iterator[str]:
         codes, levels = term_labels(e)["term"]
         names = listed(levels[np.unique(codes[lost.any(axis=0)])].tolist())
         yield (
-            f"There is no standard error for {names}{_among(e, lost.any(axis=1))}: the robust variance is zero but for "
+            f"There is no standard error for {names}{among(e, lost.any(axis=1))}: the robust variance is zero but for "
             f"rounding, or rests on a single {unit}. The fit is exact there, so the residuals cannot show how much "
             "the estimate varies."
         )
@@ -57,6 +53,6 @@ def doubts_about_errors(e: Estimates) -> Iterator[str]:
     yield from _lost_errors(e, unit)
     if unit != "row" and (few := e.estimated & (e.clusters < FEW_CLUSTERS)).any():
         count = f"{e.clusters[0]:,.0f}" if e.single else f"under {FEW_CLUSTERS}"
-        yield f"There are too few {unit}s to trust{_among(e, few)} ({count}): errors and p-values tend to be too small."
+        yield f"There are too few {unit}s to trust{among(e, few)} ({count}): errors and p-values tend to be too small."
     if unit == "period" and (long := e.estimated & (4 * e.spec.lags > e.clusters)).any():
-        yield f"The lags span over a quarter of the periods{_among(e, long)}, which makes the errors too small."
+        yield f"The lags span over a quarter of the periods{among(e, long)}, which makes the errors too small."

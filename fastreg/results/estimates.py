@@ -18,7 +18,7 @@ from .spec import Spec
 
 
 class Estimates:
-    """Views of a solution, and the statistics that follow from it. Definitions are R's.
+    """Views of a solution, and the statistics that follow from it. docs/results.md says where they are not R's.
 
     Arrays per coefficient are flat, (models, size): a multinomial model's classes follow one another, and an
     ordinal model's thresholds follow its slopes.

@@ -20,6 +20,12 @@ def listed(names: Sequence[Any] | np.ndarray) -> str:
     return ", ".join(map(str, names[:8])) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
 
 
+def among(e: Estimates, found: Any) -> str:
+    """Such as " in 3 models", from a mask or a count; or nothing, for a single model."""
+    count = int(np.sum(found))
+    return "" if e.single else f" in {count:,} model{'s' * (count > 1)}"
+
+
 def count_flags(flags: np.ndarray) -> str:
     """Such as "3 ALIASED, 1 SEPARATED"."""
     counts = ((np.count_nonzero(flags & flag), flag.name) for flag in Status)

@@ -8,7 +8,7 @@ from ..inputs.columns import Array
 from .effect_notes import describe_effects, doubts_about_effects, n_missing, within_r2
 from .error_notes import doubts_about_errors, kind_of_errors
 from .estimates import Estimates
-from .notes import count_flags, explain, lacking_levels, listed
+from .notes import among, count_flags, explain, lacking_levels, listed
 from .page import Grid, Page, compose, number, probability
 from .tables import nuisances, term_labels, term_status
 from .tails import check_level
@@ -41,7 +41,7 @@ def _setting(e: Estimates) -> list[str]:
     if spec.family.shape and e.estimates_shape:
         lines.append(f"{spec.family.shape.name} is estimated by maximum likelihood. Errors and tests take it as known.")
         if limit := np.isinf(e.shape).sum():
-            where = "" if e.single else f" in {limit:,} models"
+            where = among(e, limit)
             lines.append(f"It is infinite{where}: there is no overdispersion, and the fit is Poisson's.")
     lines += describe_effects(e)
     if spec.reweighted:
@@ -65,7 +65,7 @@ def _setting(e: Estimates) -> list[str]:
     else:
         lines += kind_of_errors(e)
     if e.firth.any():
-        lines.append("Firth's penalty is used" + ("." if e.single else f" in {e.firth.sum():,} models."))
+        lines.append(f"Firth's penalty is used{among(e, e.firth)}.")
     if spec.test == "lr":
         lines.append("P-values are of likelihood-ratio tests; intervals are Wald's. profile() gives ones that agree.")
     if spec.shrunk:
@@ -87,7 +87,7 @@ def _cautions(e: Estimates) -> list[str]:
         note = "The counts look overdispersed{}, which makes these errors too small. Try cov='quasi' or cov='HC3'."
     else:
         return []
-    return [note.format("" if e.single else f" in {found.sum():,} models")] * bool(found.any())
+    return [note.format(among(e, found))] * bool(found.any())
 
 
 def _shown(e: Estimates, size: Floats) -> tuple[Integers, list[str]]:

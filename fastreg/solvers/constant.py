@@ -4,7 +4,7 @@ Such a model is one with an intercept, coded otherwise. So its null model is the
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +29,7 @@ ChangeSolver = Callable[[Change, Options], Solution]
 Surveyor = Callable[[Callable[[Problem], Any]], list[Any]]
 """Gives a job's result on the call's problem, or on each of its partitions."""
 
-_SAMPLE = 32
+_SAMPLE, _MODELS = 32, 8
 _OF_THE_LIKELIHOOD = ("class_weight", "method", "power", "theta", "threads")
 
 
@@ -41,11 +41,19 @@ def _may_span_constant(sample: Floats) -> bool:
     return bool(size[:, indicators].any(axis=1).all())
 
 
+def _own_samples(problem: Problem) -> Iterator[Floats]:
+    """Some rows of some models of a batch, in each of which a column may be constant although it differs among them."""
+    for model in np.unique(np.linspace(0, problem.count - 1, _MODELS * (problem.count > 1)).astype(np.int64)):
+        if len(rows := problem.rows_of(model)) > max(problem.columns, 3):
+            rows = rows[:: 1 + len(rows) // _SAMPLE]
+            yield np.hstack([block.dense(model, rows) for block in problem.predictors])
+
+
 def _constant_columns(problem: Problem) -> set[tuple[int, float]] | None:
     """The number and value of each column that is constant, but not 0. None if the columns surely span no constant."""
     rows = np.linspace(0, problem.length - 1, _SAMPLE).astype(np.int64)
     samples, found, first = [block.dense(0, rows) for block in problem.predictors], set(), 0
-    if not _may_span_constant(np.hstack(samples)):
+    if not _may_span_constant(np.hstack(samples)) and not any(map(_may_span_constant, _own_samples(problem))):
         return None
     for block, sample in zip(problem.predictors, samples, strict=True):
         value = np.fmax.reduce(sample, axis=0)
