@@ -42,6 +42,7 @@ JOBS = {
     "rolling": "fr.rolling(X[: 60 * size, :2], y[: 60 * size], window=40 * size, family='logit', threads=2)",
     "scan": "fr.scan(G[:, :size], y, covariates=X, family='logit', firth=True, threads=2)",
     "likelihood ratios with an aliased column": (
+        "size == 2 and fr.logit(G[:, np.r_[:16, 0]], y, test='lr'); "  # The kernels of a tall model.
         "Z = G[: 50 * size, np.r_[:48, 0]]; fr.logit(np.stack([Z, Z]), y[: 50 * size], test='lr', threads=2)"
     ),
     "one wide model": "fr.logit(G[:, : 40 + size], y, threads=2)",

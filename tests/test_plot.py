@@ -257,7 +257,7 @@ def test_mistakes_are_named():
 @pytest.mark.parametrize("family", ["logit", "poisson"])
 def test_calibration_fits_its_axes_and_shows_each_bins_uncertainty(family, rng):
     x = rng.normal(size=20_000)
-    y = rng.poisson(np.exp(x / 3 - 4)).clip(max=1 if family == "logit" else None)
+    y = rng.poisson(np.exp(x / 3 - 4)).clip(max=1 if family == "logit" else 99)
     ax = plot.calibration(getattr(fr, family)(x, y), x, y)
     (predicted, observed), ends = ax.lines[1].get_data(), np.array(ax.collections[0].get_segments())[:, :, 1]
     assert ax.get_xlim() == ax.get_ylim()
