@@ -19,7 +19,8 @@ import fastreg as fr
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastreg.FitWarning")
 
-SEEDS = range(*map(int, os.environ.get("FASTREG_CASES", "80").split(":")))
+_ONCE_WRONG = [361, 1033, 1892, 2023]
+SEEDS = sorted({*range(*map(int, os.environ.get("FASTREG_CASES", "80").split(":"))), *_ONCE_WRONG})
 
 BINARY, SEVERAL = ["logit", "probit", "cloglog"], ["multinomial", "ordinal"]
 FAMILIES = (

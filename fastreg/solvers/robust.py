@@ -67,7 +67,8 @@ def _clip_eigenvalues(states: Integers, size: int) -> None:
     whole[beyond[:, :, None] | beyond[:, None, :]] = 0.0
     whitened = roots @ whole @ roots.swapaxes(1, 2)
     values, vectors = np.linalg.eigh(np.where(np.isfinite(whitened).all(axis=(1, 2), keepdims=True), whitened, 0.0))
-    wrong = np.flatnonzero(values[:, 0] < -1e-13 * abs(values[:, -1]))
+    # A nearly singular M is rebuilt too: rounding errors of either sign would ruin its factorisation.
+    wrong = np.flatnonzero(values[:, 0] < 1e-10 * abs(values[:, -1]))
     regular = roots[wrong] + np.eye(size) * ~(precision[wrong, None] > 0)
     halves = np.linalg.solve(regular, vectors[wrong] * np.sqrt(values[wrong, None].clip(0)))
     meats[wrong] = halves @ halves.swapaxes(1, 2)

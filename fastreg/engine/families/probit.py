@@ -28,7 +28,7 @@ _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 @inline
 def start(m: Model) -> int:
     if m.intercept:
-        rarer = min(m.totals[0], m.totals[1]) / m.weight
+        rarer = min(m.totals[0], m.totals[1]) / (m.totals[0] + m.totals[1])  # At most 1/2, even when rounded.
         x = math.sqrt(-2.0 * math.log(2.0 * rarer))
         for _ in range(7):  # Newton's method for log Phi(-x) = log(rarer), from above the root.
             tail = 0.5 * math.erfc(x / math.sqrt(2.0))
