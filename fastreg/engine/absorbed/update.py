@@ -87,8 +87,10 @@ def release(
     likelihood for ever. `moved` (models,) gets the largest move of such a step. Released rows keep their kinds.
     """
     for model in range(first, last):
+        if not active[model]:
+            continue
         gained = lost = 0.0
-        for at in range(origins[model], origins[model + 1] if active[model] else 0):
+        for at in range(origins[model], origins[model + 1]):
             if codes[0, at] >= FIRST_LEVEL:
                 move = after[at] - before[at]
                 margin = -abs(move) if kinds[at] == BETWEEN else move if kinds[at] == HIGHEST else -move

@@ -86,8 +86,9 @@ def _row_numbers(rows: Rows, order: int, start: int, n: int) -> Integers:
     index, length = rows.index, padded(n)
     if order and n == length:
         return integers_at(order + 8 * start, n)
-    for i in range(length if order or rows.indexed != n else 0):
-        index[i] = read_index(order, start + min(i, n - 1)) if order else min(i, n - 1)
+    if order or rows.indexed != n:
+        for i in range(length):
+            index[i] = read_index(order, start + min(i, n - 1)) if order else min(i, n - 1)
     rows.indexed = 0 if order else n
     return index
 
@@ -120,21 +121,23 @@ def gather(rows: Rows, tile: Floats, start: int, n: int) -> None:
         if streamed:
             by_column = False
             _follow(stream, address, n * stride)
-        for i in range(0, length if squares else 0, 4):
-            a, b = address + index[i] * stride, address + index[i + 1] * stride
-            c, d = address + index[i + 2] * stride, address + index[i + 3] * stride
-            if streamed:
-                read_ahead(stream, max((d + stride + _LEAD - stream[0]) >> 6, squares >> 3))
-            for k in range(i, i + 4 if scattered else i):
-                for at in range(0, count * across + 56, 64):
-                    prefetch(address + later[k] * stride + min(at, (count - 1) * across))
-            for j in range(0, squares, 4):
-                at = j * across
-                columns = read_square(dtype, (a + at, b + at, c + at, d + at))
-                store(tile, (target + j, i), columns[0])
-                store(tile, (target + j + 1, i), columns[1])
-                store(tile, (target + j + 2, i), columns[2])
-                store(tile, (target + j + 3, i), columns[3])
+        if squares:
+            for i in range(0, length, 4):
+                a, b = address + index[i] * stride, address + index[i + 1] * stride
+                c, d = address + index[i + 2] * stride, address + index[i + 3] * stride
+                if streamed:
+                    read_ahead(stream, max((d + stride + _LEAD - stream[0]) >> 6, squares >> 3))
+                if scattered:
+                    for k in range(i, i + 4):
+                        for at in range(0, count * across + 56, 64):
+                            prefetch(address + later[k] * stride + min(at, (count - 1) * across))
+                for j in range(0, squares, 4):
+                    at = j * across
+                    columns = read_square(dtype, (a + at, b + at, c + at, d + at))
+                    store(tile, (target + j, i), columns[0])
+                    store(tile, (target + j + 1, i), columns[1])
+                    store(tile, (target + j + 2, i), columns[2])
+                    store(tile, (target + j + 3, i), columns[3])
 
         adjacent = n & -LANES if stride == ITEM_SIZES[dtype] and not order else 0
         for j in range(squares, count):
@@ -158,10 +161,11 @@ def gather(rows: Rows, tile: Floats, start: int, n: int) -> None:
                 store(tile, (target + j, i), read_four(dtype, (a, b, c, d)))
 
         missing, levels = read_index(block, MISSING), read_index(block, LEVELS)
-        for j in range(target, target + count if missing != NO_CODE else 0):
-            for i in range(0, length, LANES):
-                x = load(tile, (j, i))
-                store(tile, (j, i), where(x == missing, math.nan, x))
+        if missing != NO_CODE:
+            for j in range(target, target + count):
+                for i in range(0, length, LANES):
+                    x = load(tile, (j, i))
+                    store(tile, (j, i), where(x == missing, math.nan, x))
         for level in range(levels - 1, 0, -1):  # The first indicator replaces the codes, so it comes last.
             for i in range(0, length, LANES):
                 codes = load(tile, (target, i))

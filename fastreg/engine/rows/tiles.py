@@ -161,17 +161,19 @@ def pack(rows: Rows, m: Packing, sums: Sums, number: int) -> tuple[Floats, int]:
     rows.stamps[slot] = stamp
 
     gather(rows, tile, rows.start + start, n)
-    for j in range(m.intercept, q if m.filled else 0):
-        for i in range(0, n, LANES):
-            x = load(tile, (j, i))
-            store(tile, (j, i), where(x != x, m.means[j], x))
+    if m.filled:
+        for j in range(m.intercept, q):
+            for i in range(0, n, LANES):
+                x = load(tile, (j, i))
+                store(tile, (j, i), where(x != x, m.means[j], x))
     if not m.shifted:
         _take_shift(m, tile, n)
     _screen(m, sums, tile, rows.first_tile * TILE + start, n, rows.stream)
     if m.repeated:
         _count_copies(m, sums, tile, n)
-    for i in range(n if m.reweighted else 0):
-        tile[q + WEIGHT, i] *= m.class_weights[int(tile[q, i])]
+    if m.reweighted:
+        for i in range(n):
+            tile[q + WEIGHT, i] *= m.class_weights[int(tile[q, i])]
     if m.rebased:
         _change_basis(m, tile, n)
     return tile, padded(n)
