@@ -51,7 +51,9 @@ class _Sample:
 
 def _fit_plainly(s: _Sample) -> None:
     fit = s.fit(s.X)
-    fit.predict_interval(s.X), fit.evaluate(s.X, s.y), fit.diagnose(s.X, s.y), fit.margins(s.X), fit.profile(s.X, s.y)
+    fit.predict_interval(s.X), fit.evaluate(s.X, s.y), fit.diagnose(s.X, s.y), fit.margins(s.X)
+    if not s.family.nominal:
+        fit.profile(s.X, s.y)
     for X in (s.X, s.awkward):
         s.fit(X, cov="HC1"), s.fit(X, cluster=[s.keys, s.keys[::-1]]), s.fit(X, cov="HAC")
     s.fit(s.awkward, missing="mean", test="lr", frequencies=1 + s.keys)

@@ -31,9 +31,10 @@ def window_rows(i: int, time: Array, window: Any, lag: Any = 0, by: Array | None
     rows = rows if by is None else rows[by[rows] == by[i]]
     times, spans_time = time[rows], isinstance(window, np.timedelta64)
     if isinstance(lag, np.timedelta64) or (spans_time and not lag):
-        rows = rows[times <= time[i] - lag]
+        end = time[i] - lag if lag else time[i]
+        rows = rows[times <= end]
         if spans_time:
-            return rows[time[rows] > time[i] - lag - window]
+            return rows[time[rows] > end - window]
     elif lag:
         first_unseen = np.unique(times[times <= time[i]])[-lag:][0]
         rows = rows[times < first_unseen]
