@@ -108,7 +108,7 @@ def as_names(value: Any, table: Any) -> Any:
     if not all(isinstance(name, str | int | np.integer) for name in value):
         return None
     names = [name.item() if isinstance(name, np.generic) else name for name in value]
-    if len(names) <= len(table.columns) and set(names) <= set(table.columns) and len(set(names)) == len(names):
+    if len(set(names)) == len(names) and set(names).issubset(table.columns):
         return names
     # Text that cannot be one label a row is a list with a wrong name, which the lookup will report.
     is_text = is_list and all(isinstance(name, str) for name in names)

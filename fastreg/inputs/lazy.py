@@ -22,7 +22,9 @@ def _words(value: Any) -> Iterator[str]:
 
 def collect(frame: Any, arguments: Iterable[Any]) -> Any:
     """The columns of a lazy frame that some arguments name or have in a formula. Anything else stays as it is."""
-    if frame is None or library_of(frame) not in FRAME_LIBRARIES:
+    library = library_of(frame)
+    # Asking narwhals about the usual eager frames would take a good part of a small fit.
+    if library not in FRAME_LIBRARIES or library in ("pandas", "pyarrow") or hasattr(type(frame), "get_column"):
         return frame
     import narwhals as nw
 
