@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support import peak_memory
 
 import fastreg as fr
 from fastreg import reference
@@ -303,3 +304,9 @@ def test_a_model_pays_for_its_own_levels(tmp_path):
     tracemalloc.stop()
     assert peak < 30e6  # One number for each model and level would take 72 MB.
     assert (tmp_path / "fits").stat().st_size < 2e6
+
+
+def test_levels_in_a_cycle_need_no_copy_of_the_rows(rng):
+    table = pd.DataFrame(rng.normal(size=(210_000, 21)), columns=["y", *(f"x{j}" for j in range(20))])
+    table["quarter"] = pd.Categorical(np.arange(len(table)) % 4)  # The rows that are glanced at are 100 apart.
+    assert peak_memory(lambda: fr.ols(table.columns[1:], "y", data=table)) < 10e6

@@ -21,6 +21,8 @@ from .problem import Problem
 _GLANCE = 2048
 """With some more for each level, the rows that show most levels of one large model."""
 
+_GOLDEN = (5**0.5 - 1) / 2
+
 _REMOVING = ("weights", "frequencies")
 """The fields of a problem in which 0 removes a row."""
 
@@ -75,7 +77,10 @@ def met_in_shared_rows(problem: Problem, imputed: bool) -> Array:
         return [np.bincount(own[rows] + 1, minlength=count + 1)[None, 1:] > 0 for own, count in pairs]
 
     step = 1 + problem.length // (_GLANCE + 16 * max(crossing.counts))
-    met, doubtful = look(np.arange(0, problem.length, step)), np.zeros(problem.length, bool)
+    # A row from anywhere in each step. A fixed stride would miss levels that recur in a cycle, as a panel's years do.
+    starts = np.arange(0, problem.length, step)
+    sample = np.minimum(starts + (np.arange(len(starts)) * _GOLDEN % 1 * step).astype(np.int64), problem.length - 1)
+    met, doubtful = look(sample), np.zeros(problem.length, bool)
     for seen, own in zip(met, codes, strict=True):
         if step > 1 and not seen.all():
             doubtful |= np.append(~seen.all(axis=0), False)[own]
