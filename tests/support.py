@@ -1,9 +1,11 @@
 """What the tests share: R's results, generated data, and oracles that owe nothing to fastreg."""
 
 import json
+import os
 import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import mpmath
 import numpy as np
@@ -202,6 +204,8 @@ def row_options(n, *names, seed=1):
     return {name: values[name] for name in names}
 
 
+# With more threads, the peak depends on how many chunks happen to wait for an earlier one.
+@mock.patch.dict(os.environ, OMP_NUM_THREADS="1")
 def peak_memory(call):
     """The most bytes that `call` holds at once, on a second run so that compiling does not count."""
     call()
