@@ -1,13 +1,14 @@
 """Records and mappings are read as the table of the same rows would be, whatever the number of models."""
 
 import datetime as dt
-import tracemalloc
+import functools
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support import peak_memory
 
 import fastreg as fr
 
@@ -142,12 +143,7 @@ def test_one_record_touches_one_model():
     fits = fr.ols("y ~ center(x) + store", data=table.assign(store=rng.choice(list("abc"), n)), by="sku")
     record = {"sku": "12345", "x": 0.5, "store": "b"}
     for call in (fits.predict, fits.predict_interval, lambda record: fits.predict(pd.DataFrame([record]))):
-        call(record)
-        tracemalloc.start()
-        call(record)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert peak < 8 * len(fits)
+        assert peak_memory(functools.partial(call, record)) < 8 * len(fits)
 
 
 def test_records_need_no_pandas(sales, monkeypatch):

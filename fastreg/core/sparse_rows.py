@@ -11,7 +11,9 @@ from ..engine.runtime.views import Floats, Integers
 
 def borders_of(lengths: Any) -> Integers:
     """Where consecutive runs of these lengths start, and where the last one stops."""
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    borders = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, dtype=np.int64, out=borders[1:])
+    return borders
 
 
 def ranges(starts: Integers, lengths: Integers) -> Integers:

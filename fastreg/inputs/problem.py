@@ -97,6 +97,10 @@ class Problem:
                 placed.append((q + row, block))
         return source_table(placed, self.length, self.order, self.starts, self.stops)
 
+    def rows_at(self, positions: Integers) -> Integers:
+        """The numbers of the rows at some positions of the `order`."""
+        return positions if self.order is None else self.order[positions]
+
     def rows_of(self, model: int) -> Integers:
         """The numbers of the rows that a model reads."""
         if self.starts is None or self.stops is None:

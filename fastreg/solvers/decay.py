@@ -8,7 +8,7 @@ import numpy as np
 from ..core.options import Options
 from ..core.progress import Progress
 from ..core.solution import Solution, concatenate
-from ..core.sparse_rows import positions_by_label, ranges
+from ..core.sparse_rows import borders_of, positions_by_label, ranges
 from ..core.threads import even_borders, run_chunks
 from ..engine.fitting.horizon import cut_to_horizon
 from ..engine.fitting.records import N_DROPPED, NOBS
@@ -16,6 +16,7 @@ from ..engine.rows.source import NO_CODE
 from ..engine.runtime.views import Integers
 from ..inputs.blocks import Block
 from ..inputs.columns import Array
+from ..inputs.own_levels import missing_cells
 from ..inputs.problem import Problem
 from .batch import Solver
 
@@ -32,11 +33,10 @@ def _by_position(problem: Problem, values: Array) -> Array:
 def _usable_and_dropped(problem: Problem) -> tuple[Array, Array]:
     """Which positions have a row that counts, and which a row that lacks a value."""
     missing = np.zeros(problem.length, bool)
-    for _, (values, _, code) in problem.blocks():
-        if not isinstance(values, np.ndarray):
-            missing[np.searchsorted(values.indptr, np.flatnonzero(np.isnan(values.data)), "right") - 1] = True
-        elif code != NO_CODE or np.isnan(values.min(initial=0)):
-            missing |= (np.isnan(values[0]) if code == NO_CODE else values[0] == code).any(axis=1)
+    for _, block in problem.blocks():
+        is_plain = isinstance(block.values, np.ndarray) and block.missing == NO_CODE
+        if not is_plain or np.isnan(block.values.min(initial=0)):  # A minimum clears most blocks without a mask.
+            missing |= missing_cells(block)[0]
     counts = True if problem.weights is None else problem.weights.values.ravel() != 0
     return _by_position(problem, counts & ~missing), _by_position(problem, counts & missing)
 
@@ -47,22 +47,16 @@ def ticks_of(problem: Problem) -> Integers:
     return _by_position(problem, problem.clock.values.ravel())
 
 
-def _running_count(marks: Array) -> Integers:
-    counts = np.zeros(len(marks) + 1, np.int64)
-    np.cumsum(marks, out=counts[1:])
-    return counts
-
-
 def within_horizon(
     problem: Problem, horizon: int, solve: Callable[[Problem], Solution], threads: int | None
 ) -> Solution:
     """Solve windows without rows that are over `horizon` half-lives older than their latest, but count those too."""
     starts, stops, (usable, dropped) = problem.starts, problem.stops, _usable_and_dropped(problem)
     assert starts is not None and stops is not None
-    used, cut, least = _running_count(usable), np.empty_like(starts), max(problem.min_rows, problem.columns + 1)
+    used, cut, least = borders_of(usable), np.empty_like(starts), max(problem.min_rows, problem.columns + 1)
     cut_to_horizon(starts, stops, ticks_of(problem), used, horizon * problem.halflife, least, cut)
     solution = solve(replace(problem, starts=cut))
-    counts = {NOBS: used} | ({N_DROPPED: _running_count(dropped)} if dropped.any() else {})
+    counts = {NOBS: used} | ({N_DROPPED: borders_of(dropped)} if dropped.any() else {})
 
     def recount(first: int, last: int) -> None:
         for field, running in counts.items():
@@ -77,7 +71,7 @@ def _copies(problem: Problem, starts: Integers, stops: Integers, usable: Array, 
     sizes = stops - starts
     ends = np.cumsum(sizes)
     positions = ranges(starts, sizes)
-    rows = positions if problem.order is None else problem.order[positions]
+    rows = problem.rows_at(positions)
     window, counts = np.repeat(np.arange(len(sizes)), sizes), usable[positions]
     latest = np.array(starts)
     np.maximum.at(latest, window, positions * counts)

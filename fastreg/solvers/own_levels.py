@@ -114,7 +114,7 @@ def _gathered(problem: Problem, imputed: bool, columns: Integers, firsts: Intege
     models, starts = ranges(firsts, counts), problem.starts[firsts]
     lengths = problem.stops[firsts + counts - 1] - starts
     positions, moves = ranges(starts, lengths), (borders_of(lengths)[:-1] - starts).repeat(counts)
-    rows = positions if problem.order is None else problem.order[positions]
+    rows = problem.rows_at(positions)
     own = problem.map_blocks(lambda block: block.take(rows))
     own.length, own.count, own.order = len(rows), len(models), None
     own.starts, own.stops = problem.starts[models] + moves, problem.stops[models] + moves
@@ -182,9 +182,7 @@ def _without_rows_that_effects_drop(problem: Problem, solution: Solution) -> Pro
     models = np.arange(problem.count)[:, None]
     if problem.starts is not None and problem.stops is not None:
         models, sizes = np.zeros((1, problem.length), np.int64), problem.stops - problem.starts
-        positions = ranges(problem.starts, sizes)
-        rows = positions if problem.order is None else problem.order[positions]
-        models[0, rows] = np.arange(problem.count).repeat(sizes)
+        models[0, problem.rows_at(ranges(problem.starts, sizes))] = np.arange(problem.count).repeat(sizes)
     kept = []
     for number, (factor, block) in enumerate(zip(problem.design.absorbed, problem.factors, strict=True)):
         effects = solution.extras[EFFECTS.format(number)]

@@ -12,7 +12,7 @@ from ..engine.fitting.fallback_state import Fallback
 from ..engine.fitting.windows import TOTALS, Slider, Windows
 from ..engine.rows.state import Rows, Settings, Sums
 from ..engine.runtime.simd import HALF
-from ..engine.runtime.structs import aligned_zeros
+from ..engine.runtime.structs import aligned_floats
 from ..engine.runtime.views import Floats, Integers, array_address
 from ..inputs.problem import Problem
 from .decay import ticks_of
@@ -42,7 +42,7 @@ class Slide:
         shape = (size + 1) * (2 if exact or self.rate else 1), max(TOTALS, -(-size // HALF) * HALF)
         slider.spacing = spacing = max(math.isqrt(len(starts)), _CACHED_WORDS // math.prod(shape))
         depth = 4 + min(spacing + len(starts) // spacing, len(starts), int((stops - starts).max()))
-        stack = aligned_zeros(depth * math.prod(shape)).view(np.float64).reshape(depth, *shape)
+        stack = aligned_floats(depth, *shape)
         return slider, rows, Sums.new(settings), Windows(starts, stops, self.clock, stack, np.zeros(depth, np.int64))
 
     def pieces(self, models: Integers, power: int = 1) -> Iterator[tuple[Integers, tuple[Any, ...]]]:

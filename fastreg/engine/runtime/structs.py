@@ -4,6 +4,7 @@ A kernel receives a struct as a single pointer, where a tuple of arrays would be
 are held as offsets, so a struct can also be copied.
 """
 
+import math
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,7 +22,7 @@ from numba.extending import (
 
 from .jit import inline, kernel
 from .simd import INT64, LANES
-from .views import Integers, ViewType, array_address, make_view
+from .views import Floats, Integers, ViewType, array_address, make_view
 
 _SCALARS = {int: np.int64, bool: np.int64, float: np.float64}
 
@@ -93,6 +94,11 @@ def aligned_zeros(size: int, first: int = 0) -> Integers:
     """Words of which number `first` starts a cache line, so that vectors do not straddle two."""
     memory = np.zeros(size + 7, np.int64)
     return memory[(-array_address(memory) // 8 - first) % 8 :][:size]
+
+
+def aligned_floats(*shape: int, first: int = 0) -> Floats:
+    """`aligned_zeros` as float64 of some shape."""
+    return aligned_zeros(math.prod(shape), first).view(np.float64).reshape(shape)
 
 
 class StructType(types.Type):

@@ -1,6 +1,5 @@
 """Every model's rows end to end, with a number for each of its levels, and the sharing of work on them."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
@@ -14,7 +13,6 @@ from ...engine.absorbed.graph import number_levels
 from ...engine.rows.lookups import FIRST_LEVEL, LEFT_OUT, LOOKUP, SPARE_CODES
 from ...engine.rows.source import BLOCKS
 from ...engine.rows.tiles import OFFSET
-from ...engine.runtime.structs import aligned_zeros
 from ...engine.runtime.views import Floats, Integers, array_address
 from ...inputs.blocks import Block
 from ...inputs.columns import Array
@@ -23,11 +21,6 @@ from ...inputs.problem import Problem
 
 _PART = 1 << 15
 """The rows or cells that are worth a thread."""
-
-
-def zeros(*shape: int) -> Floats:
-    """An array that starts on a cache line, as each level's row then does."""
-    return aligned_zeros(math.prod(shape)).view(np.float64).reshape(shape)
 
 
 @dataclass(slots=True)
@@ -63,8 +56,7 @@ class Graph:
             borders_by_work((self.sizes + 40.0) * row_work(problem.columns)) if self.count > 1 else [0, self.count]
         )
         is_whole = self.count == 1 and problem.order is None and self.positions == problem.length
-        places = None if is_whole else ranges(starts, self.sizes)
-        self.rows = places if problem.order is None else problem.order[places]
+        self.rows = None if is_whole else problem.rows_at(ranges(starts, self.sizes))
         self._number([self._own_levels(self.by_position(block)) for block in problem.factors])
 
     def by_position(self, block: Block, column: int = 0) -> Array:

@@ -13,11 +13,12 @@ from ...engine.absorbed.common import EIGHT
 from ...engine.absorbed.sweep import NEWTON, PROJECT, SKIP, START, sweep
 from ...engine.rows.lookups import LEFT_OUT
 from ...engine.rows.state import TILE
+from ...engine.runtime.structs import aligned_floats
 from ...engine.runtime.views import Floats
 from ...inputs.columns import Array
 from ..batch import request_for
 from .columns import Elimination, eliminate
-from .graph import Graph, zeros
+from .graph import Graph
 from .projection import Change, Projection
 from .pruning import plain_settings, prune_rows, workspace_for
 
@@ -41,7 +42,8 @@ class Iteration:
         self.request, self.tol = request_for(problem, options), max(options.tol, 1e-11)
         self.parts, self.width = graph.parts_for(graph.positions, graph.levels), -(-(q + 2) // EIGHT) * EIGHT
         self.rows = prune_rows(graph, self.parts)
-        self.table, self.sums = zeros(graph.levels, self.width), zeros(self.parts, graph.levels, self.width)
+        self.table = aligned_floats(graph.levels, self.width)
+        self.sums = aligned_floats(self.parts, graph.levels, self.width)
         self.table[LEFT_OUT, q] = np.nan
         self.origins: list[Floats] = []
         self.settings = plain_settings(graph.project(problem, []))
@@ -74,7 +76,7 @@ class Iteration:
         Far from 0, float64 is too coarse for a column's effects. What it loses can then be held in the usual table.
         """
         own = self.graph.span(0), slice(self.q)
-        self.origins = [zeros(*self.table.shape)]
+        self.origins = [aligned_floats(*self.table.shape)]
         self.origins[0][own], self.table[own] = self.table[own], 0.0
 
     def _sweep(self) -> Floats:
@@ -98,7 +100,7 @@ class Iteration:
         )
 
         def task(first: int, last: int, part: int) -> None:
-            scratch = zeros(self.width, TILE), zeros(TILE, self.width)
+            scratch = aligned_floats(self.width, TILE), aligned_floats(TILE, self.width)
             sweep(family, workspace_for(self.settings), scratch, *arguments, first, last, part)
 
         graph.each_part(task, self.parts)

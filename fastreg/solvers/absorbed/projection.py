@@ -8,9 +8,10 @@ import numpy as np
 from ...engine.absorbed import laplacian, schur
 from ...engine.absorbed.graph import list_cells
 from ...engine.absorbed.schur import BEST, DIRECTION, GOAL, LATEST, LEAST, RESIDUAL
+from ...engine.runtime.structs import aligned_floats
 from ...engine.runtime.views import Floats, Integers
 from ...inputs.columns import Array
-from .graph import Graph, zeros
+from .graph import Graph
 
 MAX_STEPS = 2_000
 
@@ -49,7 +50,7 @@ class Projection:
         self.cell_stops = np.maximum(self.spans[graph.borders[0, 1:] - 1, 1], graph.origins[:-1])
         self.cell_stops = np.minimum(self.cell_stops, graph.origins[1:])
         parts = graph.parts_for(int((self.cell_stops - graph.origins[:-1]).sum()), 4 * self.others)
-        self.products, self.change = zeros(parts, self.others, width), zeros(graph.levels, width)
+        self.products, self.change = aligned_floats(parts, self.others, width), aligned_floats(graph.levels, width)
         self.is_large = np.diff(graph.borders) > _FEW_LEVELS  # (factors, models)
         self.is_large[0] = True
         self.is_factored = np.zeros(graph.count, bool)
@@ -117,7 +118,7 @@ class Projection:
         graph, borders, lanes = self.graph, self.graph.borders, squares.shape[1]
         ends = graph.origins, self.cell_stops
         graph.each(schur.weigh_cells, graph.codes[0], self.cell_of, row_weights, ends, self.weights, models)
-        totals, vectors = np.ascontiguousarray(sums[:, lanes]), zeros(6, self.others, self.width)
+        totals, vectors = np.ascontiguousarray(sums[:, lanes]), aligned_floats(6, self.others, self.width)
         vectors[RESIDUAL] = self._residual(sums, totals, vectors[BEST], models, lanes)
         norms, jacobi = np.zeros((graph.count, 3, self.width)), self._jacobi(totals)
         norms[:, [LATEST, LEAST]] = np.inf

@@ -80,7 +80,7 @@ def _fit_groups(
     table = arguments["table"].sort_values(_PLACE, ignore_index=True)
     problem = reader.problem(_unflatten(table, like))
     assert problem.starts is not None
-    firsts = problem.starts if problem.order is None else problem.order[problem.starts]
+    firsts = problem.rows_at(problem.starts)
     return table[keys].iloc[firsts], solve_problem(problem, reader.options)
 
 

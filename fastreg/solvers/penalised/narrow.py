@@ -30,8 +30,6 @@ _CACHED_WORDS = 6 << 20
 
 def penalised_request(problem: Problem, options: Options) -> Request:
     """What the options of a penalised fit ask of the engine. It is valid for as long as the problem lives."""
-    if (shape := problem.family.shape) and not options.shape:
-        raise ValueError(f"a fit with alpha= or bounds= cannot estimate {shape.name}: pass {shape.name}=")
     request, table = request_for(problem, options), problem.per_column
     return request._replace(
         robust=0,

@@ -10,7 +10,7 @@ from ....core.threads import SMALLEST_CHUNK, even_borders, run_chunks
 from ....engine.penalised.sweeps import copy_columns, has_repeats, sweep
 from ....engine.rows.source import NO_CODE, SPARSE
 from ....engine.rows.state import TILE
-from ....engine.runtime.structs import aligned_zeros
+from ....engine.runtime.structs import aligned_floats
 from ....engine.runtime.views import Floats, Integers
 from ....inputs.blocks import Block, sparse_block
 from ....inputs.columns import CODES
@@ -38,11 +38,6 @@ def entries_per_row(blocks: Sequence[Block]) -> float:
 def is_mostly_zeros(blocks: Sequence[Block]) -> bool:
     """Whether the predictors are read as a sparse matrix."""
     return is_sparse(blocks) or sum(block.width for block in blocks) > 8 * entries_per_row(blocks)
-
-
-def _aligned(rows: int, columns: int, first: int = 0) -> Floats:
-    """`aligned_zeros` as a matrix."""
-    return aligned_zeros(rows * columns, first).view(np.float64).reshape(rows, columns)
 
 
 def _chunk_count(work: float, sums: int) -> int:
@@ -74,7 +69,7 @@ class Matrix:
 
     def __init__(self, values: Any, index: Integers, threads: int | None) -> None:
         self.dense, self.width, self.threads = isinstance(values, np.ndarray), values.shape[1], threads
-        self.shift = _aligned(1, self.width)[0]
+        self.shift = aligned_floats(self.width)
         self._read(values, index)
 
     def _read(self, values: Any, index: Integers) -> None:
@@ -143,7 +138,7 @@ class Matrix:
         eta, parts = np.empty((len(coef), n)), [_NOTHING] * chunks
 
         def task(chunk: int, following: int) -> None:
-            parts[chunk] = out = _aligned(sums, 1 + self.width, 1) if sums else _NOTHING
+            parts[chunk] = out = aligned_floats(sums, 1 + self.width, first=1) if sums else _NOTHING
             bounds = n * chunk // chunks, n * following // chunks, block
             sweep(self.table, self.index, bounds, coef, eta, curvature, factors, out)
 
