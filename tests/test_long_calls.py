@@ -93,3 +93,34 @@ def test_a_short_call_shows_no_bar_even_on_a_terminal(capsys, monkeypatch, rng):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     fr.ols(X, np.arange(50))
     assert capsys.readouterr() == ("", "")
+
+
+WAITING = """
+import os, signal, threading, time
+from fastreg.core.threads import run_chunks
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+begun, ended = threading.Event(), threading.Event()
+
+def task(start, stop):
+    if threading.current_thread() is threading.main_thread():
+        return begun.wait()
+    begun.set()
+    for _ in range({presses}):
+        time.sleep(0.1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    time.sleep(0.3)
+    ended.set()
+
+try:
+    run_chunks(task, [0, 1, 2], 2)
+except KeyboardInterrupt:
+    print(ended.is_set(), flush=True)
+os._exit(0)
+"""
+
+
+@pytest.mark.parametrize("presses", [1, 3])
+def test_ctrl_c_never_frees_the_data_that_another_thread_still_reads(presses):
+    command = [sys.executable, "-c", WAITING.format(presses=presses)]
+    assert subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=120).stdout == "True\n"

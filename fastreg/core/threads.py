@@ -9,8 +9,9 @@ import functools
 import itertools
 import os
 import sys
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -71,34 +72,50 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_pool.cache_clear)  # A child inherits the pool, but not its threads.
 
 
+def _wait_for(helpers: list[Any]) -> None:
+    """Wait until no helper is at work, even through Ctrl-C: kernels read by address what the caller would free."""
+    try:
+        for busy in helpers:
+            with busy:
+                pass
+    except BaseException:
+        _wait_for(helpers)
+        raise
+
+
 def run_chunks(
     task: Callable[[int, int], Any], borders: list[int], threads: int | None, progress: Progress | None = None
 ) -> None:
     """Call ``task(start, stop)`` for each chunk, starting them in order. The calling thread takes part."""
-    chunks = list(itertools.pairwise(borders))[::-1]
+    chunks, errors = list(itertools.pairwise(borders))[::-1], []
 
     def work(progress: Progress | None = None) -> None:
-        try:
-            while True:
-                try:
-                    start, stop = chunks.pop()
-                except IndexError:
-                    return
-                task(start, stop)
-                if progress:
-                    progress.reach(stop)
-        finally:
-            chunks.clear()  # After an error or Ctrl-C, the other threads stop too.
+        while True:
+            try:
+                start, stop = chunks.pop()
+            except IndexError:
+                return
+            task(start, stop)
+            if progress:
+                progress.reach(stop)
+
+    def assist(busy: Any) -> None:
+        with busy:
+            try:
+                work()
+            except BaseException as error:
+                chunks.clear()
+                errors.append(error)
 
     others = min(threads or usable_threads(), len(chunks)) - 1 if len(chunks) > 1 else 0
-    futures = []
-    with contextlib.suppress(RuntimeError):  # Once the main thread has ended, the pool takes no more work.
-        for _ in range(others):
-            futures.append(_pool().submit(work))
+    helpers = [threading.Lock() for _ in range(others)]
     try:
+        with contextlib.suppress(RuntimeError):  # Once the main thread has ended, the pool takes no more work.
+            for busy in helpers:
+                _pool().submit(assist, busy)
         work(progress)
     finally:
-        running = [future for future in futures if not future.cancel()]
-        wait(running)
-    for future in running:
-        future.result()
+        chunks.clear()  # After an error or Ctrl-C the helpers stop too, and one that starts late finds nothing.
+        _wait_for(helpers)
+    if errors:
+        raise errors[0]
