@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import assert_estimates, make_data, row_options, with_intercept
 
 from fastreg import kernels, reference
+from fastreg.engine.runtime import units
 
 LOSSES = ["log_loss", "log_loss_gradient", "log_loss_hessian"]
 SHAPES = [(30, 1), (255, 2), (257, 6), (1000, 32), (70_001, 4)]
@@ -123,7 +124,7 @@ def test_kernels_run_in_compiled_code():
     assert_allclose(loss, reference.log_loss(X, y, curve.coef))
     assert_allclose(probabilities, reference.sigmoid(curve.coef))
 
-    assert len(kernels.compiled._logistic.signatures) == 1, "another dtype or argument must not compile it again"
+    assert sum(name.startswith("_logistic_") for name in units.loaded) <= 1, "no dtype or argument compiles it again"
 
     line, curve, loss, _ = run(X, y[:-1], w)
     assert line.status == curve.status == kernels.BAD_VALUE

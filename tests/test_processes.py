@@ -156,12 +156,33 @@ def test_a_change_to_a_callee_in_another_file_takes_effect(copy):
 
 def test_a_damaged_or_misplaced_cache_file_is_compiled_again(tmp_path):
     assert run(SMALL_KERNEL, NUMBA_CACHE_DIR=tmp_path) == "0.0 compiled"
-    [kernel], [other] = tmp_path.rglob("reset-*"), tmp_path.rglob("lay_out-*")
+    [kernel], [other] = tmp_path.rglob("reset_*"), tmp_path.rglob("lay_out_*")
     whole = kernel.read_bytes()
     for damaged in (whole[:-9], whole[:999] + bytes(99) + whole[1098:], other.read_bytes()):
         kernel.write_bytes(damaged)
         assert run(SMALL_KERNEL, NUMBA_CACHE_DIR=tmp_path) == "0.0 compiled"
     assert run(SMALL_KERNEL, NUMBA_CACHE_DIR=tmp_path) == "0.0 cached"
+
+
+def test_kernels_share_their_callees_and_survive_the_loss_of_one(tmp_path):
+    script = SMALL_KERNEL.replace("model.reset(m)", "model.take_counts(gaussian, m, state.Sums.new(settings))")
+    assert run(script, NUMBA_CACHE_DIR=tmp_path) == "1.0 compiled"
+    [callee] = tmp_path.rglob("take_totals_*")
+    written = callee.stat().st_mtime_ns
+    assert run(script.replace("gaussian", "poisson"), NUMBA_CACHE_DIR=tmp_path) == "1.0 compiled"
+    assert callee.stat().st_mtime_ns == written
+    callee.unlink()
+    assert [run(script, NUMBA_CACHE_DIR=tmp_path) for _ in range(2)] == ["1.0 compiled", "1.0 cached"]
+
+
+def test_a_users_cached_function_loads_without_the_kernels(tmp_path):
+    (tmp_path / "user.py").write_text(
+        "import numba, numpy as np\n"
+        "from fastreg.kernels import log_loss\n"
+        "loss = numba.njit(cache=True)(lambda X: log_loss(X, X[:, 0], np.zeros(2)))\n"
+        "print(round(loss(np.eye(2)) / np.log(2), 9), len(loss.stats.cache_hits))\n"
+    )
+    assert [run(tmp_path / "user.py") for _ in range(2)] == ["1.0 0", "1.0 1"]
 
 
 def test_each_family_has_cache_files_of_its_own(tmp_path):

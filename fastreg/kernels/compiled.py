@@ -21,7 +21,7 @@ from ..engine.linalg.elementary import logistic
 from ..engine.rows.source import BLOCKS, LENGTH, NO_CODE, WIDTH
 from ..engine.rows.state import Settings, as_settings
 from ..engine.rows.tiles import OFFSET, WEIGHT
-from ..engine.runtime.jit import Likelihood, allocating_inner, entry_point
+from ..engine.runtime.jit import Likelihood, allocating_inner
 from ..engine.runtime.memory import keep_alive
 from ..engine.runtime.simd import largest, splat
 from ..engine.runtime.views import Floats, Integers, span
@@ -95,19 +95,19 @@ def _with_status(record: Floats) -> Floats:
     return record
 
 
-@entry_point
+@allocating_inner
 def _evaluate(arrays: Integers, beta: Floats, hessian: bool) -> Floats:
     q = arrays[0][5]
     start = beta if len(beta) else np.zeros(q + 1)
     return _run(derivatives, binomial, arrays, start, 1 + q + hessian * q * q, 0, 0.0)
 
 
-@entry_point
+@allocating_inner
 def _least_squares(arrays: Integers) -> Floats:
     return _with_status(_run(fallback_least_squares, gaussian, arrays, np.zeros(0), 0, 0, 0.0))
 
 
-@entry_point
+@allocating_inner
 def _logistic(arrays: Integers, start: Floats, max_iter: int, tol: float) -> Floats:
     return _with_status(_run(fallback_newton, binomial, arrays, start, 0, max_iter, tol))
 

@@ -16,7 +16,7 @@ from ..engine.fitting.records import COEF, DEVIANCE, N_ITER, STATUS
 from ..engine.fitting.settings import DEFAULT_MAX_ITER, DEFAULT_TOL
 from ..engine.linalg.elementary import logistic
 from ..engine.rows.state import TILE
-from ..engine.runtime.jit import entry_point
+from ..engine.runtime.jit import kernel
 from ..engine.runtime.memory import read_float, read_run
 from ..engine.runtime.simd import LANES, largest, splat
 from ..engine.runtime.views import Floats, array_address, store
@@ -37,7 +37,7 @@ class Estimate(NamedTuple):
     deviance: float
 
 
-@entry_point
+@kernel
 def write_sigmoid(address: int, out: Floats) -> None:
     """out = 1 / (1 + e^-z), for the contiguous float64 z at `address`."""
     whole = len(out) & -LANES

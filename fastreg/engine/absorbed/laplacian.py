@@ -6,7 +6,7 @@ that clique, so the edges never grow in number, and the factor's size is nearly 
 
 import numpy as np
 
-from ..runtime.jit import entry_point, inline
+from ..runtime.jit import allocating_kernel, inline
 from ..runtime.views import Floats, Integers
 from .graph import Codes
 
@@ -19,7 +19,7 @@ def _uniform(number: int) -> float:
     return ((word >> 20) & 0xFFFFFFFFFFF) / 2.0**44
 
 
-@entry_point
+@allocating_kernel
 def eliminate(
     lower: Codes, upper: Codes, weights: Floats, skipped: int, ends: Codes, multipliers: Floats, scales: Floats
 ) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 from .. import status
 from ..rows.source import select
 from ..rows.state import workspace
-from ..runtime.jit import Likelihood, entry_point
+from ..runtime.jit import Likelihood, allocating_kernel
 from ..runtime.memory import keep_alive
 from ..runtime.simd import LANES
 from ..runtime.structs import copy_struct
@@ -16,7 +16,7 @@ from .passes import add_gram
 from .records import STATUS, coef_in
 
 
-@entry_point
+@allocating_kernel
 def fit_models(
     solver: Any,
     family: Likelihood,
@@ -53,7 +53,7 @@ def fit_models(
     return pending
 
 
-@entry_point
+@allocating_kernel
 def fit_in_lanes(family: Likelihood, settings: Integers, source: Integers, first: int, records: Floats) -> int:
     """Like `fit_models` with the quick least squares solver, for models of few columns."""
     memory, rows, m, sums = workspace(lane_least_squares, span(settings, 0, len(settings)))

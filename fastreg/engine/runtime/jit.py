@@ -34,11 +34,6 @@ Likelihood = Any
 _OPTIONS = {"nopython": True, "fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def entry_point(function: Function, allocates: bool = True) -> Kernel:
-    """Compile a function for Python and kernels to call, and keep its code on disk."""
-    return _compiler.entry(function, nogil=True, _nrt=allocates, **_OPTIONS)
-
-
 def inner(function: Function) -> Kernel:
     """Compile a function for other kernels alone. It may not allocate, and so needs no reference counting."""
     return _compiler.callee(function, _nrt=False, **_OPTIONS)
@@ -60,8 +55,10 @@ class portable:
     This lets one solver drive both a model in cache and one that is spread over threads or machines.
     """
 
+    allocates = False
+
     def __init__(self, function: Function) -> None:
-        self.function, self.fragment = function, inner(function)
+        self.function, self.fragment = function, (allocating_inner if self.allocates else inner)(function)
         self.__module__, self.name = function.__module__, function.__name__
 
     def __call__(self, *args: Any) -> Any:
@@ -79,17 +76,27 @@ class kernel(portable):
 
     @functools.cached_property
     def _entry(self) -> tuple[Kernel, Any]:
-        return entry_point(self.function, allocates=False), declared_structs(self.function).items()
+        entry = _compiler.entry(self.function, nogil=True, _nrt=self.allocates, **_OPTIONS)
+        return entry, list(declared_structs(self.function).items())
 
     def compiled(self, *args: Any) -> Any:
         """Run the compiled code."""
-        (entry, declared), values = self._entry, list(args)
+        entry, declared = self._entry
+        if not declared:
+            return entry(*args)
+        values = list(args)
         for at, kind in declared:
             if type(values[at]) is not kind:
                 values[at] = values[at].seen_as(kind)
         return entry(*values)
 
     __call__ = compiled
+
+
+class allocating_kernel(kernel):
+    """A kernel that creates arrays."""
+
+    allocates = True
 
 
 class row_pass(kernel):

@@ -1,15 +1,12 @@
 """Compiling through ``numba.jit`` alone, for releases of Numba whose internals have not been tested."""
 
 import contextlib
-import hashlib
 import threading
 from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
 import numba
-from llvmlite import binding
-from numba.extending import typeof_impl
 
 from .sources import fingerprint
 
@@ -34,21 +31,19 @@ def callee(function: Callable[..., Any], **options: Any) -> Any:
 
 
 class entry:
-    """A function for Python and kernels to call.
+    """A function for Python to call.
 
     Each signature is a function of its own, named by its `fingerprint`. That keeps Numba's cache from serving old
     code, or the code of another signature.
     """
 
     def __init__(self, function: Any, **options: Any) -> None:
-        self.function, self.options, self.callee = function, options, callee(function, **options)
+        self.function, self.options = function, options
         self.compiled: dict[tuple[Any, ...], Any] = {}
 
     def _compile(self, signature: tuple[Any, ...]) -> Any:
-        processor = numba.config.CPU_NAME or binding.get_host_cpu_features().flatten(), numba.config.CPU_FEATURES
-        digest = hashlib.sha256(f"{fingerprint(self.function, signature)} {processor}".encode()).hexdigest()
         copy = FunctionType(self.function.__code__, self.function.__globals__)
-        copy.__qualname__ += "_" + digest[:24]
+        copy.__qualname__ = fingerprint(self.function, signature)
         with compiling():
             compiled = numba.jit(copy, **self.options)
             with contextlib.suppress(RuntimeError):  # No folder is writable: each process compiles for itself.
@@ -62,7 +57,5 @@ class entry:
             self.compiled[signature] = self._compile(signature)
         return self.compiled[signature](*args)
 
-
-typeof_impl.register(entry)(lambda value, c: numba.typeof(value.callee))
 
 type_of = numba.typeof

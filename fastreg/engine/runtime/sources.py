@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite import binding
 
 _RELATIVE_IMPORT = re.compile(rb"^from (\.+)([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
@@ -29,8 +30,17 @@ def _read(source: Path) -> tuple[bytes, list[Path]]:
     return hashlib.sha256(text).digest(), [path for path in _imported_by(source, text) if path.is_file()]
 
 
+@functools.cache
+def _build() -> tuple[Any, ...]:
+    """The compiler, and the processor that it compiles for."""
+    config = numba.config
+    processor = config.CPU_NAME or (binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
+    target = binding.get_process_triple(), processor, config.CPU_FEATURES, config.ENABLE_AVX
+    return numba.__version__, sys.version_info[:2], config.BOUNDSCHECK, target
+
+
 def fingerprint(function: Any, signature: Any) -> str:
-    """A hash of what a kernel's code follows from, but for the processor.
+    """A kernel's name, with a hash of all that its code follows from.
 
     That includes its source file, those of the modules among its arguments, and every file that these import.
     """
@@ -40,8 +50,8 @@ def fingerprint(function: Any, signature: Any) -> str:
         if (source := waiting.pop()) not in hashes:
             hashes[source], imported = _read(source)
             waiting += imported
-    build = numba.__version__, sys.version_info[:2], numba.config.BOUNDSCHECK
-    return hashlib.sha256(repr((function.__name__, signature, build, sorted(hashes.values()))).encode()).hexdigest()
+    key = function.__module__, signature, _build(), sorted(hashes.values())
+    return f"{function.__name__}_{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
 
 
 def declared_structs(function: Any) -> dict[int, Any]:
