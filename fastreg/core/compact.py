@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..engine import status
-from ..engine.fitting.records import STATUS
 from ..engine.runtime.views import Floats, Integers
 from .crossing import Crossing
 from .details import dependencies_of, relocate
 from .families import Family
-from .solution import Compact, Layout, Part, Solution, concatenate, merge_parts
+from .solution import Compact, Layout, Part, Solution, concatenate, has_estimate, merge_parts
 
 
 def coefficient_places(family: Family, columns: Integers, width: int, size: int) -> Integers:
@@ -58,7 +56,7 @@ def expanded(solution: Solution, family: Family, wanted: Integers | None = None)
     records[:, layout.totals] = solution.records[:, solution.layout.totals]
     for models, levels, own in solution.compact.parts:
         met, columns, given = crossing.met_columns(levels), crossing.own_columns(levels), own.layout
-        estimated = own.records[:, STATUS, None].astype(np.int64) & status.NO_ESTIMATE == 0
+        estimated = has_estimate(own.records)[:, None]
         zeros = slots[coefficient_places(family, np.where(met < 0, -size, met), crossing.columns, size).clip(-1)]
         rows, at = np.nonzero((zeros >= 0) & estimated)
         records[:, layout.coef][models[rows], zeros[rows, at]] = 0.0

@@ -120,9 +120,19 @@ class Solution(NamedTuple):
         return records[:, layout.root].reshape(-1, layout.size, layout.size)
 
 
+def has_status(records: Floats, flags: int) -> Any:
+    """Which records have any of some flags."""
+    return records[..., STATUS].astype(np.int64) & flags > 0
+
+
+def has_estimate(records: Floats) -> Any:
+    """Which records have coefficients, finite or not."""
+    return ~has_status(records, status.NO_ESTIMATE | status.NEEDS_FALLBACK)
+
+
 def worth_keeping(records: Floats, models: Integers, details: Floats) -> tuple[Integers, SparseRows]:
     """Those of some models that are aliased or separated, and their details from the solver's dense rows."""
-    flagged = np.flatnonzero(records[models, STATUS].astype(np.int64) & (status.ALIASED | status.SEPARATED))
+    flagged = np.flatnonzero(has_status(records[models, : STATUS + 1], status.ALIASED | status.SEPARATED))
     return models[flagged], SparseRows.of(details if len(flagged) == len(models) else details[flagged])
 
 

@@ -41,12 +41,12 @@ class Block(NamedTuple):
         """The block of some of the models."""
         return self if self.shared else self._replace(values=self.values[models])
 
-    def dense(self, model: int = 0, rows: Any = slice(None)) -> Array:
-        """A float64 copy (rows, width) of one model's columns."""
+    def dense(self, model: int = 0, rows: Any = slice(None), copy: bool = True) -> Array:
+        """One model's columns (rows, width) as float64. Without `copy` they may be the caller's own."""
         if not isinstance(self.values, np.ndarray):
             return np.asarray(self.values[rows].toarray())
         stored = self.values[model % len(self.values), rows]
-        values = stored.astype(np.float64)
+        values = stored.astype(np.float64, copy=copy or self.missing != NO_CODE)
         if self.missing != NO_CODE:
             values[stored == self.missing] = np.nan
         return values if self.levels is None else (values == np.arange(1, self.levels)) + 0.0 * values

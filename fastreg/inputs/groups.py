@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import itertools
+import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,9 +11,10 @@ import numpy as np
 
 from ..core.threads import run_chunks, usable_threads
 from ..engine.runtime.jit import kernel
-from ..engine.runtime.views import Integers
+from ..engine.runtime.memory import prefetch
+from ..engine.runtime.views import Integers, address_of
 from .columns import Array, as_array, is_null, is_series, is_table, plain_numbers, read_only, wrap
-from .levels import Coded, code, has_quick_numbering, locate, number_text
+from .levels import Coded, code, locate
 
 _FEW_KEYS = 4096
 """Up to here it is quicker to look each row's key up than to find runs of equal keys first."""
@@ -197,11 +200,11 @@ def _combine(columns: list[tuple[Array, int]]) -> tuple[Array, int]:
     return codes, size
 
 
-def code_rows(columns: list[Any], names: tuple[str, ...]) -> tuple[list[Coded], Array, int]:
+def code_rows(columns: list[Any], names: tuple[str, ...], threads: int | None = 1) -> tuple[list[Coded], Array, int]:
     """Code each column with nulls last, and each row's combination. Also return the number of combinations."""
     coded, sizes = [], []
     for values, name in zip(columns, names, strict=True):
-        codes, levels = code(values, name)
+        codes, levels = code(values, name, threads=threads)
         has_nulls = bool(len(codes)) and codes.min() < 0
         coded.append(Coded(np.where(codes < 0, np.int32(len(levels)), codes) if has_nulls else codes, levels))
         sizes.append(len(levels) + int(has_nulls))
@@ -217,6 +220,7 @@ def _count_rows(codes: Array, low: int, counts: Integers) -> None:
 @kernel
 def _place_rows(codes: Array, low: int, first: int, places: Integers, order: Integers) -> None:
     for row in range(len(codes)):
+        prefetch(address_of(order) + 8 * places[codes[min(row + 32, len(codes) - 1)] - low])
         label = codes[row] - low
         order[places[label]] = first + row
         places[label] += 1
@@ -243,7 +247,9 @@ def _run_starts(columns: list[Any]) -> Integers | None:
     for values in columns:
         if is_series(values) and (values.null_count() or str(values.dtype) == "Object"):
             return None
-        if is_series(values) and not (values.dtype.is_integer() or values.dtype.is_float()):
+        if is_series(values) and len(values) <= _GLANCE and str(values.dtype) == "String":  # Frames are slow to start.
+            changes[1:] |= np.array(list(itertools.starmap(operator.ne, itertools.pairwise(values.to_list()))), bool)
+        elif is_series(values) and not (values.dtype.is_integer() or values.dtype.is_float()):
             changes |= np.asarray((values != values.shift(1)).fill_null(True).to_numpy(), bool)
         else:
             array = as_array(values, "by")
@@ -255,10 +261,7 @@ def _run_starts(columns: list[Any]) -> Integers | None:
 
 
 def _dense_range(columns: list[Any]) -> tuple[Array, int, int] | None:
-    """Integers in a narrow range that tell the keys apart, in any order; with the range's size and lowest."""
-    if len(columns) == 1 and has_quick_numbering(columns[0]):
-        codes, distinct = number_text(columns[0])
-        return codes, len(distinct), 0
+    """The keys as integers, with the size and the lowest of their range, if that is narrow."""
     values = plain_numbers(columns[0].to_native()) if is_series(columns[0]) else columns[0]
     if len(columns) > 1 or values is None or values.dtype.kind != "i" or not len(values):
         return None
@@ -279,10 +282,9 @@ def group(columns: list[Any], names: tuple[str, ...], threads: int | None = 1) -
         order, starts, stops = sort_codes(*dense, threads)
         starts, stops = starts[stops > starts], stops[stops > starts]
         heads_only = [columns[0][order[starts]]]
-        coded, codes, _ = code_rows(heads_only, names)
-        ranked = np.argsort(codes, kind="stable")
-        return Groups(_keys(heads_only, names, coded, ranked), order, starts[ranked], stops[ranked])
-    coded, codes, count = code_rows(columns, names)
+        coded = code_rows(heads_only, names)[0]
+        return Groups(_keys(heads_only, names, coded, np.arange(len(starts))), order, starts, stops)
+    coded, codes, count = code_rows(columns, names, threads)
     order, starts, stops = sort_codes(codes, count, 0, threads)
     return Groups(_keys(columns, names, coded, order[starts]), order, starts, stops)
 

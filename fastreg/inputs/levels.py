@@ -5,12 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.threads import run_chunks, usable_threads
 from ..engine.runtime.jit import inline, kernel
 from ..engine.runtime.views import Integers, span
 from .columns import Array, as_array, is_large, is_null, is_series, read_only, wrap
 
 _FEW_ROWS = 4096
 """Up to here a sort is as quick as a hash table, and needs no compiling."""
+
+_PIECE = 1 << 17
+"""The rows of text that are worth a thread."""
 
 
 class Coded(NamedTuple):
@@ -99,6 +103,13 @@ def _code_narrow_range(values: Array) -> Coded | None:
     return Coded(codes if met.all() else (np.cumsum(met, dtype=np.int32) - 1).take(codes), levels)
 
 
+def _sorting_order(labels: Array) -> Any:
+    """Python sorts its own objects several times as fast as NumPy does."""
+    if labels.dtype == object:
+        return sorted(range(len(labels)), key=labels.tolist().__getitem__)
+    return np.argsort(labels, kind="stable")
+
+
 def _code_array(values: Array, name: str) -> Coded:
     if values.dtype.kind == "i" and len(values) > _FEW_ROWS and (coded := _code_narrow_range(values)):
         return coded
@@ -110,12 +121,12 @@ def _code_array(values: Array, name: str) -> Coded:
             raise TypeError(f"{name} must hold labels such as numbers, text or dates: {error}") from error
         codes = np.fromiter(map(numbers.__getitem__, labels), np.int32, len(labels))
         distinct = np.fromiter(numbers, object, len(numbers))
-        known = np.flatnonzero([not is_null(label) for label in numbers])
+        known = np.flatnonzero([type(label) is str or not is_null(label) for label in numbers])
     else:
         codes, distinct = _number(values)
         known = np.flatnonzero(distinct == distinct)
     try:
-        known = known[np.argsort(distinct[known], kind="stable")]
+        known = known[_sorting_order(distinct[known])]
     except TypeError as error:
         raise TypeError(f"{name} mixes labels of types that have no order: {error}") from error
     rank = np.full(len(distinct), -1, np.int32)
@@ -172,45 +183,48 @@ def is_text(wrapped: Any) -> bool:
     return wrapped.dtype in (nw.String, nw.Categorical, nw.Enum)
 
 
-def number_text(series: Any) -> tuple[Array, Any]:
-    """Like `_number`, for a pandas or Polars series of text or categories. A null is a label like any other."""
-    native = series.to_native()
-    if series.implementation.is_pandas():
-        return tuple(native.factorize(use_na_sentinel=False))
-    # Numbering hashes is several times as quick as Polars' joins. A second hash shows if two labels shared a first.
-    for seed in itertools.count(0, 2):
-        codes, firsts = _number_hashed(native.hash(seed).to_numpy().view(np.int64))
-        if _are_alike(read_only(native.hash(seed + 1).to_numpy().view(np.int64)), codes, firsts):
-            break
-    return codes, native.gather(firsts)
-
-
-def has_quick_numbering(values: Any) -> bool:
-    """Whether `number_text` takes some values, and repays its start."""
-    if not (
-        is_series(values) and len(values) > _FEW_ROWS and str(values.dtype).startswith(("String", "Categ", "Enum"))
-    ):
-        return False
-    return bool(values.implementation.is_polars() or values.implementation.is_pandas())
-
-
-def _code_series(series: Any, name: str) -> Coded:
+def _number_text(series: Any) -> tuple[Array, Any]:
+    """Like `_number`, for a series of text or categories. A null has the code -1, or is one of the labels."""
     import narwhals as nw
 
+    native = series.to_native()
     if series.implementation.is_pandas():  # Its own hash tables are several times as quick as a join.
-        codes, distinct = series.to_native().factorize()
-        inner = _code_array(as_array(np.asarray(distinct.to_numpy()), name), name)
-    elif series.implementation.is_polars() and len(series) > _FEW_ROWS:
-        codes, distinct = number_text(series)
-        inner = _code_array(as_array(nw.from_native(distinct, series_only=True).cast(nw.String), name), name)
-    else:
-        series = series.cast(nw.String) if series.dtype in (nw.Categorical, nw.Enum) else series
-        distinct = series.drop_nulls().unique()
-        if not len(distinct):  # Arrow cannot tell the type of an empty list of labels.
-            return Coded(np.full(len(series), -1, np.int32), np.empty(0, object))
-        codes = series.replace_strict(distinct.to_list(), range(len(distinct)), default=-1, return_dtype=nw.Int32)
-        codes, inner = codes.to_numpy(), _code_array(as_array(distinct, name), name)
-    return Coded(np.append(inner.codes, np.int32(-1)).take(codes), inner.levels)
+        codes, distinct = native.factorize()
+        return codes, wrap(distinct)
+    if series.implementation.is_polars() and len(series) > _FEW_ROWS:
+        # So is the numbering of hashes. A second hash shows if two labels shared a first.
+        for seed in itertools.count(0, 2):
+            codes, firsts = _number_hashed(native.hash(seed).to_numpy().view(np.int64))
+            if _are_alike(read_only(native.hash(seed + 1).to_numpy().view(np.int64)), codes, firsts):
+                return codes, series[firsts].cast(nw.String)
+    series = series.cast(nw.String) if series.dtype in (nw.Categorical, nw.Enum) else series
+    distinct = series.drop_nulls().unique()
+    if not len(distinct):  # Arrow cannot tell the type of an empty list of labels.
+        return np.full(len(series), -1, np.int32), distinct
+    codes = series.replace_strict(distinct.to_list(), range(len(distinct)), default=-1, return_dtype=nw.Int32)
+    return codes.to_numpy(), distinct
+
+
+def _code_series(series: Any, name: str, threads: int | None) -> Coded:
+    """Threads number a piece each, and then the labels of all the pieces are coded together."""
+    import narwhals as nw
+
+    if (parts := min(threads or usable_threads(), len(series) // _PIECE)) < 2:
+        codes, distinct = _number_text(series)
+        labels = distinct.to_native() if series.implementation.is_pandas() else distinct
+        inner = _code_array(np.asarray(labels.to_numpy()), name)
+        return Coded(np.append(inner.codes, np.int32(-1)).take(codes), inner.levels)
+    borders, numbered = [len(series) * part // parts for part in range(parts + 1)], {}
+    run_chunks(lambda first, last: numbered.update({first: _number_text(series[first:last])}), borders, parts)
+    pieces = [numbered[first][1].alias("label").to_frame() for first in borders[:-1]]
+    inner, codes = _code_series(nw.concat(pieces).get_column("label"), name, 1), np.empty(len(series), np.int32)
+    ranks = dict(zip(borders, np.split(inner.codes, np.cumsum(list(map(len, pieces)))), strict=True))
+
+    def recode_piece(first: int, last: int) -> None:
+        np.append(ranks[first], np.int32(-1)).take(numbered[first][0], out=codes[first:last], mode="wrap")
+
+    run_chunks(recode_piece, borders, parts)
+    return Coded(codes, inner.levels)
 
 
 def _code_categories(native: Any, declared: Array, name: str) -> Coded:
@@ -226,7 +240,7 @@ def _code_categories(native: Any, declared: Array, name: str) -> Coded:
     return Coded(codes, levels[ranks])
 
 
-def code(wrapped: Any, name: str, declared_order: bool = True) -> Coded:
+def code(wrapped: Any, name: str, declared_order: bool = True, threads: int | None = 1) -> Coded:
     """Code an array or series. Levels are sorted, unless the series declares their order."""
     if not is_series(wrapped):
         values = as_array(wrapped, name)
@@ -253,7 +267,7 @@ def code(wrapped: Any, name: str, declared_order: bool = True) -> Coded:
         codes[known] = inner.codes
         coded = Coded(codes, inner.levels)
     elif wrapped.dtype in (nw.String, nw.Categorical, nw.Enum):
-        coded = _code_series(wrapped, name)
+        coded = _code_series(wrapped, name, threads)
     else:
         coded = _code_array(as_array(wrapped, name), name)
     if declared is None:

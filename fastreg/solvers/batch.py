@@ -116,9 +116,7 @@ def request_for(problem: Problem, options: Options) -> Request:
 
 def settings_for(family: Likelihood, request: Request, longest: int, fallback: bool = False) -> Settings:
     """The engine's settings for models of at most `longest` rows."""
-    settings = Settings.blank()
-    for name, value in request._asdict().items():
-        setattr(settings, name, value)
+    settings = Settings.blank().changed(**request._asdict())
     derive(family, settings, longest, fallback)
     return settings
 
@@ -248,11 +246,12 @@ def solve(problem: Problem, options: Options, request: Request | None = None, so
         run_chunks(fit_chunk, borders, options.threads, progress if len(large) < count else None)
         for done, model in enumerate(sorted(large), count - len(large) + 1):
             bounds = (0, longest) if starts is None or stops is None else (int(starts[model]), int(stops[model]))
-            settings = settings_for(plan.likelihood, request, TILE, fallback=solver is None)
+            settings = plan_for(problem.family, request, TILE, solver).fallback_settings
             rows = ChunkedRows(settings, source, model, *bounds, options.threads, coding)
             rows.progress = progress if count == 1 else None
             detail = solve_tall(plan.fallback, plan.likelihood, settings, rows, start, records[model])
-            parts.append(worth_keeping(records, np.array([model]), detail[None]))
+            if records[model, STATUS]:
+                parts.append(worth_keeping(records, np.array([model]), detail[None]))
             if count > 1:
                 progress.reach(done)
     return assemble(plan.layout, records, parts)

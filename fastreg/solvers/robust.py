@@ -10,14 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from ..core.solution import has_estimate
+from ..core.threads import run_chunks
 from ..engine import status
 from ..engine.fitting.batch import fit_models
-from ..engine.fitting.meat import form_meat, form_meats
+from ..engine.fitting.meat import add_meat, form_meat, form_meats
+from ..engine.fitting.passes import merge
 from ..engine.fitting.records import NOBS, STATUS
 from ..engine.fitting.sandwich import SPARE_ROWS, wrap_models
 from ..engine.fitting.tally import Tally, lags_for, slots_needed, total_length
 from ..engine.rows.state import HAC, Model, Rows, Settings, Sums
-from ..engine.runtime.jit import Likelihood
+from ..engine.runtime.jit import Likelihood, row_pass
 from ..engine.runtime.simd import LANES
 from ..engine.runtime.structs import lay_out
 from ..engine.runtime.views import Floats, Integers, array_address
@@ -25,6 +28,8 @@ from .wrap import wrap_large
 
 _LARGE = 400
 """The size from which BLAS forms a sandwich sooner than the engine."""
+
+_MOST_RUNS = 8
 
 _STATE_WORDS = 1 << 18
 """The states that are kept at a time: enough to outweigh the Python around them, and few enough for the cache."""
@@ -45,8 +50,7 @@ def _tally_for(settings: Settings, rows: float) -> Tally | None:
     """Room for the clusters and lags of models with up to so many rows, if the errors need any."""
     if not settings.ways and settings.robust != HAC:
         return None
-    own = Settings(settings.words.copy())
-    own.cluster_slots = slots_needed(settings, rows)
+    own = settings.changed(cluster_slots=slots_needed(settings, rows))
     own.cluster_words = own.cluster_slots * total_length(settings)
     if settings.robust == HAC:
         periods = min(rows, settings.clusters) if settings.ways else rows
@@ -87,12 +91,11 @@ def wrap(states: Integers, records: Floats, places: Integers) -> None:
 
 
 def _revise(
-    settings: Settings, states: Integers, records: Floats, places: Integers, form: Callable[[Integers], None]
+    tally: Tally | None, states: Integers, records: Floats, places: Integers, form: Callable[[Integers], None]
 ) -> None:
     """Replace the errors of ``records[places]``. ``form(states)`` forms the meats."""
-    tally = _tally_for(settings, records[places, NOBS].max())
     _scalars(states, "tally")[:] = 0 if tally is None else tally.address
-    if settings.firth and _scalars(states, "used_firth").any():
+    if _scalars(states, "used_firth").any():
         # Firth's scores sum to zero only with the penalty's, so only those show which variances are zero.
         trial = states.copy()
         _scalars(trial, "with_penalty")[:] = _scalars(trial, "used_firth")
@@ -102,16 +105,44 @@ def _revise(
     wrap(states, records, places)
 
 
+class _RunsOfClusters:
+    """Rows in memory whose meat is formed on threads. Chunks must add to a tally in turn, so each run has its own."""
+
+    def __init__(self, rows: Any, settings: Settings, tally: Tally) -> None:
+        self.rows, self.settings, self.tally = rows, settings, tally
+
+    def run(self, kernel: row_pass, family: Likelihood, m: Model, sums: Sums) -> None:
+        if kernel is not add_meat:
+            return self.rows.run(kernel, family, m, sums)
+        runs = self.rows.split(int(np.clip(m.used // (16 * self.tally.clusters), 2, _MOST_RUNS)))
+        tallies, parts = [self.tally, *(self.tally.changed() for _ in runs[1:])], [sums]
+        parts += [Sums.new(self.settings) for _ in runs[1:]]
+
+        def add(run: int, _: int) -> None:
+            runs[run].run(kernel, family, m.changed(tally=tallies[run].address), parts[run])
+
+        run_chunks(add, list(range(len(runs) + 1)), self.rows.threads)
+        for tally, part in zip(tallies[1:], parts[1:], strict=True):
+            merge(sums, part)
+            np.add(self.tally.totals, tally.totals, self.tally.totals)
+            np.bitwise_or(self.tally.labels, tally.labels, self.tally.labels)
+
+
 def revise_tall(family: Likelihood, settings: Settings, rows: Any, m: Model, record: Floats) -> None:
     """Replace the errors of one model that has been fitted, through any `rows` that can ``run`` a pass."""
-    if settings.robust and not int(record[STATUS]) & status.NO_ESTIMATE:
-        sums, first = Sums.new(settings), np.zeros(1, np.int64)
-        if m.pivoted:  # Coded rows sum their scores as sparse matrices, so their tally needs no room for any.
-            settings = Settings(settings.words.copy())
-            settings.size = 0
-        _revise(
-            settings, m.words[None], record[None], first, lambda own: form_meat(family, rows, type(m)(own[0]), sums)
-        )
+    if not settings.robust or not has_estimate(record):
+        return
+    sums = Sums.new(settings)
+    if m.pivoted:  # Coded rows sum their scores as sparse matrices, so their tally needs no room for any.
+        settings = settings.changed(size=0)
+    tally = _tally_for(settings, m.used)
+    if tally is not None and hasattr(rows, "split") and 0 < 4 * settings.clusters <= m.used:
+        rows = _RunsOfClusters(rows, settings, tally)
+
+    def form(states: Integers) -> None:
+        form_meat(family, rows, type(m)(states[0]), sums)
+
+    _revise(tally, m.words[None], record[None], np.zeros(1, np.int64), form)
 
 
 def fit_with_errors(
@@ -130,18 +161,16 @@ def fit_with_errors(
     chosen = np.flatnonzero(records[:, STATUS] == status.NEEDS_FALLBACK) if len(details) else np.arange(len(records))
     length = lay_out(solver.State.layout, settings.words, settings.words[:0])
     step, pending = max(1, _STATE_WORDS // length), 0
-    states, single = np.empty((min(step, len(chosen)), length), np.int64), Settings(settings.words.copy())
-    single.slots = 1  # The stage reads each row once.
-    settings = Settings(settings.words.copy())
-    settings.kept_states, settings.state_words = array_address(states), length
+    states, single = np.empty((min(step, len(chosen)), length), np.int64), settings.changed(slots=1)
+    settings = settings.changed(kept_states=array_address(states), state_words=length)
     rows, sums = Rows.new(single), Sums.new(single)
     for at in range(0, len(chosen), step):
         places = chosen[at : at + step]
         low, high, own = int(places[0]), places[-1] + 1, details[at : at + step]
         pending += fit_models(solver, family, settings.words, source, first + low, start, records[low:high], own)
-        fitted = records[places, STATUS].astype(np.int64) & (status.NO_ESTIMATE | status.NEEDS_FALLBACK) == 0
+        fitted = has_estimate(records[low:high])[places - low]
         if fitted.any():
             kept = states[: len(places)] if fitted.all() else states[: len(places)][fitted]
             form = functools.partial(form_meats, family, rows, sums, source, first + places[fitted])
-            _revise(settings, kept, records, places[fitted], form)
+            _revise(_tally_for(settings, records[places[fitted], NOBS].max()), kept, records, places[fitted], form)
     return pending

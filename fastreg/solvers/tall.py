@@ -1,5 +1,6 @@
 """One large model: the solver runs in Python, and each of its passes runs in chunks on threads."""
 
+import itertools
 import threading
 from typing import Any
 
@@ -46,7 +47,8 @@ class ChunkedRows:
         self.coding, (self.rows_kind, self.sums_kind, self.merge) = coding, structs_for(settings)
         self.settings, self.source, self.model, self.start, self.threads = (settings, source, model, start, threads)
         # A chunk has enough rows to outweigh the adding up of its sums.
-        self.borders = _borders(stop - start, row_work(settings.size), 1 + int(settings.order) // 128)
+        least_tiles = min(1 + int(settings.order) // 128, max((stop - start + TILE - 1) // (2 * TILE), 2))
+        self.borders = _borders(stop - start, row_work(settings.size), least_tiles)
         self.idle_rows: list[Rows] = []
         self.idle_sums: list[Sums] = []
         self.progress: Progress | None = None
@@ -61,6 +63,13 @@ class ChunkedRows:
         rows.borders = _borders(length, self.coding.work * settings.pairs, 1 + int(numbers) // 1024)
         rows.progress = self.progress
         return rows
+
+    def split(self, count: int) -> list["ChunkedRows"]:
+        """Up to so many runs of the chunks, for one thread each."""
+        ends, runs = [self.borders[(len(self.borders) - 1) * run // count] for run in range(count + 1)], []
+        for first, last in itertools.pairwise(sorted(set(ends))):
+            runs.append(ChunkedRows(self.settings, self.source, self.model, self.start + first, self.start + last, 1))
+        return runs
 
     def factor_hessian(self, m: Model, sums: Sums, size: int, freeze_above: float) -> None:
         """Factor on the threads that make the passes."""

@@ -6,8 +6,9 @@ that clique, so the edges never grow in number, and the factor's size is nearly 
 
 import numpy as np
 
+from ..linalg.sorting import sort
 from ..runtime.jit import allocating_kernel, inline
-from ..runtime.views import Floats, Integers
+from ..runtime.views import Floats
 from .graph import Codes
 
 
@@ -44,7 +45,7 @@ def eliminate(
                 merged[upper[edge]], edges[degree] = edge, edge
                 degree += 1
             edge = following[edge]
-        _sort_by_weight(edges, weights, degree)
+        sort(edges, degree, weights)
         total = 0.0
         for i in range(degree):
             merged[upper[edges[i]]] = -1
@@ -67,18 +68,3 @@ def eliminate(
             weights[edge], upper[edge] = weights[edge] * (rest / total), max(a, b)
             following[edge], head[min(a, b)] = head[min(a, b)], edge
     return count
-
-
-@inline
-def _sort_by_weight(edges: Integers, weights: Floats, count: int) -> None:
-    """Shell's sort, which needs no memory, and is an insertion sort for the few edges that most nodes have."""
-    gap = 1
-    while 3 * gap < count:
-        gap = 3 * gap + 1
-    while gap:
-        for i in range(gap, count):
-            edge = edges[i]
-            while i >= gap and weights[edges[i - gap]] > weights[edge]:
-                edges[i], i = edges[i - gap], i - gap
-            edges[i] = edge
-        gap //= 3

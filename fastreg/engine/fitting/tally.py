@@ -10,6 +10,7 @@ of L + 1 periods, so the weighted sum of products is that of the windows' sums, 
 import math
 
 from ..linalg.products import PANEL, add_products, fill
+from ..linalg.sorting import sort
 from ..rows.state import HAC, Model, Rows, Settings, Sums
 from ..rows.tiles import ALONE, CLUSTER, WEIGHT
 from ..runtime.jit import inline, inner, kernel, portable
@@ -67,9 +68,9 @@ def total_length(s: Settings) -> int:
     return (s.size + HALF - 1) & -HALF
 
 
-@inline
-def _sign(m: Model, column: int) -> float:
-    """The key columns are the ways, their pairs, and their triple."""
+@portable
+def sign_of(m: Model, column: int) -> float:
+    """Whether a column of keys is added or subtracted. They are the ways, their pairs, and their triple."""
     return -1.0 if m.ways <= column < 6 else 1.0
 
 
@@ -154,7 +155,7 @@ def add_to_tally(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> bool
                 prefetch(address_of(totals) + 8 * length * int(keys[i] if weights[i] else 0.0))
         for i in range(n):
             if keys[i] == ALONE:
-                rows.factors[i] += _sign(m, column)
+                rows.factors[i] += sign_of(m, column)
                 found = True
             elif weights[i]:
                 key = int(keys[i])
@@ -163,20 +164,6 @@ def add_to_tally(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> bool
                 for j in range(0, k, HALF):
                     store(totals, slot * length + j, load_half(totals, slot * length + j) + load_half(by_row, (i, j)))
     return found
-
-
-@inline
-def _sort(values: Integers, count: int) -> None:
-    """Shell's sort."""
-    gap = count
-    while gap > 1:
-        gap = max(gap * 4 // 9, 1)
-        for i in range(gap, count):
-            value, at = values[i], i
-            while at >= gap and values[at - gap] > value:
-                values[at] = values[at - gap]
-                at -= gap
-            values[at] = value
 
 
 @kernel
@@ -197,10 +184,10 @@ def close_tally(m: Model, sums: Sums) -> None:
     if m.robust == HAC and m.ways:
         _open_window(tally, m, count)
         if tally.capacity < tally.clusters:
-            _sort(met, count)
+            sort(met, count, None)
     for i in range(count):
         total = span(tally.totals, _find(tally, (met[i] >> 3) - 1) * length, length)
-        _push(tally, m, sums, total, _sign(m, met[i] & 7))
+        _push(tally, m, sums, total, sign_of(m, met[i] & 7))
         for j in range(0, length, HALF):
             store(total, j, splat_half(0.0))
     for slot in range(tally.capacity):

@@ -30,6 +30,9 @@ _IDLE_PASSES = {
 }
 """Numba's passes for features that kernels do not use."""
 
+_SHORT = 320
+"""A function with fewer bytes of bytecode, about five lines, also stays a fragment, so that LLVM may inline it."""
+
 
 def _callers_first(earlier: Iterable[Any], later: Iterable[Any]) -> list[Any]:
     """Join lists of callees. The linker takes only what is already referred to, so repeats keep their last place."""
@@ -138,7 +141,7 @@ def callee(function: Callable[..., Any], **options: Any) -> Any:
     @functools.cache
     def prepare(kinds: tuple[types.Type, ...]) -> tuple[Any, list[Any], list[str]]:
         """The function's descriptor, and the libraries and the units that a call needs."""
-        if options.get("forceinline"):
+        if options.get("forceinline") or len(function.__code__.co_code) < _SHORT:
             own = translate(kinds)
             return own.fndesc, [own.library, *own.library._linking_libraries], own.library.needs
         if not units.load([name := fingerprint(function, kinds)]):

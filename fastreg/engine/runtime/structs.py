@@ -162,6 +162,14 @@ class Struct:
         lay_out(cls.layout, settings.words, words)
         return cls(words)
 
+    def changed(self, **scalars: Any) -> Self:
+        """A copy with some other values."""
+        copy = type(self)(aligned_zeros(len(self.words)))
+        copy.words[:] = self.words
+        for name, value in scalars.items():
+            setattr(copy, name, value)
+        return copy
+
     def _arrays(self) -> list[Integers]:
         """The words of each array, without the spare room, which depends on the processor."""
         extents = {name: field.dimensions[-1] for name, field in self.fields.items() if field.dimensions}

@@ -11,9 +11,8 @@ import numpy as np
 
 from ...core.options import Options
 from ...core.progress import Progress
-from ...core.solution import Solution, concatenate
-from ...engine import status
-from ...engine.fitting.records import SHAPE, STATUS
+from ...core.solution import Solution, concatenate, has_estimate
+from ...engine.fitting.records import SHAPE
 from ...inputs.problem import Problem
 from ..grouped_responses import one_response
 from .effects import complete
@@ -34,7 +33,7 @@ def _estimate_shapes(iteration: Iteration, options: Options, solution: Solution)
     steps = iteration.steps.copy()
     for _ in range(iteration.request.max_iter):
         used, found = 1 / iteration.shapes, 1 / solution.records[:, SHAPE]
-        fitted = solution.records[:, STATUS].astype(np.int64) & status.NO_ESTIMATE == 0
+        fitted = has_estimate(solution.records)
         gap = found - used
         moving = fitted & ~iteration.unfinished & (abs(gap) > 10 * max(options.tol, 1e-9) * (found + 1e-3))
         if not moving.any():

@@ -7,7 +7,7 @@ import numpy as np
 from ...core import effects as extras
 from ...core.details import Dependencies, compose, finite_of
 from ...core.options import Options
-from ...core.solution import Solution
+from ...core.solution import Solution, has_estimate
 from ...core.sparse_rows import SparseRows
 from ...engine import status
 from ...engine.fitting.records import DISPERSION, N_ITER, NOBS, NULL_DEVIANCE, RANK, STATUS
@@ -120,7 +120,7 @@ def _level_extras(iteration: Iteration, sets: Sets, solution: Solution, finite: 
 def complete(iteration: Iteration, options: Options, solution: Solution) -> Solution:
     """The solution of the models with their effects, from that of `fit_slopes`, which is overwritten."""
     graph, records = iteration.graph, solution.records
-    fitted, within = records[:, STATUS].astype(np.int64) & status.NO_ESTIMATE == 0, records[:, NULL_DEVIANCE].copy()
+    fitted, within = has_estimate(records), records[:, NULL_DEVIANCE].copy()
     present = iteration.rows.present.copy()
     for k in range(len(graph.borders)):
         present[graph.span(k)] &= graph.each_level(fitted, k)

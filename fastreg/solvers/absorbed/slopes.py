@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from ...core.options import Options
-from ...core.solution import Solution
-from ...engine import status
+from ...core.solution import Solution, has_estimate
 from ...engine.absorbed.graph import HIGHEST
 from ...engine.families.common import CERTAIN
-from ...engine.fitting.records import DEVIANCE, SHAPE, STATUS
+from ...engine.fitting.records import DEVIANCE, SHAPE
 from ...engine.rows.lookups import AT_HIGHEST, AT_LOWEST, FIRST_LEVEL, LEFT_OUT, NEUTRAL
 from ...engine.runtime.views import Floats
 from ...inputs.columns import Array
@@ -60,7 +59,7 @@ def null_deviances(iteration: Iteration, options: Options, records: Floats) -> F
     if graph.count == 1:
         return solve(null, options, request._replace(shape=records[0, SHAPE] or np.inf)).records[:, DEVIANCE]
     deviances, source = np.full(graph.count, np.nan), null.source()
-    for model in np.flatnonzero(records[:, STATUS].astype(np.int64) & status.NO_ESTIMATE == 0).tolist():
+    for model in np.flatnonzero(has_estimate(records)).tolist():
         plan = plan_for(
             problem.family, request._replace(shape=records[model, SHAPE]), rounded_length(graph.sizes[model])
         )

@@ -11,7 +11,7 @@ import numpy as np
 from ...core.blas import serial_blas
 from ...engine.coded.scores import list_scores
 from ...engine.coded.state import CodedModel, CodedRows, CodedSums
-from ...engine.fitting.tally import lags_for
+from ...engine.fitting.tally import lags_for, sign_of
 from ...engine.rows.state import HAC, TILE, Model
 from ...engine.rows.tiles import ALONE, CLUSTER, FREQUENCY, RESPONSE, WEIGHT
 from ...engine.runtime.jit import Likelihood, kernel
@@ -112,7 +112,7 @@ def form_sparse_meat(family: Likelihood, narrow: Any, own: CodedModel, m: Model,
     meat, by_class = np.zeros((size, size)), np.zeros((m.classes, size))
     totals: list[Any] = [0] * columns
     met, periods = np.zeros((columns, m.clusters), bool), []
-    signs = [-1.0 if m.ways <= column < 6 else 1.0 for column in range(columns)]  # Ways, their pairs, their triple.
+    signs = [sign_of(m, column) for column in range(columns)]
     for chunk in _chunks(family, narrow, own):
         rows = np.flatnonzero(chunk.others[WEIGHT])
         if m.balanced:

@@ -57,8 +57,7 @@ def with_codes(family: Likelihood, settings: Settings, rows: Any) -> Any:
 
 def _narrow_settings(family: Likelihood, settings: Settings, coding: Coding) -> Settings:
     """The settings of the model that coded passes see."""
-    narrow = Settings(settings.words.copy())
-    narrow.columns = coding.tile_columns
+    narrow = settings.changed(columns=coding.tile_columns)
     derive(family, narrow, TILE, bool(settings.fallback_order))
     narrow.dense_columns, narrow.coded_columns = len(coding.dense), len(coding.coded)
     narrow.paired_columns, narrow.depth = coding.paired, coding.depth

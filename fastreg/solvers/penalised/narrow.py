@@ -81,8 +81,7 @@ class _RepeatedRows(ChunkedRows):
         if not (self.stays_packed and _is_light(kernel, m)):
             return super()._apply(kernel, family, m, sums, first, last)
         if first not in self.packed:
-            settings = Settings(self.settings.words.copy())
-            settings.slots = -((first - last) // TILE)
+            settings = self.settings.changed(slots=-((first - last) // TILE))
             self.packed[first] = rows = self.rows_kind.new(settings)
             rows.source, rows.start, rows.stop = self.source.ctypes.data, self.start + first, self.start + last
             rows.model, rows.first_tile = self.model, first // TILE

@@ -16,11 +16,11 @@ from ...engine.penalised.penalty import set_penalty, write_record
 from ...engine.penalised.state import ActiveSet
 from ...engine.rows.state import TILE
 from ...engine.runtime.views import Floats
-from ...inputs.blocks import Block
+from ...inputs.blocks import Block, place
 from ...inputs.problem import Problem
 from .narrow import Narrow, penalised_request, solve_narrow
 
-_CELLS_AT_ONCE = 1 << 16
+_CELLS_AT_ONCE, _BAND = 1 << 17, 128
 
 _REFINABLE = 1e9
 """The amplification up to which one step of refinement leaves only rounding errors."""
@@ -41,23 +41,37 @@ def _sums(problem: Problem, m: ActiveSet, responses: Block, coef: Floats | None)
     q, first, k = problem.columns, int(m.intercept), responses.width
     gradient, (squares, shift, fingerprints) = np.zeros((q, k)), np.zeros((3, k))
     step, is_shifted = max(TILE // 2, _CELLS_AT_ONCE // max(q, k)), not first
+    room, has_gaps = np.empty((min(step, problem.length), q)), m.used < problem.length
     for start in range(0, problem.length, step):
         rows = slice(start, start + step)
         Y = responses.dense(0, rows)
-        X = np.hstack([np.ones((len(Y), first)), *(block.dense(0, rows) for block in problem.predictors)])
-        X -= m.shift[:q]
+        X = room[: len(Y)]
+        for at, block in place(problem.predictors, first):
+            np.subtract(block.dense(0, rows, copy=False), m.shift[at : at + block.width], X[:, at : at + block.width])
+        X[:, :first] = 1.0
         weights = problem.weights.dense(0, rows)[:, 0] if problem.weights else np.ones(len(Y))
-        if len(unusable := np.flatnonzero(~(weights > 0) | np.isnan(X @ np.zeros(q)))):
+        if has_gaps:
+            unusable = ~(weights > 0) | np.isnan(X @ np.zeros(q))
             X[unusable] = Y[unusable] = weights[unusable] = 0.0
         if not is_shifted and weights.any():
             shift, is_shifted = Y[np.argmax(weights > 0)].copy(), True
         positions = weights * np.arange(start + 1, start + 1 + len(Y))
         fingerprints += positions @ Y + np.pi * positions.sum()
         Y -= shift if coef is None else shift + X @ coef
-        weighted = Y * weights[:, None] if problem.weights or len(unusable) else Y
+        weighted = Y * weights[:, None] if problem.weights or has_gaps else Y
         gradient += X.T @ weighted
         squares += np.einsum("ij,ij->j", weighted, Y)
     return gradient, squares, shift, fingerprints
+
+
+def _apply_inverse(m: ActiveSet, vectors: Floats) -> Floats:
+    """T' D^-1 T vectors. T is lower triangular, and bands of its rows skip most of the zeros."""
+    inverse, precision, solved = m.inverse, m.precision, np.zeros_like(vectors)
+    for top in range(0, len(vectors), _BAND):
+        stop = min(top + _BAND, len(vectors))
+        band = inverse[top:stop, :stop]
+        solved[:stop] += band.T @ (precision[top:stop, None] * (band @ vectors[:stop]))
+    return solved
 
 
 @serial_blas()
@@ -74,7 +88,7 @@ def solve_ridges(problem: Problem, options: Options) -> Solution:
     records[1:], ridge, norms = records[0], m.ridge[:q], m.norms[:q]
     np.fill_diagonal(m.hessian[:q, :q], norms**2 + ridge + (norms == 0))
     factor(m, m.hessian, q, np.inf)
-    inverse, precision, amplification = m.inverse[:q, :q], m.precision[:q, None], m.amplification
+    amplification = m.amplification
     if not amplification <= _REFINABLE:
         return solve_narrow(problem, options)
     # The root of a response's squares, times this, is the error of its gradient as a share of the penalty.
@@ -85,12 +99,12 @@ def solve_ridges(problem: Problem, options: Options) -> Solution:
         responses, own = problem.response._replace(values=problem.response.values[first:last].T), records[first:last]
         gradient, squares, shift, own[:, FINGERPRINT] = _sums(problem, m, responses, None)
         own[:, NULL_DEVIANCE] = squares - m.intercept * gradient[0] * (gradient[0] / m.weight)
-        coef = inverse.T @ (precision * (inverse @ gradient))
+        coef = _apply_inverse(m, gradient)
         deviance, own[:, N_ITER] = squares - ((gradient + ridge[:, None] * coef) * coef).sum(axis=0), 1
         rough = (deviance * TRUSTED < squares) | (noise * np.sqrt(squares) > 10 * request.tol)
         if amplification > TRUSTED or rough.any():
             gradient, deviance, *_ = _sums(problem, m, responses, coef)
-            step = inverse.T @ (precision * (inverse @ (gradient - ridge[:, None] * coef)))
+            step = _apply_inverse(m, gradient - ridge[:, None] * coef)
             coef, deviance, own[:, N_ITER] = coef + step, deviance - 2 * (gradient * step).sum(axis=0), 2
         own[:, RANK] = m.intercept + np.count_nonzero(coef[m.intercept :], axis=0)
         coef[0] += shift - m.shift[:q] @ coef

@@ -11,10 +11,10 @@ import numpy as np
 
 from ...core.blas import serial_blas
 from ...core.options import Options
-from ...core.solution import Solution
+from ...core.solution import Solution, has_status
 from ...engine import status
 from ...engine.fitting.cholesky import factor
-from ...engine.fitting.records import RANK, STATUS, join
+from ...engine.fitting.records import RANK, join
 from ...engine.rows.state import Model, Settings, Sums
 from ...inputs.blocks import Block
 from ...inputs.design import Design
@@ -58,7 +58,7 @@ def solve_rotated(problem: Problem, options: Options, solve: Solver) -> Solution
     narrow = solve(replace(problem, design=Design(size, bool(first)), predictors=[Block(columns[None])]), options)
     layout, records = narrow.layout, narrow.records
     head, coef, totals = records[:, layout.head], records[:, layout.coef], records[:, layout.totals]
-    if (head[:, STATUS].astype(np.int64) & status.SEPARATED).any():
+    if has_status(head, status.SEPARATED).any():
         return solve_wide(problem, options)
 
     slopes = matrix.combine_rows((coef[:, first:] * scales) @ m.inverse[:size, :size])
