@@ -10,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from llvmlite import binding
 from support import digits, exact_ols, make_data, with_intercept
 
 import fastreg as fr
 from fastreg import reference
+from fastreg.engine.runtime import units
 
 PACKAGE = Path(fr.__file__).parent
 ROOT = Path(__file__).parent.parent
@@ -165,14 +167,23 @@ def test_a_damaged_or_misplaced_cache_file_is_compiled_again(tmp_path):
 
 
 def test_kernels_share_their_callees_and_survive_the_loss_of_one(tmp_path):
-    script = SMALL_KERNEL.replace("model.reset(m)", "model.take_counts(gaussian, m, state.Sums.new(settings))")
+    script = SMALL_KERNEL.replace("model.reset(m)", "newton._redo_first_step(gaussian, m)")
+    script = script.replace("import model", "import newton")
     assert run(script, NUMBA_CACHE_DIR=tmp_path) == "1.0 compiled"
-    [callee] = tmp_path.rglob("take_totals_*")
+    [callee] = tmp_path.rglob("reach_*")
     written = callee.stat().st_mtime_ns
     assert run(script.replace("gaussian", "poisson"), NUMBA_CACHE_DIR=tmp_path) == "1.0 compiled"
     assert callee.stat().st_mtime_ns == written
     callee.unlink()
     assert [run(script, NUMBA_CACHE_DIR=tmp_path) for _ in range(2)] == ["1.0 compiled", "1.0 cached"]
+
+
+def test_a_unit_offers_the_loader_no_function_but_its_own():
+    """Helpers inside it may have lost arguments, so another kernel must never be linked to them by name."""
+    assert units.loaded
+    for name, unit in units.loaded.items():
+        defined = [each for each in binding.parse_bitcode(unit.bitcode).functions if not each.is_declaration]
+        assert [each.name for each in defined if each.linkage != binding.Linkage.private] == [name]
 
 
 def test_a_users_cached_function_loads_without_the_kernels(tmp_path):

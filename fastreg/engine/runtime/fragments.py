@@ -70,7 +70,7 @@ class _Fragment(_Library):
         module.get_function(function).name = name
         for value in (*module.functions, *module.global_variables):
             if not value.is_declaration and value.name != name:
-                value.linkage = "internal"
+                value.linkage = "private"  # The loader would offer even an internal symbol to other code.
         self._optimize_final_module()
         return module
 

@@ -11,6 +11,7 @@ from typing import Any
 import numba
 from llvmlite import binding
 
+_COMPILER = Path(__file__).with_name("fragments.py")
 _RELATIVE_IMPORT = re.compile(rb"^from (\.+)([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
@@ -42,10 +43,10 @@ def _build() -> tuple[Any, ...]:
 def fingerprint(function: Any, signature: Any) -> str:
     """A kernel's name, with a hash of all that its code follows from.
 
-    That includes its source file, those of the modules among its arguments, and every file that these import.
+    That includes its source file, the compiler's, those of the modules among its arguments, and every file that these import.
     """
     modules = [kind.pymod.__file__ for kind in signature if isinstance(kind, numba.types.Module)]
-    waiting, hashes = [Path(name) for name in (function.__code__.co_filename, *modules)], {}
+    waiting, hashes = [Path(name) for name in (_COMPILER, function.__code__.co_filename, *modules)], {}
     while waiting:
         if (source := waiting.pop()) not in hashes:
             hashes[source], imported = _read(source)
