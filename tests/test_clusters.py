@@ -41,6 +41,15 @@ def test_threads_change_no_bit(rng):
     assert_array_equal(*(fr.ols(X, y, cluster=keys, threads=threads).cov for threads in (1, 3)))
 
 
+@pytest.mark.parametrize(("family", "sizes"), [("ols", (700,)), ("logit", (700,)), ("ols", (30, 20))])
+def test_clusters_that_span_the_runs_of_a_tall_model(family, sizes, rng):
+    (X, y), keys = make_data(family, 250_000), rng.integers(0, sizes, (250_000, len(sizes)))
+    keys[-3:, 0] = 1000  # Only the last run meets this one.
+    one, three = (getattr(fr, family)(X, y, cluster=list(keys.T), threads=threads) for threads in (1, 3))
+    assert_estimates(three, getattr(reference, family)(X, y, cluster=keys if len(sizes) > 1 else keys[:, 0]))
+    assert_array_equal(one.cov, three.cov)
+
+
 @pytest.mark.parametrize("convert", [lambda frame: frame, pl.from_pandas], ids=["pandas", "polars"])
 def test_a_tuple_crosses_columns(table, convert):
     table = table.assign(cell=table.state * 8 + table.year)

@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import assert_estimates, make_data, peak_memory
+from support import assert_estimates, assert_identical, make_data, peak_memory
 
 import fastreg as fr
 from fastreg import reference
@@ -205,3 +205,37 @@ def test_unknown_columns_and_wrong_widths_are_named():
         fr.ols(["prize"], "y", data=pd.DataFrame({"price": X[:, 0], "y": y}))
     with pytest.raises(ValueError, match="3"):
         fr.ols(X, y).predict(X[:, :2])
+
+
+LONG_KEYS = {
+    "pandas text": lambda labels: pd.Series(labels, dtype="string"),
+    "pandas objects": lambda labels: pd.Series(labels, dtype=object),
+    "Polars text": pl.Series,
+    "Polars categories": lambda labels: pl.Series(labels, dtype=pl.Categorical),
+    "Arrow text": pa.array,
+}
+
+
+@pytest.mark.parametrize("kind", LONG_KEYS)
+def test_text_keys_that_are_numbered_in_pieces(kind, rng):
+    (X, y), numbers = make_data("ols", 400_000, p=1), rng.integers(0, 40, 400_000)
+    numbers[:140_000], numbers[-9::2] = 41, 40  # One piece has only nulls, and one alone has the last label.
+    labels = np.array([*(f"store {number:02}" for number in range(41)), None], object)
+    fits = fr.ols(X, y, by=LONG_KEYS[kind](labels[numbers].tolist()), threads=3)
+    assert list(fits.keys) == list(labels)
+    assert_identical(fits, fr.ols(X, y, by=numbers, threads=1))
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+@pytest.mark.parametrize("function", [fr.ols, fr.logit])
+def test_a_small_frame_gives_all_that_the_general_route_does(library, function, rng):
+    columns = {"a": rng.normal(size=90), "n": rng.integers(0, 9, 90), "y": rng.integers(0, 2, 90), "id": ["x"] * 90}
+    columns["a"][3] = np.nan
+    frame = library.DataFrame(columns)
+    quick, general = (function(names, "y", data=frame, cov="HC1") for names in (["n", "a"], ("n", "a")))
+    assert_identical(quick, general)
+    assert quick.tidy().equals(general.tidy())
+    assert str(quick.summary()) == str(general.summary())
+    assert quick.evaluate(frame).mse == general.evaluate(frame).mse
+    with pytest.raises(ValueError, match="named twice"):
+        function(["a", "a"], "y", data=frame)

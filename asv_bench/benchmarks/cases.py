@@ -13,6 +13,7 @@ from .case import Case
 from .data import dense
 from .jobs import Contender, memory, new_process, on, once, size_of_x
 from .ours import fit
+from .path_cases import path_cases
 from .table_cases import TABLES
 
 OLS, LOGIT = fit("ols"), fit("logit")
@@ -268,3 +269,4 @@ TABLE = {
     "reference": list(_beside_reference()),
 }
 CASES = {case.name: case for cases in TABLE.values() for case in cases}
+TABLE["paths"] = list(path_cases(CASES))

@@ -134,7 +134,7 @@ class Bootstrap:
         owners, aliased, columns, _ = e.dependencies
         is_new = ~np.isin(aliased, own.dependencies.aliased)
         known[e.solution.flagged[owners[is_new]], columns[is_new]] = False
-        known &= ~measured_otherwise(e.solution, own.solution)
+        known &= ~measured_otherwise(e.solution, np.arange(e.layout.size), own.solution)
         return known
 
     @property

@@ -95,13 +95,13 @@ def undetermined(solution: Solution, family: Family, width: int, gradients: Floa
     return found
 
 
-def measured_otherwise(solution: Solution, single: Solution) -> Any:
-    """(models, columns): the coefficients that mean something else than in a `single` model, for another baseline."""
-    found = np.zeros((len(solution.records), solution.layout.size), bool)
+def measured_otherwise(solution: Solution, columns: Integers, single: Solution | None = None) -> Any:
+    """(models, columns): where another baseline gives a column another meaning than the design or a `single` model."""
+    found = np.zeros((len(solution.records), len(columns)), bool)
     if solution.compact:
         crossing = solution.compact.crossing
-        usual = crossing.own_baselines(single.compact.parts[0].levels if single.compact else crossing.every_level(1))
-        affected = np.array([crossing.measured_from(factor) for factor in range(len(usual))])
+        met = single.compact.parts[0].levels if single and single.compact else crossing.every_level(1)
+        affected = np.array([crossing.measured_from(factor)[columns] for factor in range(len(met))])
         for models, levels, _ in solution.compact.parts:
-            found[models] = (np.array(crossing.own_baselines(levels)) != usual).T @ affected
+            found[models] = (np.array(crossing.own_baselines(levels)) != crossing.own_baselines(met)).T @ affected
     return found

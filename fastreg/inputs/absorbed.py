@@ -137,20 +137,22 @@ def factor_columns(absorb: Any, table: Any) -> list[list[Any]]:
     return factors
 
 
-def _code_column(values: Any, length: int) -> Coded:
+def _code_column(values: Any, length: int, threads: int | None = 1) -> Coded:
     if not is_series(values) and values.ndim != 1:
         raise ValueError(f"each factor of absorb= must hold one label a row, not have the shape {values.shape}")
     if len(values) != length:
         names = "; if it lists column names, pass data=" * (len(values) < 10 and isinstance(values[:1].item(), str))
         raise ValueError(f"X has {length} rows, but a factor of absorb= has {len(values)}{names}")
-    return code(values, "absorb")
+    return code(values, "absorb", threads=threads)
 
 
-def describe_factors(columns: list[list[Any]], length: int) -> tuple[tuple[Factor, ...], list[Array]]:
+def describe_factors(
+    columns: list[list[Any]], length: int, threads: int | None
+) -> tuple[tuple[Factor, ...], list[Array]]:
     """The factors of `factor_columns`, and the number of each row's level in each."""
     factors, numbers = [], []
     for cross in columns:
-        coded = [_code_column(values, length) for values in cross]
+        coded = [_code_column(values, length, threads) for values in cross]
         names = tuple(None if (name := getattr(values, "name", "")) == "" else name for values in cross)
         factors.append(Factor(names, tuple(part.levels for part in coded)))
         if factors[-1].size >= 2**58:

@@ -126,11 +126,11 @@ def _add_frequencies(problem: Problem, values: Any, grouped: bool) -> None:
     problem.weights = total_weights(problem.frequencies, problem.weights)
 
 
-def _add_factors(problem: Problem, columns: list[list[Any]], is_coded: bool) -> None:
+def _add_factors(problem: Problem, columns: list[list[Any]], is_coded: bool, threads: int | None) -> None:
     if is_coded:
         numbers = encode_factors(problem.design.absorbed, columns, problem.length)
     else:
-        factors, numbers = describe_factors(columns, problem.length)
+        factors, numbers = describe_factors(columns, problem.length, threads)
         problem.design = replace(problem.design, intercept=False, absorbed=factors)
     problem.factors = [_per_row(problem, own, "absorb", -1) for own in numbers]
 
@@ -240,7 +240,7 @@ def build(family: Family, X: Any, y: Any, options: Options, coding: Coding | Non
     frame = next((value for value in (table, X) if is_table(value) or is_series(value)), None)
     problem.backend, problem.names = (frame if frame is None else frame.implementation.value, {"y": label} | names)
     if factors:
-        _add_factors(problem, factors, coding is not None)
+        _add_factors(problem, factors, coding is not None, options.threads)
     if design.formula and not set(design.formula.key_columns) <= set(table.columns):  # type: ignore[union-attr]
         table = with_keys(table, arguments["by"], design.formula.key_columns)[0]
     problem.categoricals = categoricals_of(problem.design, blocks, table)

@@ -8,7 +8,7 @@ import numpy as np
 from ..engine.rows.tiles import ALONE
 from ..engine.runtime.jit import kernel
 from ..engine.runtime.views import Integers
-from .columns import Array, column, is_table, wrap
+from .columns import Array, column, is_sequence, is_table, wrap
 from .groups import code_rows, key_columns, sort_codes
 from .levels import code
 
@@ -96,10 +96,6 @@ def cross_columns(table: Any, cluster: Any) -> list[Any]:
     ]
 
 
-def _is_column(value: Any) -> bool:
-    return hasattr(value, "__len__") and not isinstance(value, str | bytes)
-
-
 def _ways_of(cluster: Any, per_model: bool) -> list[Any]:
     """A table or a list of columns has a way for each. Among stacked models, a matrix holds each model's keys."""
     if is_table(cluster):
@@ -110,8 +106,8 @@ def _ways_of(cluster: Any, per_model: bool) -> list[Any]:
         return [cluster]
     head = cluster[0]
     if isinstance(head, tuple):  # Columns to cross, or else one row's key.
-        return list(cluster) if head and _is_column(head[0]) else [cluster]
-    return list(cluster) if _is_column(head) and not (per_model and isinstance(head, list)) else [cluster]
+        return list(cluster) if head and is_sequence(head[0]) else [cluster]
+    return list(cluster) if is_sequence(head) and not (per_model and isinstance(head, list)) else [cluster]
 
 
 def code_clusters(cluster: Any, per_model: bool) -> Clusters:

@@ -88,6 +88,11 @@ def is_series(wrapped: Any) -> bool:
     return hasattr(type(wrapped), "to_native") and not hasattr(type(wrapped), "columns")
 
 
+def is_sequence(value: Any) -> bool:
+    """Whether a value holds several, unlike text or a number."""
+    return hasattr(value, "__len__") and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
+
+
 def as_table(data: Any) -> Any:
     """The ``data=`` argument as a narwhals table."""
     table = wrap(data)

@@ -13,7 +13,7 @@ from ..core.threads import run_chunks, usable_threads
 from ..engine.runtime.jit import kernel
 from ..engine.runtime.memory import prefetch
 from ..engine.runtime.views import Integers, address_of
-from .columns import Array, as_array, is_null, is_series, is_table, plain_numbers, read_only, wrap
+from .columns import Array, as_array, is_null, is_series, is_table, read_only, wrap
 from .levels import Coded, code, locate
 
 _FEW_KEYS = 4096
@@ -260,17 +260,8 @@ def _run_starts(columns: list[Any]) -> Integers | None:
     return np.flatnonzero(changes) if 2 * np.count_nonzero(changes) <= len(changes) else None
 
 
-def _dense_range(columns: list[Any]) -> tuple[Array, int, int] | None:
-    """The keys as integers, with the size and the lowest of their range, if that is narrow."""
-    values = plain_numbers(columns[0].to_native()) if is_series(columns[0]) else columns[0]
-    if len(columns) > 1 or values is None or values.dtype.kind != "i" or not len(values):
-        return None
-    low, high = int(values.min()), int(values.max())
-    return (values, high - low + 1, low) if high - low < len(values) // 4 else None
-
-
 def group(columns: list[Any], names: tuple[str, ...], threads: int | None = 1) -> Groups:
-    """Group rows by their keys. Where the groups can be told apart first, only one row of each is coded."""
+    """Group rows by their keys. Where each key has one run, only its first row is coded."""
     in_runs = _run_starts([values[:_GLANCE] for values in columns]) is not None
     if in_runs and (heads := _run_starts(columns)) is not None:
         heads_only = [values[heads] for values in columns]
@@ -278,12 +269,6 @@ def group(columns: list[Any], names: tuple[str, ...], threads: int | None = 1) -
         if count == len(heads):  # No key recurs, so the rows can stay in place.
             runs, stops = np.argsort(codes, kind="stable"), np.append(heads[1:], len(columns[0]))
             return Groups(_keys(heads_only, names, coded, runs), None, heads[runs], stops[runs])
-    if dense := _dense_range(columns):
-        order, starts, stops = sort_codes(*dense, threads)
-        starts, stops = starts[stops > starts], stops[stops > starts]
-        heads_only = [columns[0][order[starts]]]
-        coded = code_rows(heads_only, names)[0]
-        return Groups(_keys(heads_only, names, coded, np.arange(len(starts))), order, starts, stops)
     coded, codes, count = code_rows(columns, names, threads)
     order, starts, stops = sort_codes(codes, count, 0, threads)
     return Groups(_keys(columns, names, coded, order[starts]), order, starts, stops)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.threads import run_chunks, usable_threads
+from ..core.threads import even_borders, run_chunks, usable_threads
 from ..engine.runtime.jit import inline, kernel
 from ..engine.runtime.views import Integers, span
 from .columns import Array, as_array, is_large, is_null, is_series, read_only, wrap
@@ -89,16 +89,23 @@ def _mark_values(values: Integers, low: int, codes: Array, met: Array) -> None:
     codes_, met_ = span(codes, 0, len(codes)), span(met, 0, len(met))
     for i in range(len(values)):
         codes_[i] = values[i] - low
-        met_[values[i] - low] = 1
+        if not met_[values[i] - low]:  # Threads would fight over memory that all of them keep writing.
+            met_[values[i] - low] = 1
 
 
-def _code_narrow_range(values: Array) -> Coded | None:
+def _code_narrow_range(values: Array, threads: int | None) -> Coded | None:
     """Integers in a range no wider than their number need no hashing, and no sorting."""
-    low, high = int(values.min()), int(values.max())
+    borders, ends = even_borders(len(values), 20), []
+    run_chunks(lambda first, last: ends.extend([values[first:last].min(), values[first:last].max()]), borders, threads)
+    low, high = int(min(ends)), int(max(ends))
     if high - low >= min(len(values), 2**31):
         return None
     codes, met = np.empty(len(values), np.int32), np.zeros(high - low + 1, np.int8)
-    _mark_values(read_only(np.ascontiguousarray(values, np.int64)), low, codes, met)
+
+    def mark(first: int, last: int) -> None:
+        _mark_values(read_only(np.ascontiguousarray(values[first:last], np.int64)), low, codes[first:last], met)
+
+    run_chunks(mark, borders, threads)
     levels = (np.flatnonzero(met) + low).astype(values.dtype)
     return Coded(codes if met.all() else (np.cumsum(met, dtype=np.int32) - 1).take(codes), levels)
 
@@ -110,8 +117,8 @@ def _sorting_order(labels: Array) -> Any:
     return np.argsort(labels, kind="stable")
 
 
-def _code_array(values: Array, name: str) -> Coded:
-    if values.dtype.kind == "i" and len(values) > _FEW_ROWS and (coded := _code_narrow_range(values)):
+def _code_array(values: Array, name: str, threads: int | None = 1) -> Coded:
+    if values.dtype.kind == "i" and len(values) > _FEW_ROWS and (coded := _code_narrow_range(values, threads)):
         return coded
     if values.dtype.kind in "OUST":
         labels = values.tolist()
@@ -244,7 +251,7 @@ def code(wrapped: Any, name: str, declared_order: bool = True, threads: int | No
     """Code an array or series. Levels are sorted, unless the series declares their order."""
     if not is_series(wrapped):
         values = as_array(wrapped, name)
-        codes, levels = _code_array(values.ravel(), name)
+        codes, levels = _code_array(values.ravel(), name, threads)
         return Coded(codes.reshape(values.shape), levels)
     import narwhals as nw
 
@@ -269,7 +276,7 @@ def code(wrapped: Any, name: str, declared_order: bool = True, threads: int | No
     elif wrapped.dtype in (nw.String, nw.Categorical, nw.Enum):
         coded = _code_series(wrapped, name, threads)
     else:
-        coded = _code_array(as_array(wrapped, name), name)
+        coded = _code_array(as_array(wrapped, name), name, threads)
     if declared is None:
         return coded
     levels = coded.levels[np.argsort(locate(coded.levels, declared))]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.extras import require
-from .columns import Array, as_array, check_indexes, is_null, is_series, wrap
+from .columns import Array, as_array, check_indexes, is_null, is_sequence, is_series, wrap
 
 _KINDS: tuple[tuple[Any, str], ...] = (
     (str, "text"),
@@ -54,16 +54,12 @@ def _check_labels(name: Any, given: Array, known: Array) -> None:
         )
 
 
-def _is_column(value: Any) -> bool:
-    return hasattr(value, "__len__") and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
-
-
 def _listed(name: Any, values: Any) -> Array:
     """A column as an array, which holds objects unless the values came with a plain dtype."""
     values = wrap(values)
     if is_series(values):
         values = values.to_list() if values.dtype.is_temporal() or values.null_count() else as_array(values, name)
-    if isinstance(values, list | tuple) and not any(_is_column(value) for value in values):
+    if isinstance(values, list | tuple) and not any(is_sequence(value) for value in values):
         return np.fromiter((None if is_null(value) else value for value in values), object, len(values))
     if isinstance(values, Mapping) or (array := as_array(values, name)).ndim != 1:
         raise ValueError(f"{name!r} must be one value, or a flat list of values")
@@ -83,7 +79,7 @@ def _columns(X: Any, wanted: Collection[Any], needed: Collection[Any]) -> dict[A
     if isinstance(X, Mapping):
         given = {name: value for name, value in X.items() if name in wanted} or dict(X)
         check_indexes(**{repr(name): wrap(value) for name, value in given.items()})
-        columns = {name: _listed(name, value) for name, value in given.items() if _is_column(value)}
+        columns = {name: _listed(name, value) for name, value in given.items() if is_sequence(value)}
         if len(lengths := {len(values) for values in columns.values()} or {1}) > 1:
             raise ValueError(f"the columns differ in length: { ({name: len(each) for name, each in columns.items()}) }")
         length = lengths.pop()

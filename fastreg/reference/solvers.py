@@ -124,7 +124,7 @@ def firth_estimate(rows: Rows, free: Array) -> tuple[Array, bool]:
         slope = gradient("logit", rows, coef) - X.T @ (leverage * (0.5 - p))
 
         information = hessian("logit", rows, coef)
-        third = np.einsum("ia,ib,ij->abj", Q, Q, (1 - 2 * p)[:, None] * X).reshape(-1, len(coef))
+        third = np.vstack([Q.T @ ((column * (1 - 2 * p))[:, None] * X) for column in Q.T])
         penalty = third.T @ third - X.T @ ((leverage * (1 - 6 * p * (1 - p)))[:, None] * X)
         block = np.ix_(free, free)
         exact = (information + penalty / 2)[block]

@@ -33,19 +33,25 @@ class Mean:
         """It is 0 in a separated row."""
         return elementwise(lambda eta: np.where(np.isinf(eta), 0.0, function(eta)), self.eta, work=_LINK_WORK)
 
+    @functools.cached_property
+    def _first(self) -> Floats:
+        return self._derivative(self.link.slope)
+
+    @functools.cached_property
+    def _second(self) -> Floats:
+        return self._derivative(self.link.second_slope)
+
     def slopes(self, label: int) -> Floats:
         """d value / d predictors, for one class."""
-        return self._derivative(self.link.slope)
+        return self._first
 
     def changes(self, move: Floats) -> Floats:
         """The derivative of `values` as the predictors change by `move`."""
         return self.slopes(0) * move
 
-    def second_slopes(self, label: int, move: Floats | float) -> Floats:
-        """The derivative of `slopes` as the predictors change by `move`."""
-        second = self._derivative(self.link.second_slope)
-        second *= move
-        return second
+    def second_slopes(self, label: int, move: Floats | None) -> Floats:
+        """The derivative of `slopes` as the predictors change by `move`, or one predictor by 1."""
+        return self._second if move is None else self._second * move
 
 
 class SoftmaxMean(Mean):
@@ -70,7 +76,7 @@ class SoftmaxMean(Mean):
         move = move - np.take_along_axis(move, p.argmax(axis=-1)[..., None], -1)  # So that p near 1 loses nothing.
         return np.asarray(p * (move - np.sum(p * move, axis=-1, keepdims=True)))
 
-    def second_slopes(self, label: int, move: Floats | float) -> Floats:
+    def second_slopes(self, label: int, move: Floats | None) -> Floats:
         p, change = self.values, self.changes(np.asarray(move))
         return np.asarray(change[..., [label]] * self._others(label) - p[..., [label]] * change)
 
@@ -90,8 +96,8 @@ class CumulativeMean(Mean):
     def changes(self, move: Floats) -> Floats:
         return np.diff(self.lower * self.upper * move, prepend=0.0, append=0.0)
 
-    def second_slopes(self, label: int, move: Floats | float) -> Floats:
-        return self.slopes(label) * (self.upper - self.lower) * move
+    def second_slopes(self, label: int, move: Floats | None) -> Floats:
+        return self.slopes(label) * (self.upper - self.lower) * np.asarray(move)
 
 
 def mean_of(e: Estimates, rows: NewRows) -> Mean:

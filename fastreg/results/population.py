@@ -119,7 +119,7 @@ class Population:
         if self.linear:
             return Average(np.where(self.totals > 0, coef, np.nan), units, units)
         first = self._mean(mean.slopes(0)[..., 0])[:, None]
-        second = self._gradient({0: constant(self.rows), **self.columns}, mean.second_slopes(0, 1.0))
+        second = self._gradient({0: constant(self.rows), **self.columns}, mean.second_slopes(0, None))
         gradient = second[:, :, None] * coef[:, None]
         gradient[:, at, np.arange(len(at))] += first
         return Average(first * coef, gradient, units)

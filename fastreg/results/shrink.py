@@ -8,7 +8,6 @@ from ..core import compact, details
 from ..core.solution import Solution
 from ..engine.fitting.records import join
 from ..engine.runtime.views import Floats
-from ..inputs.columns import Array
 from .delta import delta, require_covariance
 from .estimates import Estimates
 from .spec import Spec
@@ -66,18 +65,6 @@ def _moved(own: Estimates, unit: Floats, shift: Floats, kept: Floats) -> Solutio
     return solution._replace(details=details.compose(*limits, own.spec.design.columns))
 
 
-def _comparable(e: Estimates, place: int) -> Array:
-    """Whether a coefficient means the same in each model as in the design, and is not measured from another level."""
-    same = np.ones(e.count, bool)
-    if own := e.solution.compact:
-        column = (place + 1 if place < e.spec.design.width else 0) if e.spec.family.ordered else place
-        for models, levels, _ in own.parts:
-            for factor, baselines in enumerate(own.crossing.own_baselines(levels)):
-                if own.crossing.measured_from(factor)[column]:
-                    same[models] &= baselines == own.crossing.baselines[factor]
-    return same
-
-
 @np.errstate(all="ignore")
 def shrink(e: Estimates, term: str) -> tuple[Spec, Solution]:
     """The batch in which `term` is its posterior."""
@@ -91,7 +78,8 @@ def shrink(e: Estimates, term: str) -> tuple[Spec, Solution]:
         raise ValueError(f"{term!r} has been shrunk already, and a second time would count the other models twice")
     place = places_of(e, term).item()
     found = delta(e, inference(e, np.array([place]), 0.95)["coef"], np.eye(e.layout.size, 1, -place)[None])
-    known = np.isfinite(found.stderr[:, 0]) & _comparable(e, place)
+    column = (place + 1 if place < e.spec.design.width else 0) if e.spec.family.ordered else place
+    known = (np.isfinite(found.stderr) & ~compact.measured_otherwise(e.solution, np.array([column])))[:, 0]
     estimates, variances = found.coef[known, 0], found.stderr[known, 0] ** 2
     if len(estimates) < 2:
         raise ValueError(f"shrink needs two models that estimate {term!r} with a standard error, not {len(estimates)}")

@@ -54,24 +54,9 @@ class Route(NamedTuple):
     solve_rows: Callable[[Problem, Options, Any], Solution] | None = None  # For rows that lie elsewhere.
 
 
-def _one_vs_rest(problem: Problem, options: Options) -> Solution:
-    return solve_each_class(problem, options, _solve_columns)
-
-
-def _each_response(problem: Problem, options: Options) -> Solution:
-    return solve_each_response(problem, options, _solve_columns)
-
-
-def _share_by_group(problem: Problem, options: Options) -> Solution:
-    return solve_groups(problem, options, _solve_columns)
-
-
-def _descent(problem: Problem, options: Options) -> Solution:
-    return solve_by_descent(problem, options, solve_problem)
-
-
-def _rotated(problem: Problem, options: Options) -> Solution:
-    return solve_rotated(problem, options, solve_problem)
+def _nested(solve: Callable[[Problem, Options, Solver], Solution]) -> Solver:
+    """The solver of a route that hands smaller problems back to the planner."""
+    return lambda problem, options: solve(problem, options, _solve_columns)
 
 
 def _decayed(problem: Problem, options: Options) -> Solution:
@@ -82,8 +67,8 @@ def _decayed(problem: Problem, options: Options) -> Solution:
 
 
 ROUTES = (
-    Route("shared design by group", _share_by_group, _IDLE_PENALTY | {"test"}, suits=groups_share_designs),
-    Route("each response", _each_response, frozenset(Options._fields), suits=has_grouped_responses),
+    Route("shared design by group", _nested(solve_groups), _IDLE_PENALTY | {"test"}, suits=groups_share_designs),
+    Route("each response", _nested(solve_each_response), frozenset(Options._fields), suits=has_grouped_responses),
     Route("windows", solve_windows, _IDLE_PENALTY | {"test"}, suits=can_slide),
     Route("penalised windows", solve_windows, PENALTY | PER_TERM, suits=can_slide_penalised),
     Route("decayed refits", _decayed, frozenset(Options._fields), suits=lambda problem: problem.clock is not None),
@@ -93,9 +78,14 @@ ROUTES = (
         _IDLE_PENALTY | INFERENCE - {"test", "firth"} | {"frequencies"},
         frozenset(["absorb"]),
     ),
-    Route("one-vs-rest", _one_vs_rest, frozenset(Options._fields), needs=frozenset(["method"])),
-    Route("gradient descent", _descent, _PENALISED | INFERENCE | {"learning_rate"}, frozenset(["solver"])),
-    Route("rotated ridge", _rotated, frozenset(["class_weight"]), _RIDGE, can_rotate),
+    Route("one-vs-rest", _nested(solve_each_class), frozenset(Options._fields), needs=frozenset(["method"])),
+    Route(
+        "gradient descent",
+        _nested(solve_by_descent),
+        _PENALISED | INFERENCE | {"learning_rate"},
+        frozenset(["solver"]),
+    ),
+    Route("rotated ridge", _nested(solve_rotated), frozenset(["class_weight"]), _RIDGE, can_rotate),
     Route("shared ridge", solve_ridges, frozenset(["standardize", "penalty_weights"]), _RIDGE, shares_gram),
     Route("wide ridge", solve_wide, _PENALISED - {"l1_ratio"}, _RIDGE, is_wide_ridge, Wide),
     Route("wide lasso", solve_wide, _PENALISED, _LASSO, is_wide_lasso, Wide),

@@ -43,7 +43,7 @@ def _build() -> tuple[Any, ...]:
 def fingerprint(function: Any, signature: Any) -> str:
     """A kernel's name, with a hash of all that its code follows from.
 
-    That includes its source file, the compiler's, those of the modules among its arguments, and every file that these import.
+    That includes the sources of the kernel, the compiler and the modules among its arguments, and all that they import.
     """
     modules = [kind.pymod.__file__ for kind in signature if isinstance(kind, numba.types.Module)]
     waiting, hashes = [Path(name) for name in (_COMPILER, function.__code__.co_filename, *modules)], {}

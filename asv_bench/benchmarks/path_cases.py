@@ -1,0 +1,85 @@
+"""What each of fastreg's special paths wins: a case against itself with that path switched off."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from fastreg.solvers import batch, planner
+
+from .case import Case
+from .data import Data
+from .jobs import Contender, Job
+
+Switches = dict[str, Any]
+"""New values of names in fastreg's modules."""
+
+
+def _without_route(name: str) -> Switches:
+    return {"solvers.planner.ROUTES": tuple(route for route in planner.ROUTES if route.name != name)}
+
+
+def _nothing(*arguments: Any) -> None:
+    return None
+
+
+_PATHS: list[tuple[str, str, Switches]] = [
+    *(
+        (route, case, _without_route(route))
+        for route, case in [
+            ("shared design", "ols 2000x33, 5000 responses"),
+            ("shared design by group", "ols by 500x4000x3, 100 responses"),
+            ("candidates", "scan logit 5000x6000"),
+            ("windows", "rolling 50000x33, window 500"),
+            ("rotated ridge", "sklearn LogisticRegression 100x1000"),
+            ("shared ridge", "sklearn Ridge 1000x500, 200 targets"),
+            ("wide ridge", "ridge logit 20kx1000"),
+            ("wide lasso", "path logit 500x5000"),
+        ]
+    ),
+    ("small calls", "ols 100x5", {"api.models.fit_small": _nothing}),
+    (
+        "models in lanes",
+        "ols by, 10-row groups",
+        {"solvers.batch._MOST_IN_LANES": 0, "solvers.batch.plan_for": cache(batch.plan_for.__wrapped__)},
+    ),
+    ("windows in lanes", "rolling 50000x2, window 10000", {"solvers.windows._fits_in_lanes": _nothing}),
+    ("coded columns", "ols 500k, six categoricals", {"solvers.batch.coding_of": _nothing}),
+    ("keys in a narrow range", "ols 1Mx5, absorbing worker, shuffled", {"inputs.levels._code_narrow_range": _nothing}),
+    ("rows that stay packed", "path logit 20kx200", {"solvers.penalised.narrow._CACHED_WORDS": 0}),
+    ("alphas fitted ahead", "path ols 500x5000", {"solvers.penalised.wide.working_set._ALPHAS_AT_ONCE": 1}),
+    ("factoring on threads", "ols 10000x2000", {"solvers.factor._LEAST_SHARE": 10**12}),
+]
+
+
+def _switch(values: Switches) -> Switches:
+    """Set some names, and return what they were."""
+    before = {}
+    for path, value in values.items():
+        module, _, name = path.rpartition(".")
+        names = vars(import_module(f"fastreg.{module}"))
+        before[path], names[name] = names[name], value
+    return before
+
+
+def _switched(contender: Contender, switches: Switches) -> Contender:
+    def prepare(data: Data) -> Job:
+        job = contender(data)
+
+        def run() -> Any:
+            before = _switch(switches)
+            try:
+                return job.run()
+            finally:
+                _switch(before)
+
+        return job._replace(run=run)
+
+    return prepare
+
+
+def path_cases(cases: dict[str, Case]) -> Iterator[Case]:
+    for path, name, switches in _PATHS:
+        peers = {"fastreg, without it": _switched(cases[name].fastreg, switches)}
+        yield replace(cases[name], name=f"{path}: {name}", peers=peers, must=1.5, aim=None)
