@@ -16,8 +16,8 @@ Switches = dict[str, Any]
 """New values of names in fastreg's modules."""
 
 
-def _without_route(name: str) -> Switches:
-    return {"solvers.planner.ROUTES": tuple(route for route in planner.ROUTES if route.name != name)}
+def _without_route(*names: str) -> Switches:
+    return {"solvers.planner.ROUTES": tuple(route for route in planner.ROUTES if route.name not in names)}
 
 
 def _nothing(*arguments: Any) -> None:
@@ -31,13 +31,13 @@ _PATHS: list[tuple[str, str, Switches]] = [
             ("shared design", "ols 2000x33, 5000 responses"),
             ("shared design by group", "ols by 500x4000x3, 100 responses"),
             ("candidates", "scan logit 5000x6000"),
-            ("windows", "rolling 50000x33, window 500"),
             ("rotated ridge", "sklearn LogisticRegression 100x1000"),
             ("shared ridge", "sklearn Ridge 1000x500, 200 targets"),
             ("wide ridge", "ridge logit 20kx1000"),
             ("wide lasso", "path logit 500x5000"),
         ]
     ),
+    ("windows", "rolling 50000x33, window 500", _without_route("windows", "penalised windows")),
     ("small calls", "ols 100x5", {"api.models.fit_small": _nothing}),
     (
         "models in lanes",
