@@ -1,27 +1,25 @@
 """What each of fastreg's special paths wins: a case against itself with that path switched off."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from typing import Any
 
-from fastreg.solvers import batch, planner
-
 from .case import Case
 from .data import Data
 from .jobs import Contender, Job
 
-Switches = dict[str, Any]
-"""New values of names in fastreg's modules."""
+Switches = dict[str, Callable[[Any], Any]]
+"""For some names in fastreg's modules, what makes a new value of the old. asv imports this under any commit."""
 
 
 def _without_route(*names: str) -> Switches:
-    return {"solvers.planner.ROUTES": tuple(route for route in planner.ROUTES if route.name not in names)}
+    return {"solvers.planner.ROUTES": lambda routes: tuple(route for route in routes if route.name not in names)}
 
 
-def _nothing(*arguments: Any) -> None:
-    return None
+def _nothing(function: Any) -> Any:
+    return lambda *arguments: None
 
 
 _PATHS: list[tuple[str, str, Switches]] = [
@@ -42,37 +40,33 @@ _PATHS: list[tuple[str, str, Switches]] = [
     (
         "models in lanes",
         "ols by, 10-row groups",
-        {"solvers.batch._MOST_IN_LANES": 0, "solvers.batch.plan_for": cache(batch.plan_for.__wrapped__)},
+        {"solvers.batch._MOST_IN_LANES": lambda _: 0, "solvers.batch.plan_for": lambda plans: cache(plans.__wrapped__)},
     ),
     ("windows in lanes", "rolling 50000x2, window 10000", {"solvers.windows._fits_in_lanes": _nothing}),
     ("coded columns", "ols 500k, six categoricals", {"solvers.batch.coding_of": _nothing}),
     ("keys in a narrow range", "ols 1Mx5, absorbing worker, shuffled", {"inputs.levels._code_narrow_range": _nothing}),
-    ("rows that stay packed", "path logit 20kx200", {"solvers.penalised.narrow._CACHED_WORDS": 0}),
-    ("alphas fitted ahead", "path ols 500x5000", {"solvers.penalised.wide.working_set._ALPHAS_AT_ONCE": 1}),
-    ("factoring on threads", "ols 10000x2000", {"solvers.factor._LEAST_SHARE": 10**12}),
+    ("rows that stay packed", "path logit 20kx200", {"solvers.penalised.narrow._CACHED_WORDS": lambda _: 0}),
+    ("alphas fitted ahead", "path ols 500x5000", {"solvers.penalised.wide.working_set._ALPHAS_AT_ONCE": lambda _: 1}),
+    ("factoring on threads", "ols 10000x2000", {"solvers.factor._LEAST_SHARE": lambda _: 10**12}),
 ]
-
-
-def _switch(values: Switches) -> Switches:
-    """Set some names, and return what they were."""
-    before = {}
-    for path, value in values.items():
-        module, _, name = path.rpartition(".")
-        names = vars(import_module(f"fastreg.{module}"))
-        before[path], names[name] = names[name], value
-    return before
 
 
 def _switched(contender: Contender, switches: Switches) -> Contender:
     def prepare(data: Data) -> Job:
-        job = contender(data)
+        job, changes = contender(data), []
+        for path, change in switches.items():
+            module, _, name = path.rpartition(".")
+            names = vars(import_module(f"fastreg.{module}"))
+            changes.append((names, name, names[name], change(names[name])))
 
         def run() -> Any:
-            before = _switch(switches)
+            for names, name, _, new in changes:
+                names[name] = new
             try:
                 return job.run()
             finally:
-                _switch(before)
+                for names, name, old, _ in changes:
+                    names[name] = old
 
         return job._replace(run=run)
 
