@@ -92,7 +92,7 @@ def _fit(
         assert_all_finite(X, input_name="X")
         solution = _too_few_rows(problem.count, size, problem.length)
     elif size > MAX_COEFFICIENTS and not options.alpha:
-        remedy = "Ridge" if family.linear else "a finite C"
+        remedy = "Ridge" if family.linear else "an alpha above 0"
         raise ValueError(
             f"the model has {size:,} coefficients, and the limit without a penalty is {MAX_COEFFICIENTS:,}: "
             f"use {remedy}"
@@ -324,10 +324,10 @@ class LogisticRegression(linear_model.LogisticRegression):
             raise ValueError(f"the data has only one class, {classes[totals.argmax()]}, and 2 classes are needed")
         family = LOGIT if len(classes) == 2 else FAMILIES["multinomial"]
         given = {"weights": weights, "class_weight": class_weight}
-        fit, coef = _fit(self, family, X, codes, classes, **given, **self._penalty(totals.sum()))
+        fit, coef = _fit(self, family, X, codes, classes, **given, **self._penalty(float(totals.sum())))
         self.result_ = fit
         if _has(fit, Status.SEPARATED | Status.TOO_FEW_ROWS):
-            message = "the classes are separated or the rows too few, so coef_ is that of a slight ridge: lower C"
+            message = "the classes are separated or the rows too few, so coef_ is that of a slight ridge: raise alpha"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
             ridge: dict[str, Any] = {"alpha": _SLIGHT_RIDGE, "standardize": True, "max_iter": None}
             fit, coef = _fit(self, family, X, codes, classes, **given, **ridge)
@@ -339,17 +339,13 @@ class LogisticRegression(linear_model.LogisticRegression):
         return self
 
     def _penalty(self, total_weight: float) -> dict[str, Any]:
-        """fastreg's options for `alpha` or the older `C`, and for `l1_ratio` or the older `penalty`."""
-        strength = getattr(self, "alpha", 1.0)
-        if (inverse := getattr(self, "C", "deprecated")) != "deprecated":
+        """fastreg's options for `alpha`, or for the deprecated `C`."""
+        strength, inverse = self.alpha, getattr(self, "C", "deprecated")
+        if inverse != "deprecated":
             if strength != 1.0:
                 raise ValueError("alpha and C both give the strength of the penalty: set only one")
             strength = 1 / float(inverse)
-        kind = getattr(self, "penalty", "elasticnet")
-        if kind == "elasticnet" and self.l1_ratio is None:
-            raise ValueError("penalty='elasticnet' needs l1_ratio")
-        ratio = {"l1": 1.0, "l2": 0.0}.get(kind, self.l1_ratio or 0.0)
-        return {"alpha": 0.0 if kind is None else strength / total_weight, "l1_ratio": ratio}
+        return {"alpha": strength / total_weight, "l1_ratio": self.l1_ratio or 0.0}
 
     def _centre_classes(self, present: np.ndarray, penalised: bool) -> None:
         """Make what only contrasts determine sum to 0. A class with no weight is never predicted."""

@@ -11,6 +11,7 @@ from typing import Any
 
 import numba
 import numpy as np
+lazy from scipy.sparse import csr_array, eye_array, hstack
 
 from . import kernels
 from .api.bootstrap import bootstrap
@@ -80,8 +81,6 @@ def _fit_with_penalties(s: _Sample) -> None:
 
 
 def _fit_categoricals(s: _Sample) -> None:
-    from scipy.sparse import csr_array, eye_array, hstack
-
     rows = np.arange(len(s.y))
     indicators = csr_array((np.ones(len(rows)), (rows, rows % 70)))[:, 1:]
     s.fit(indicators, cov="HC1").predict_interval(indicators)

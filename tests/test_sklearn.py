@@ -24,7 +24,6 @@ REGRESSORS = [
     ("Lasso", {"alpha": 0.3}, TIGHT),
     ("ElasticNet", {"alpha": 0.3, "l1_ratio": 0.3}, TIGHT),
 ]
-PARAMETERS = linear_model.LogisticRegression().get_params()  # They differ among versions.
 LAYOUTS = pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 
 
@@ -65,12 +64,13 @@ def test_regressors(name, settings, tight, layout):
 @pytest.mark.parametrize(
     "settings",
     [
+        {"alpha": 10.0},
+        {"alpha": 0.0},
+        {"alpha": 10.0, "fit_intercept": False, "class_weight": "balanced"},
+        {"alpha": 10.0, "class_weight": {"a": 3.0}},
+        {"alpha": 10.0, "l1_ratio": 0.5},
         {"C": 0.1},
         {"C": np.inf},
-        {"C": 0.1, "fit_intercept": False, "class_weight": "balanced"},
-        {"C": 0.1, "class_weight": {"a": 3.0}},
-        {"C": 0.1, "l1_ratio": 0.5},
-        *([{"alpha": 10.0}] if "alpha" in PARAMETERS else []),
     ],
     ids=str,
 )
@@ -112,8 +112,8 @@ def test_too_many_coefficients_without_a_penalty():
     X, y = sparse.eye_array(10_002, 10_001, format="csr"), np.arange(10_002) % 2
     with pytest.raises(ValueError, match=r"10,002 coefficients.*use Ridge"):
         ours.LinearRegression().fit(X, y)
-    with pytest.raises(ValueError, match="use a finite C"):
-        ours.LogisticRegression(C=np.inf).fit(X, y)
+    with pytest.raises(ValueError, match="use an alpha above 0"):
+        ours.LogisticRegression(alpha=0).fit(X, y)
 
 
 @pytest.mark.parametrize("family", ["ols", "logit", "multinomial"])
@@ -147,11 +147,11 @@ def test_more_columns_than_rows(layout):
 @pytest.mark.parametrize("family", ["logit", "multinomial"])
 def test_unpenalised_logistic_is_finite(family):
     X, y = make_data(family)
-    once = ours.LogisticRegression(C=np.inf).fit(X, y)
-    twice = ours.LogisticRegression(C=np.inf).fit(np.hstack([X, X]), y)
+    once = ours.LogisticRegression(alpha=0).fit(X, y)
+    twice = ours.LogisticRegression(alpha=0).fit(np.hstack([X, X]), y)
     assert_allclose(twice.coef_, np.hstack([once.coef_, once.coef_]) / 2, atol=1e-8)
     with pytest.warns(ConvergenceWarning, match="separated"):
-        separated = ours.LogisticRegression(C=np.inf).fit(np.column_stack([X, y]), y)
+        separated = ours.LogisticRegression(alpha=0).fit(np.column_stack([X, y]), y)
     assert np.isfinite(separated.coef_).all()
     assert separated.result_.status == fr.Status.SEPARATED
     assert separated.predict_proba(np.column_stack([X, y]))[np.arange(len(y)), y.astype(int)].min() > 0.999
@@ -159,14 +159,14 @@ def test_unpenalised_logistic_is_finite(family):
 
 def test_a_class_without_weight_is_never_predicted():
     X, y = make_data("multinomial")
-    fitted = ours.LogisticRegression(C=np.inf).fit(X, y, y > 0)
-    pair = ours.LogisticRegression(C=np.inf).fit(X[y > 0], y[y > 0])
+    fitted = ours.LogisticRegression(alpha=0).fit(X, y, y > 0)
+    pair = ours.LogisticRegression(alpha=0).fit(X[y > 0], y[y > 0])
     assert_allclose(fitted.predict_proba(X), np.insert(pair.predict_proba(X), 0, 0, axis=1), atol=1e-8)
 
 
 def test_pipeline_grid_search_and_clone():
     X, y = make_data("logit")
-    grid = {"logisticregression__C": [0.01, 0.1, 10]}
+    grid = {"logisticregression__alpha": [100, 10, 0.1]}
     searches = [
         GridSearchCV(make_pipeline(StandardScaler(), clone(model)), grid, scoring="neg_log_loss").fit(X, y)
         for model in (ours.LogisticRegression(), linear_model.LogisticRegression(solver="newton-cg", tol=1e-10))
@@ -198,7 +198,7 @@ def test_positive(name, shape):
 def test_a_tiny_column(factor, layout):
     X, y = make_data("logit")
     tiny = layout(X * [factor, 1, 1])
-    for model in (ours.LinearRegression(), ours.LogisticRegression(C=np.inf)):
+    for model in (ours.LinearRegression(), ours.LogisticRegression(alpha=0)):
         assert_allclose(clone(model).fit(tiny, y).coef_ * [factor, 1, 1], model.fit(X, y).coef_, rtol=1e-7)
     for model in (ours.Ridge(), ours.Lasso(0.01), ours.LogisticRegression()):
         assert_allclose(clone(model).fit(tiny, y).coef_, model.fit(X * [0, 1, 1], y).coef_, atol=1e-9)

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from . import checks, ours, startup
 from . import data as make
 from . import library_peers as library
@@ -17,7 +15,7 @@ from .path_cases import path_cases
 from .table_cases import TABLES
 
 OLS, LOGIT = fit("ols"), fit("logit")
-NEWTON = library.sklearn("LogisticRegression", C=np.inf, solver="newton-cholesky", tol=1e-6)
+NEWTON = library.sklearn("LogisticRegression", alpha=0, solver="newton-cholesky", tol=1e-6)
 NORMAL, SOLVE, IRLS = {"NumPy": numpy.normal_equations}, {"NumPy": numpy.batched_solve}, {"NumPy": numpy.irls}
 INTELEX = {"intelex": library.estimator("sklearnex.linear_model", "LinearRegression")}
 POLARS_DS = {family: {"polars-ds": library.polars_ds_groups(family)} for family in ("ols", "logit")}

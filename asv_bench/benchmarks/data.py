@@ -79,7 +79,7 @@ def experiments(groups: int, n: int, p: int, k: int) -> Data:
 
 
 def uncorrelated(n: int, p: int) -> Data:
-    """Two classes, on the columns that suit L-BFGS best, with the ridge penalty of scikit-learn's C=1."""
+    """Two classes, on the columns that suit L-BFGS best, with the ridge penalty of scikit-learn's alpha=1."""
     X, y, _ = grouped("logit", np.array([n]), p)
     return Data(X, y, {"alpha": 1 / n})
 
@@ -137,7 +137,7 @@ def lasso(family: str, n: int, p: int) -> Data:
 
 
 def words(n: int, p: int, draws: int = 60) -> Data:
-    """Which Zipf-distributed words occur in each row, with the ridge penalty of scikit-learn's C=1."""
+    """Which Zipf-distributed words occur in each row, with the ridge penalty of scikit-learn's alpha=1."""
     from scipy.sparse import csr_matrix
 
     rng = np.random.default_rng(0)

@@ -161,7 +161,7 @@ def sklearn_class_metrics(data: Data) -> Job:
     """Precision, recall and the like follow from the confusion matrix at no cost."""
     from sklearn import metrics
 
-    model = sklearn("LogisticRegression", C=np.inf, solver="newton-cholesky", tol=1e-8)(data).run()
+    model = sklearn("LogisticRegression", alpha=0, solver="newton-cholesky", tol=1e-8)(data).run()
 
     def run() -> list[float]:
         y, p = data.y, model.predict_proba(data.X)[:, 1]

@@ -14,7 +14,7 @@ answer = fr.logit(X, y).coef[1:]
 
 FIRST_SKLEARN_LOGIT = f"""{_DATA}
 from sklearn.linear_model import LogisticRegression
-answer = LogisticRegression(C=np.inf).fit(X, y).coef_[0]
+answer = LogisticRegression(alpha=0).fit(X, y).coef_[0]
 """
 
 COLD_COMPILE = f"""{_DATA}

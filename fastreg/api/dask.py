@@ -28,6 +28,7 @@ from ..solvers.one_vs_rest import against_rest, gather_classes, labels_of
 from ..solvers.own_levels import OwnLevels
 from ..solvers.planner import INFERENCE, PACKING, PENALTY, PER_TERM, choose, refuse_others, required, solve_problem
 from .in_memory import fit_in_memory
+lazy from ..solvers.dask.groups import solve_groups
 
 
 def _solve_one(problem: Problem, options: Options, rows: PartitionedRows) -> Solution:
@@ -164,8 +165,6 @@ def fit_collection(family: Family, X: Any, y: Any, options: Options) -> Fit:
         shown = reader._replace(options=reader.options._replace(progress=options.progress))
         fit = Fit(spec, _solve_model(shown, partitions, sample))
     else:
-        from ..solvers.dask.groups import solve_groups
-
         keys, solution = solve_groups(reader, partitions, rows, sample.keys.names)
         fit = Fit(spec._replace(keys=keys), solution)
     report(fit, sample, options.missing, find=functools.partial(_first_cell, reader, partitions))

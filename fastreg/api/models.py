@@ -10,6 +10,7 @@ from ..inputs.columns import is_dask
 from ..results.fit import Fit
 from .in_memory import fit_in_memory
 from .small import fit_small
+lazy from .dask import fit_collection
 
 
 def _fit(family: Family, X: Any, y: Any, keywords: Mapping[str, Any]) -> Fit:
@@ -19,8 +20,6 @@ def _fit(family: Family, X: Any, y: Any, keywords: Mapping[str, Any]) -> Fit:
     X, keywords = split_formula(X, keywords)
     options = parse(family, keywords)
     if is_dask(X) or is_dask(y) or is_dask(options.data):
-        from .dask import fit_collection
-
         return fit_collection(family, X, y, options)
     return fit_in_memory(family, X, y, options)
 

@@ -36,6 +36,7 @@ from ..results.spec import spec_for
 from ..solvers.grouped_responses import one_response
 from ..solvers.planner import solve_problem
 from .family_argument import FamilyName, prepare
+lazy from ..solvers.dask.columns import check_candidates, load_shared, map_columns
 
 _DENSE_CELLS = 1 << 23
 """How much of a table or sparse matrix of candidates is laid out as one array at a time."""
@@ -207,8 +208,6 @@ def scan(
     """
     data = options["data"] = collect(options.get("data"), (G, y, covariates, *options.values()))
     if is_dask(G):
-        from ..solvers.dask.columns import check_candidates, load_shared, map_columns
-
         G, y, covariates = check_candidates(G), load_shared(y), load_shared(covariates)
         for role in options.keys() & {*PER_ROW} - {"by"}:
             options[role] = load_shared(options[role])  # type: ignore[literal-required]

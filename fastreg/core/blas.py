@@ -10,6 +10,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+lazy from threadpoolctl import ThreadpoolController
+
 _lock, _limit = threading.Lock(), contextlib.ExitStack()
 _users = 0
 
@@ -17,7 +19,6 @@ _users = 0
 @functools.cache
 def _libraries() -> Any:
     import scipy.linalg  # noqa: F401  # SciPy has a BLAS of its own, which must be loaded to be found.
-    from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
 

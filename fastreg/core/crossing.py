@@ -37,7 +37,7 @@ class Crossing(NamedTuple):
         """The number of the design's columns."""
         return self.intercept + sum(math.prod(axis.width for axis in product) for product in self.products)
 
-    def followed_by(self, columns: int) -> "Crossing":
+    def followed_by(self, columns: int) -> Crossing:
         """That of a design with so many more columns of numbers."""
         return self._replace(products=self.products + ((Axis(columns),),) * bool(columns))
 

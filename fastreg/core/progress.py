@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from numba.core import event
+lazy from tqdm import tqdm
 
 _PROGRESS_DELAY, _QUIET = 2.0, 5.0
 
@@ -57,8 +58,6 @@ class Progress:
             self.due = float("inf")
             if not _is_watched(self.show):
                 return
-            from tqdm import tqdm
-
             self.bar = tqdm(total=self.total, initial=done, unit=f" {self.unit}", unit_scale=True, leave=False)
         self.bar.update(done - self.bar.n)
 

@@ -42,9 +42,9 @@ class Part(NamedTuple):
 
     models: Integers
     levels: Levels
-    solution: "Solution"
+    solution: Solution
 
-    def take(self, places: Integers, models: Integers) -> "Part":
+    def take(self, places: Integers, models: Integers) -> Part:
         """Those at some places, under new numbers."""
         return Part(models, tuple(met[places] for met in self.levels), self.solution.take(places))
 
@@ -70,7 +70,7 @@ class Compact:
         pieces = positions_by_label(numbers.astype(np.min_scalar_type(len(self.parts))))
         return [(int(numbers[own[0]]), own, places[own]) for own in pieces if len(own)]
 
-    def take(self, models: Integers) -> "Compact":
+    def take(self, models: Integers) -> Compact:
         """Some of the models. Without any, one empty part remains to say what they would keep."""
         pieces = self.split(models) or [(0, NO_MODELS, NO_MODELS)]
         return Compact(self.crossing, tuple(self.parts[number].take(places, own) for number, own, places in pieces))
@@ -93,7 +93,7 @@ class Solution(NamedTuple):
     extras: Mapping[str, Any] = {}  # Arrays or `SparseRows` with a row for each model, which are saved as they are.
     compact: Compact | None = None
 
-    def take(self, models: Integers) -> "Solution":
+    def take(self, models: Integers) -> Solution:
         """The solution of some of the models."""
         history = None if self.loss_history is None else self.loss_history[models]
         shared = self.shared and SharedRoot(self.shared.unit, *_among(*self.shared[1:], models))
@@ -102,7 +102,7 @@ class Solution(NamedTuple):
         compact = self.compact and self.compact.take(models)
         return Solution(self.layout, self.records[models], flagged, details, history, shared, None, extras, compact)
 
-    def head(self, size: int) -> "Solution":
+    def head(self, size: int) -> Solution:
         """What belongs to no column, as that of models with `size` coefficients."""
         layout, records = join(size, self.records[:, self.layout.head], totals=self.records[:, self.layout.totals])
         return self._replace(layout=layout, records=records, shared=None)

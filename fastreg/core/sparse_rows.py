@@ -51,7 +51,7 @@ class SparseRows:
     def __len__(self) -> int:
         return len(self.borders) - 1
 
-    def __getitem__(self, rows: Integers) -> "SparseRows":
+    def __getitem__(self, rows: Integers) -> SparseRows:
         starts = self.borders[rows]
         lengths = self.borders[rows + 1] - starts
         entries = ranges(starts, lengths)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from ..engine.rows.source import NO_CODE, SPARSE
 from ..engine.runtime.views import Integers, array_address
@@ -32,12 +33,12 @@ class Block(NamedTuple):
         """Whether all models have the same values."""
         return bool(self.values.ndim == 2 or len(self.values) == 1)
 
-    def take(self, rows: Integers) -> "Block":
+    def take(self, rows: Integers) -> Block:
         """A copy of some of the rows."""
         dense = isinstance(self.values, np.ndarray)
         return self._replace(values=self.values[:, rows]) if dense else sparse_block(self.values[rows])
 
-    def of_models(self, models: Integers) -> "Block":
+    def of_models(self, models: Integers) -> Block:
         """The block of some of the models."""
         return self if self.shared else self._replace(values=self.values[models])
 
@@ -66,8 +67,6 @@ def checked_sparse(matrix: Any) -> Any:
 
 def sparse_block(matrix: Any) -> Block:
     """A SciPy sparse matrix as CSR, with the dtypes that the engine reads."""
-    from scipy.sparse import csr_array
-
     if matrix.dtype.kind not in "biuf":
         raise TypeError(f"X must hold real numbers, not values of dtype {matrix.dtype}")
     rows = csr_array(matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix)

@@ -35,6 +35,7 @@ from .own_levels import categoricals_of
 from .per_column import per_column_table
 from .problem import Problem
 from .response import Response, encode_response, response_among
+lazy from .formula import describe_formula
 
 
 class Coding(NamedTuple):
@@ -166,8 +167,6 @@ def _describe_predictors(
         if known is not None:
             arguments["y"] = known.formula.response(table)
             return known, known.encode(table, strict=True)
-        from .formula import describe_formula
-
         reserved = [
             name
             for value in arguments.values()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import narwhals as nw
 
 from ..engine.runtime.memory import DTYPES
 
@@ -47,8 +48,6 @@ def wrap(value: Any) -> Any:
         )
     if (library := library_of(value)) not in FRAME_LIBRARIES:
         return value
-    import narwhals as nw
-
     if library == "pyarrow" and isinstance(value, sys.modules["pyarrow"].Array):
         value = sys.modules["pyarrow"].chunked_array([value])
     elif library == "pyarrow" and isinstance(value, sys.modules["pyarrow"].RecordBatch):
@@ -199,8 +198,6 @@ def as_array(wrapped: Any, name: str) -> Array:
     if is_series(wrapped):
         if (array := plain_numbers(wrapped.to_native())) is not None:
             return array
-        import narwhals as nw
-
         if wrapped.dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type.
             fits = not len(wrapped.drop_nulls()) or -(2**63) <= wrapped.min() <= wrapped.max() < 2**63
             return as_array(wrapped.cast(nw.Int64), name) if fits else np.array(wrapped.to_list(), object)

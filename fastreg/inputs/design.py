@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy import narwhals as nw
 
 from .absorbed import Factor
 from .blocks import Block, checked_sparse, sparse_block
@@ -177,8 +178,6 @@ def describe(X: Any, intercept: bool) -> tuple[Design, list[Block]]:
 
 def describe_columns(table: Any, names: Any, intercept: bool) -> tuple[Design, list[Block]]:
     """Like `describe`, for some columns of a table."""
-    import narwhals as nw
-
     native = table.to_native()
     columns: dict[Any, Any] = {
         name: table.get_column(name) if (plain := plain_numbers(native[name])) is None else plain for name in names

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy import narwhals as nw
 
 from ..core.threads import run_chunks, usable_threads
 from ..engine.runtime.jit import kernel
@@ -37,31 +38,29 @@ class Keys:
     series: tuple[Any, ...] | None = None
 
     @classmethod
-    def of(cls, name: str, labels: Array) -> "Keys":
+    def of(cls, name: str, labels: Array) -> Keys:
         """Keys in one column, with no nulls."""
         return cls((name,), (labels,), np.arange(len(labels))[None])
 
-    def take(self, models: Integers) -> "Keys":
+    def take(self, models: Integers) -> Keys:
         """The keys of some of the models."""
         series = self.series and tuple(values[models] for values in self.series)
         return Keys(self.names, self.levels, self.codes[:, models], series)
 
-    def beside(self, other: "Keys") -> "Keys":
+    def beside(self, other: Keys) -> Keys:
         """These columns, and then one more for the same models."""
         series = self.series and other.series and self.series + other.series
         if self.series and not series and (labels := other.column(0)).dtype.kind in "iO":
-            import narwhals as nw
-
             values = labels.tolist() if labels.dtype == object else labels
             series = (*self.series, nw.new_series(other.names[0], values, backend=self.series[0].implementation))
         return Keys(self.names + other.names, self.levels + other.levels, np.vstack([self.codes, other.codes]), series)
 
-    def leading(self) -> tuple["Keys", Integers]:
+    def leading(self) -> tuple[Keys, Integers]:
         """The distinct keys that remain without the last column, and which of them each model has."""
         return self._leading
 
     @functools.cached_property
-    def _leading(self) -> tuple["Keys", Integers]:
+    def _leading(self) -> tuple[Keys, Integers]:
         _, groups, count = code_rows(list(self.codes[:-1]), self.names[:-1])
         members = np.empty(count, np.int64)
         members[groups] = np.arange(len(groups))
@@ -172,8 +171,6 @@ def key_columns(by: Any) -> tuple[list[Any], tuple[str, ...]]:
 
 def with_keys(table: Any, by: Any, names: Any = None) -> tuple[Any, list[Any]]:
     """A table with the columns of a ``by=`` value added, and their names, which by default no formula can spell."""
-    import narwhals as nw
-
     columns = [as_array(values, "by") for values in key_columns(by)[0]]
     names = list(names or (f"`by {number}`" for number in range(len(columns))))
     if len(columns) != len(names) or len(columns[0]) != len(table):

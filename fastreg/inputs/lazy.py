@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+lazy import narwhals as nw
 
 from .columns import FRAME_LIBRARIES, library_of
 
@@ -26,8 +27,6 @@ def collect(frame: Any, arguments: Iterable[Any]) -> Any:
     # Asking narwhals about the usual eager frames would take a good part of a small fit.
     if library not in FRAME_LIBRARIES or library in ("pandas", "pyarrow") or hasattr(type(frame), "get_column"):
         return frame
-    import narwhals as nw
-
     if not isinstance(lazy := nw.from_native(frame, pass_through=True), nw.LazyFrame):
         return frame
     words = set(_words(list(arguments)))

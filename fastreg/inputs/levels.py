@@ -4,6 +4,7 @@ import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy import narwhals as nw
 
 from ..core.threads import even_borders, run_chunks, usable_threads
 from ..engine.runtime.jit import inline, kernel
@@ -151,8 +152,6 @@ def declared_levels(wrapped: Any) -> Array | None:
     """The levels of a pandas categorical, a Polars ``Enum`` or an ordered Arrow dictionary, in their order."""
     if not is_series(wrapped):
         return None
-    import narwhals as nw
-
     if wrapped.dtype not in (nw.Categorical, nw.Enum):
         return None
     if wrapped.implementation.is_pandas() and wrapped.to_native().dtype == "category":
@@ -183,8 +182,6 @@ def is_ordered(wrapped: Any) -> bool:
 
 def is_text(wrapped: Any) -> bool:
     """Whether a series holds text or categories."""
-    import narwhals as nw
-
     if wrapped.dtype == nw.Object:
         return any(isinstance(value, str) for value in wrapped.to_list())
     return wrapped.dtype in (nw.String, nw.Categorical, nw.Enum)
@@ -192,8 +189,6 @@ def is_text(wrapped: Any) -> bool:
 
 def _number_text(series: Any) -> tuple[Array, Any]:
     """Like `_number`, for a series of text or categories. A null has the code -1, or is one of the labels."""
-    import narwhals as nw
-
     native = series.to_native()
     if series.implementation.is_pandas():  # Its own hash tables are several times as quick as a join.
         codes, distinct = native.factorize()
@@ -214,8 +209,6 @@ def _number_text(series: Any) -> tuple[Array, Any]:
 
 def _code_series(series: Any, name: str, threads: int | None) -> Coded:
     """Threads number a piece each, and then the labels of all the pieces are coded together."""
-    import narwhals as nw
-
     if (parts := min(threads or usable_threads(), len(series) // _PIECE)) < 2:
         codes, distinct = _number_text(series)
         labels = distinct.to_native() if series.implementation.is_pandas() else distinct
@@ -253,8 +246,6 @@ def code(wrapped: Any, name: str, declared_order: bool = True, threads: int | No
         values = as_array(wrapped, name)
         codes, levels = _code_array(values.ravel(), name, threads)
         return Coded(codes.reshape(values.shape), levels)
-    import narwhals as nw
-
     declared = declared_levels(wrapped) if declared_order else None
     if declared is not None and wrapped.implementation.is_pandas() and wrapped.to_native().dtype == "category":
         return _code_categories(wrapped.to_native(), declared, name)
@@ -302,7 +293,7 @@ def locate(labels: Array, levels: Array) -> Integers:
             unit = "M8" if "M" in kinds else "m8"
             try:
                 return locate(_as_times(labels, unit), _as_times(levels, unit))
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 return np.full(len(labels), -1)
         positions = dict(zip(levels.tolist(), range(len(levels)), strict=True))
         return np.array([positions.get(label, -1) for label in labels.tolist()], np.int64)

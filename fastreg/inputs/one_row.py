@@ -11,6 +11,8 @@ from .columns import Array
 from .design import Design
 from .finders import Record, finder, known, number
 from .own_levels import coded_factors
+lazy from .formula.one_row import evaluator
+lazy from .formula.terms import labels_of
 
 Entries = Sequence[tuple[int, float]]
 """(column, value) pairs."""
@@ -60,9 +62,6 @@ def _plan_of_columns(design: Design) -> _Plan:
 
 
 def _plan_of_formula(formula: Any) -> _Plan:
-    from .formula.one_row import evaluator
-    from .formula.terms import labels_of
-
     def read(expression: Any) -> Callable[[Record], list[Any]]:
         return evaluator(expression) if expression.column is None else _field(expression.column)
 

@@ -21,7 +21,7 @@ class Categoricals(NamedTuple):
     crossing: Crossing
     codes: tuple[Array, ...]
 
-    def followed_by(self, columns: int) -> "Categoricals":
+    def followed_by(self, columns: int) -> Categoricals:
         """Those of a design that has so many more columns of numbers."""
         return self._replace(crossing=self.crossing.followed_by(columns))
 

@@ -69,7 +69,7 @@ class Problem:
                 (field.name, each) for each in (value if type(value) is list else [value]) if type(each) is Block
             )
 
-    def map_blocks(self, change: Callable[[Block], Block]) -> "Problem":
+    def map_blocks(self, change: Callable[[Block], Block]) -> Problem:
         """A copy in which every block is changed."""
         changed: dict[str, Any] = {}
         for name, block in self.blocks():

@@ -8,6 +8,7 @@ from numbers import Number
 from typing import Any
 
 import numpy as np
+lazy import narwhals as nw
 
 from ..core.extras import require
 from .columns import Array, as_array, check_indexes, is_null, is_sequence, is_series, wrap
@@ -121,7 +122,5 @@ def table_of(X: Any, needed: Iterable[Any], optional: Iterable[Any], labels: Map
     typed = {name: _typed(values) for name, values in columns.items()}
     if backend is None or find_spec("pandas"):
         return wrap(require("pandas", "formula").DataFrame(typed, copy=False))
-    import narwhals as nw
-
     listed = {name: each.tolist() if getattr(each, "dtype", None) == "O" else each for name, each in typed.items()}
     return nw.from_dict(listed, backend=backend)

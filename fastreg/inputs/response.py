@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy import narwhals as nw
 
 from ..core.families import Family
 from ..core.options import Options
@@ -130,8 +131,6 @@ def _classes(y: Any, name: str, family: Family, declared: Any) -> Response:
 
 def _ordered_columns(table: Any, name: str, family: Family, options: Options) -> Response:
     """Encode a table's columns end to end, which keeps the order that they declare."""
-    import narwhals as nw
-
     if len({tuple(declared_levels(y).tolist()) if is_ordered(y) else None for y in table.iter_columns()}) > 1:  # type: ignore[union-attr]
         raise ValueError(f"the columns of {name} declare different orders of their classes: give them one dtype")
     joined = nw.concat([y.alias("y").to_frame() for y in table.iter_columns()]).get_column("y")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
+lazy from matplotlib import pyplot
 
 from ..inputs.columns import Array
 from ..results.fields import estimates_of
@@ -19,8 +20,6 @@ MOST_IN_LEGEND, MOST_TICKS = 10, 40
 def labelled(ax: Axes | None, title: str, x: Any, y: Any, height: float | None = None) -> Axes:
     """The given axes, or those of a new figure, with a title and labels."""
     if ax is None:
-        from matplotlib import pyplot
-
         figure, ax = pyplot.subplots(layout="constrained")
         figure.set_figheight(height or figure.get_figheight())
         ax.spines[["top", "right"]].set_visible(False)

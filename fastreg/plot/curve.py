@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+lazy import narwhals as nw
 
 from ..core.options import check_choice
 from ..inputs.columns import Array, as_numbers, column, is_series, is_sparse, is_table
@@ -28,8 +29,6 @@ _SMOOTH, _AS_SEEN, _LEVELS = range(3)
 
 def _table_columns(design: Design, table: Any) -> dict[Any, int]:
     """The columns that a design reads, and how each can be varied."""
-    import narwhals as nw
-
     uses = {name: _LEVELS if name in design.levels else _SMOOTH for name in design.names or ()}
     for factor in design.formula.factors if design.formula else ():
         use = _SMOOTH if factor.levels is None else _AS_SEEN if factor.expression.column is None else _LEVELS
@@ -75,8 +74,6 @@ def _check_names(x: Any, at: Mapping[Any, Any], names: list[Any]) -> None:
 
 
 def _along_table(design: Design, table: Any, x: Any, at: Mapping[Any, Any], used: Array) -> _Slice:
-    import narwhals as nw
-
     columns = _table_columns(design, table)
     x = min(columns, key=lambda name: (name in at, columns[name] == _LEVELS)) if x is None else x
     _check_names(x, at, list(columns))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy import special
 
 from ..engine.runtime.views import Floats
 from ..inputs.columns import Array
@@ -99,8 +100,6 @@ def _of_residuals(s: Sample, d: dict[str, Any], leverage: Floats) -> Iterator[Ch
 
 def _outlying(s: Sample, by_row: dict[str, Floats], excess: Floats) -> tuple[str, Floats, Floats]:
     """A measure of each residual, its values, and what the largest exceeds by chance only rarely."""
-    from scipy import special
-
     e, each = s.e, s.observed.each
     if e.linear:  # Bonferroni's bound.
         limit = -special.stdtrit(e.df_resid - 1, _LEVEL / 2 / e.nobs)

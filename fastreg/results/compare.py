@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 import numpy as np
+lazy from scipy import special
 
 from ..engine.fitting import records
 from ..engine.runtime.views import Floats
@@ -67,8 +68,6 @@ def _maximised(e: Estimates) -> Any:
 
 def _test(a: Estimates, b: Estimates, largest: Estimates, nested: bool | None) -> tuple[Floats, Floats, Floats]:
     """The degrees of freedom, statistic and p-value of the step from a to b."""
-    from scipy import special
-
     small, large = sorted((a, b), key=_size)
     df, gain = (abs(large.rank - small.rank), (small.misfit - large.misfit) * np.sign(large.rank - small.rank))
     # A larger model that fits worse cannot hold the smaller one.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+lazy from scipy.linalg import qr
 
 from ..engine.runtime.views import Floats
 from ..inputs.columns import as_numbers, is_table, wrap
@@ -130,7 +131,6 @@ def _hypotheses(e: Estimates, arguments: Sequence[Any]) -> tuple[dict[str, Coded
 
 def _independent(forms: Floats) -> Any:
     """The positions of hypotheses that imply the rest."""
-    from scipy.linalg import qr
 
     def pivots(matrix: Floats) -> Any:
         upper, order = qr(matrix / np.linalg.norm(matrix, axis=0), mode="r", pivoting=True)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 
 import numpy as np
+lazy from scipy import special
 
 from ..core import compact, details
 from ..core.solution import Layout, Solution
@@ -49,7 +50,7 @@ class Estimates:
         """The records in `layout`, with room for every column of the design."""
         return compact.expanded(self.solution, self.spec.family).records if self.solution.compact else self.head
 
-    def parts(self) -> Iterator[tuple[Integers, Integers, "Estimates"]]:
+    def parts(self) -> Iterator[tuple[Integers, Integers, Estimates]]:
         """Models of equal shape, the places (models, any) of their own coefficients, and their estimates of those."""
         if self.solution.compact is None:
             yield np.arange(self.count), np.tile(np.arange(self.layout.size), (self.count, 1)), self
@@ -60,7 +61,7 @@ class Estimates:
             places = compact.coefficient_places(self.spec.family, columns, crossing.columns, self.layout.size)
             yield models, places, self.of_own_columns(solution, columns.shape[1])
 
-    def of_own_columns(self, solution: Solution, columns: int) -> "Estimates":
+    def of_own_columns(self, solution: Solution, columns: int) -> Estimates:
         """The estimates of a part of a compact solution."""
         whole = self.spec.design
         design = Design(columns - whole.intercept, whole.intercept, absorbed=whole.absorbed)
@@ -351,6 +352,4 @@ class Estimates:
 
     @property
     def f_pvalue(self) -> Floats:
-        from scipy import special
-
         return np.asarray(special.fdtrc(self.model_df, self.df_resid, self.fstat))

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import numpy as np
+lazy from scipy.special import entr
 
 from ..engine.families.binomial import log_loss
 from ..engine.families.descriptor import LOGIT, Family
@@ -144,8 +145,6 @@ def _of_shares(
 
 def _entropy(y: Floats) -> Floats:
     """The log loss of shares that are predicted exactly."""
-    from scipy.special import entr
-
     return np.asarray(entr(y) + entr(1 - y))
 
 

@@ -6,6 +6,7 @@ Those rely on normal limits that small counts, rare events and rows of high leve
 from typing import Any
 
 import numpy as np
+lazy from scipy import special
 
 from ..engine.runtime.views import Floats
 from .sample import Sample
@@ -14,8 +15,6 @@ from .wald import Test, wald
 
 def reset(s: Sample, cov: str = "classical") -> Test:
     """Ramsey's test: do the square and cube of x'b explain the working residuals?"""
-    from scipy import special
-
     e, observed = s.e, s.observed
     index = s.eta if s.rows.offset is None else s.eta - observed.take(s.rows.offset)
     index = np.where(np.isfinite(index), index, 0.0)  # Separated rows have no weight.
@@ -32,8 +31,6 @@ def reset(s: Sample, cov: str = "classical") -> Test:
 
 def chi_squared(statistic: Floats, df: Any) -> Test:
     """The test of a statistic with that distribution, or NaN without a degree of freedom."""
-    from scipy import special
-
     df = np.where(np.isnan(statistic) | ~(np.asarray(df) > 0), np.nan, df)
     return Test(statistic + 0 * df, df, special.chdtrc(df, statistic))
 
@@ -46,8 +43,6 @@ def dispersion_pvalue(s: Sample, leverage: Floats) -> Floats:
     With a = 1 / (1 + V) it is Pearson's for large counts, and one event at a tiny mean cannot decide it. A
     chi-squared variable with those three moments gives the tail.
     """
-    from scipy import special
-
     square = -1.0 if s.family.binary else np.nan_to_num((s.variance - s.fitted) / s.fitted**2)
     b, variance, slope = square / s.w, s.w * s.variance, 1 + 2 * square * s.fitted
     error, h = s.w * s.error, np.nan_to_num(leverage)
@@ -91,8 +86,6 @@ def autocorrelation_score(s: Sample) -> Floats:
 
 def influence_pvalue(s: Sample, leverage: Floats, largest: Floats, dispersion: Floats) -> Floats:
     """Bonferroni's bound on the chance that some row's Cook's distance is as large as each model's `largest`."""
-    from scipy import special
-
     e, each = s.e, s.observed.each
     needed = each(largest * e.rank) * (1 - leverage) / leverage  # The square of a standardised residual.
     if e.linear:

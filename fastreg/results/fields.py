@@ -14,12 +14,12 @@ from .estimates import Estimates
 from .spec import Spec
 
 
-def estimates_of(fit: "Fields") -> Estimates:
+def estimates_of(fit: Fields) -> Estimates:
     """All that the layers above may ask of a fit beyond its public names: its spec, and its numbers by model."""
     return fit._estimates
 
 
-def read_ahead(fit: "Fields") -> None:
+def read_ahead(fit: Fields) -> None:
     """Fill in what nearly every caller reads of one sound model with one predictor, at less than the usual cost."""
     layout, record = fit._solution.layout, fit._solution.records[0]
     fit.__dict__.update(coef=record[layout.coef], stderr=record[layout.stderr], status=Status.OK)

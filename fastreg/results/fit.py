@@ -27,6 +27,7 @@ from .questions import Questions
 from .serve import Server
 from .summary import summarise
 from .windows import index_of, select_windows
+lazy from .predict_dask import predict_collection
 
 
 class _Predicting(TypedDict, total=False):
@@ -143,8 +144,6 @@ class Fit(Questions):
         if is_servable and (served := self._server.predict(X, offset, kind == "link")) is not None:
             return served
         if is_dask(X):
-            from .predict_dask import predict_collection
-
             return predict_collection(self, X, offset=offset, by=by, absorb=absorb, kind=kind)
         rows = self._rows(X, offset, by, absorb=absorb)
         return rows.present(predict_cells(self._estimates, rows, kind == "link", threads))
@@ -270,7 +269,7 @@ class Fit(Questions):
         """The label of each model in a batch: its group's key, its response's name, or its number."""
         return None if self._single else self._keys.labels()
 
-    def get(self, key: Any) -> "Fit":
+    def get(self, key: Any) -> Fit:
         """The model with this key, which is a tuple if the groups have several columns.
 
         Of a rolling fit, a group's key gives its latest model, and a key that ends in a time its latest by then.
@@ -287,7 +286,7 @@ class Fit(Questions):
     def __bool__(self) -> bool:
         return True
 
-    def __getitem__(self, which: Any) -> "Fit":
+    def __getitem__(self, which: Any) -> Fit:
         count = len(self)
         hint = "fits[...] takes positions, a slice or a mask; to look up a key, use fits.get(key)"
         if isinstance(which, int | np.integer):
@@ -307,7 +306,7 @@ class Fit(Questions):
         spec = select_windows(self._spec, count, models) if self._spec.layout == "rolling" else self._spec
         return Fit(spec._replace(keys=self._keys.take(models)), self._solution.take(models))
 
-    def __iter__(self) -> Iterator["Fit"]:
+    def __iter__(self) -> Iterator[Fit]:
         return (self[model] for model in range(len(self)))
 
     def __repr__(self) -> str:

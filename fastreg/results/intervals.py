@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+lazy from scipy import special
 
 from ..engine.runtime.views import Floats
 from ..inputs.columns import Array
@@ -58,8 +59,6 @@ def _link_spread(e: Estimates, root: Floats, rows: NewRows) -> Floats:
 @by_part
 def _link_and_error(e: Estimates, rows: NewRows) -> Floats:
     """Each cell's linear predictor, or each class's log-odds, and its standard error as a last axis."""
-    from scipy import special
-
     if (root := e.root) is None:
         return np.full((*predict_cells(e, rows).shape, 2), np.nan)
     unreliable = without_inference(e).any(axis=1) | e.unconverged

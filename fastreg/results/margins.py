@@ -61,7 +61,7 @@ def _level_effects(people: Population, variations: Variations, name: str, ratio:
         own = people.response(variations.with_level(name, numbers.clip(0)[rows.models]))[0]
         base, models = base or own, np.flatnonzero(numbers >= 0)
         found[:, numbers[models], models] = np.array(_compared(e, own, base, ratio)[:2])[:, models]
-    return map(Quantities, *found[:, 1:])
+    return map(Quantities, *found[:, 1:], strict=True)
 
 
 def _unit_ratio(people: Population, variations: Variations, name: str, is_fixed: bool) -> tuple[Any, Quantities]:

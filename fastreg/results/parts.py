@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, Concatenate, NamedTuple, ParamSpec
+from typing import Any, Concatenate, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from ..inputs.own_levels import categoricals_of, own_blocks, places_among
 from .estimates import Estimates
 from .new_rows import NewRows
 
-Arguments = ParamSpec("Arguments")
-CellFunction = Callable[Concatenate[Estimates, NewRows, Arguments], Floats]
+type CellFunction[**Arguments] = Callable[Concatenate[Estimates, NewRows, Arguments], Floats]
 
 _FEW = 1 << 14
 """So many coefficients are expanded sooner than one part is set up."""
@@ -72,7 +71,7 @@ def shares(e: Estimates, rows: NewRows) -> Iterator[Share]:
             yield share(part.take(places, part.models[places]), part.models[places], None, None)
 
 
-def by_part(function: CellFunction[Arguments]) -> CellFunction[Arguments]:
+def by_part[**Arguments](function: CellFunction[Arguments]) -> CellFunction[Arguments]:
     """Let a function that gives cells take a compact solution. A cell is NaN if its model lacks its level."""
 
     @functools.wraps(function)
@@ -105,7 +104,7 @@ def lacking_cells(e: Estimates, rows: NewRows) -> Array:
     return cells
 
 
-def by_coefficients(function: CellFunction[Arguments]) -> CellFunction[Arguments]:
+def by_coefficients[**Arguments](function: CellFunction[Arguments]) -> CellFunction[Arguments]:
     """Like `by_part`, for a function that needs no covariance. Many rows are dearer to sort than models to expand."""
     in_parts = by_part(function)
 

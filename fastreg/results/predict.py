@@ -1,6 +1,7 @@
 """Predictions and classes for new rows."""
 
 import numpy as np
+lazy from scipy.special import log_expit, log_softmax
 
 from ..core.details import direction_of
 from ..core.effects import BEYOND
@@ -80,8 +81,6 @@ def rule_of(e: Estimates, cumulative: bool = True) -> Rule:
 
 def _between(log_odds: Floats) -> Floats:
     """Classes' log-probabilities from cumulative log-odds, as a product in which nothing cancels."""
-    from scipy.special import log_expit
-
     end = np.full((*log_odds.shape[:-1], 1), np.inf)
     below, above = np.concatenate([-end, log_odds], axis=-1), np.concatenate([log_odds, end], axis=-1)
     logs = log_expit(above) + log_expit(-below) + np.log(-np.expm1(below - above))
@@ -91,8 +90,6 @@ def _between(log_odds: Floats) -> Floats:
 @by_coefficients
 def log_probabilities(e: Estimates, rows: NewRows, threads: int | None = None) -> Floats:
     """(copies, length, classes), for `multinomial` and `ordinal`."""
-    from scipy.special import log_expit, log_softmax
-
     if e.spec.family.ordered:
         offset = None if rows.offset is None else -rows.offset.astype(np.float64)
         return _between(apply_rule(rule_of(e), rows, IDENTITY, offset, threads))

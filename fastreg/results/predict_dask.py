@@ -5,6 +5,7 @@ import uuid
 from typing import Any
 
 import numpy as np
+lazy from dask.array import Array
 
 from ..inputs.absorbed import listed_factors
 from ..inputs.columns import is_dask
@@ -26,8 +27,6 @@ def _no_rows(values: Any) -> Any:
 
 def predict_collection(fit: Any, X: Any, *, offset: Any, by: Any, absorb: Any, kind: str) -> Any:
     """`Fit.predict` as a Dask array with a chunk for each partition of `X`."""
-    from dask.array import Array
-
     X = as_rows(X, "X")
     layout, stacked = fit._spec.layout, X.ndim == 3
     if layout == "rolling":

@@ -78,6 +78,6 @@ class Server:
             return None
         try:
             eta = np.array([self._linear_predictor(record, offset) for record in records])
-        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
+        except LookupError, TypeError, ValueError, AttributeError, ArithmeticError:
             return None
         return eta if link else self.mean(eta)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+lazy from scipy.optimize import brentq
 
 from ..core import compact, details
 from ..core.solution import Solution
@@ -16,7 +17,6 @@ from .tables import inference, places_of
 
 def _prior_variance(estimates: Floats, variances: Floats) -> float:
     """The REML estimate of t in estimates ~ N(mean, variances + t)."""
-    from scipy.optimize import brentq
 
     def terms(t: float) -> tuple[Floats, Floats]:
         weights = 1 / (variances + t)

@@ -1,6 +1,7 @@
 """The printed summary of one model, or of a batch."""
 
 import numpy as np
+lazy from scipy import special
 
 from ..core.status import Status
 from ..engine.runtime.views import Floats, Integers
@@ -77,8 +78,6 @@ def _setting(e: Estimates) -> list[str]:
 
 def _cautions(e: Estimates) -> list[str]:
     """What makes the inference mislead although the status is OK."""
-    from scipy import special
-
     if e.dispersed:
         found = (e.deviance == 0) & (e.df_resid > 0)
         note = "The fit is exact{}: is the response built from the predictors?"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+lazy import narwhals as nw
 
 from ..core.compact import expanded
 from ..core.options import check_choice
@@ -21,8 +22,6 @@ _STATUS_NAMES = np.array([Status(flags).name for flags in range(2 * max(Status))
 
 
 def _series(name: str, values: Array | Coded, backend: Any) -> Any:
-    import narwhals as nw
-
     if not isinstance(values, Coded):
         return nw.new_series(name, values.tolist() if values.dtype.kind in "OU" else values, backend=backend)
     return _series(name, values.levels, backend)[values.codes]
@@ -43,8 +42,6 @@ def build_table(e: Estimates, models: Integers | None, columns: Mapping[str, Arr
     table |= columns
     if backend is None:
         return {name: v.levels[v.codes] if isinstance(v, Coded) else np.array(v) for name, v in table.items()}
-    import narwhals as nw
-
     for name, values in table.items():
         series = values if isinstance(values, nw.Series) else _series(name, values, backend)
         table[name] = nw.maybe_reset_index(series)

@@ -4,6 +4,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+lazy from scipy import special
 
 from ..engine.runtime.views import Floats, Integers
 from .elementwise import elementwise
@@ -14,16 +15,12 @@ _SLOW = 4000.0
 
 def two_sided(statistic: Floats, df: Floats | None) -> Floats:
     """P(|T| >= |statistic|) for Student's t, or for the normal distribution if `df` is None."""
-    from scipy import special
-
     tail = special.ndtr(-abs(statistic)) if df is None else elementwise(special.stdtr, df, -abs(statistic), work=_SLOW)
     return np.asarray(2 * tail)
 
 
 def log10_two_sided(statistic: Floats, df: Floats | None) -> Floats:
     """log10 of `two_sided`, finite for every finite statistic."""
-    from scipy import special
-
     if df is None:
         return np.asarray((special.log_ndtr(-abs(statistic)) + np.log(2)) / np.log(10))
     p = two_sided(statistic, df)
@@ -45,8 +42,6 @@ def log10_two_sided(statistic: Floats, df: Floats | None) -> Floats:
 
 def joint_test(statistic: Floats, df: Integers, test_df: Floats | None) -> dict[str, Any]:
     """A table's columns for Wald statistics (models, any): chi-squared, or F with each model's `test_df`."""
-    from scipy import special
-
     statistic = np.where(df > 0, statistic if test_df is None else statistic / df, np.nan)
     if test_df is not None:
         pvalue = elementwise(special.fdtrc, df, test_df[:, None], statistic, work=_SLOW)
@@ -66,8 +61,6 @@ def check_level(level: float) -> None:
 
 def critical_value(level: float, df: Floats | None) -> Floats:
     """The half-width, in standard errors, of an interval with coverage `level`."""
-    from scipy import special
-
     check_level(level)
     if df is None:
         return np.asarray(-special.ndtri((1 - level) / 2))

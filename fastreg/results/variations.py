@@ -5,6 +5,8 @@ import itertools
 from typing import Any
 
 import numpy as np
+lazy import narwhals as nw
+lazy from scipy import sparse
 
 from ..engine.runtime.views import Floats, Integers
 from ..inputs.blocks import Block, sparse_block
@@ -15,6 +17,7 @@ from ..inputs.own_levels import coded_factors
 from .column_sums import Columns, constant, placed, repeated
 from .new_rows import NewRows
 from .notes import listed
+lazy from ..inputs.formula.factors import evaluate
 
 _STEP = 6e-6
 """The relative step at which a central difference loses as much to rounding as to curvature."""
@@ -43,8 +46,6 @@ def check_names(names: Any, known: Any, role: str) -> list[str]:
 def _with_position(X: Any, position: int, values: Any) -> Any:
     """A copy of an array or sparse matrix with other values in one column."""
     if is_sparse(X):
-        from scipy import sparse
-
         X, new = sparse.csc_array(X), np.broadcast_to(values, X.shape[0])[:, None]
         return sparse.hstack([X[:, :position], sparse.csc_array(new), X[:, position + 1 :]], format="csr")
     X = np.array(as_numbers(X, "X"), np.float64)
@@ -54,8 +55,6 @@ def _with_position(X: Any, position: int, values: Any) -> Any:
 
 def with_column(design: Design, X: Any, name: str, values: Any) -> Any:
     """The rows `X` with one value, or one for each row, in a variable."""
-    import narwhals as nw
-
     inputs, X = inputs_of(design), wrap(X)
     if is_series(X) and design.names is not None:
         X = X.alias(inputs[name]).to_frame()
@@ -89,8 +88,6 @@ class Variations:
         return list(self.inputs)
 
     def _is_boolean(self, name: str) -> bool:
-        import narwhals as nw
-
         X, label = self.rows.X, self.inputs[name]
         return is_table(X) and label in X.columns and column(X, label).dtype == nw.Boolean
 
@@ -158,10 +155,6 @@ class FormulaVariations(Variations):
         return [n for n, factor in enumerate(self.factors) if self.inputs[name] in factor.expression.columns]
 
     def _is_step(self, number: int) -> bool:
-        import narwhals as nw
-
-        from ..inputs.formula.factors import evaluate
-
         factor = self.factors[number]
         if factor.levels is not None or factor.expression.column is not None or len(factor.labels) > 1:
             return factor.levels is not None

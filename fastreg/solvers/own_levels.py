@@ -67,7 +67,7 @@ class OwnLevels(NamedTuple):
     imputed: bool
 
     @classmethod
-    def of(cls, problem: Problem, options: Options, met: Array | None = None) -> "OwnLevels | None":
+    def of(cls, problem: Problem, options: Options, met: Array | None = None) -> OwnLevels | None:
         """Those of a problem, or those that `met` marks; or None if the model lacks none."""
         if problem.categoricals is None:
             return None

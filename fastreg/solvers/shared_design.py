@@ -193,10 +193,9 @@ def _mark_aliased(chunk: Floats, first: int, dependencies: Floats, layout: Layou
     """Flag the solved models of a chunk for the shared columns that are aliased, and return their details."""
     q = len(dependencies)
     solved, aliased = np.flatnonzero(chunk[:, STATUS] == status.OK), np.flatnonzero(dependencies.any(axis=1))
-    finite, entries = chunk[solved, layout.coef], (*np.nonzero(dependencies), dependencies[dependencies != 0])
-    shared = Dependencies(
-        np.arange(len(solved)).repeat(len(entries[0])), *(np.tile(each, len(solved)) for each in entries)
-    )
+    finite, entries = chunk[solved, layout.coef], np.nonzero(dependencies)
+    owners, columns = np.arange(len(solved)).repeat(len(entries[0])), np.tile(entries, len(solved))
+    shared = Dependencies(owners, columns[0], columns[1], np.tile(dependencies[entries], len(solved)))
     details = compose(finite, np.zeros_like(finite), shared, q)
     chunk[:, layout.coef][solved[:, None], aliased] = chunk[:, layout.stderr][solved[:, None], aliased] = np.nan
     chunk[solved, STATUS] = status.ALIASED

@@ -54,7 +54,7 @@ class ChunkedRows:
         self.progress: Progress | None = None
         self.passes = 0
 
-    def narrowed(self, settings: Settings) -> "ChunkedRows":
+    def narrowed(self, settings: Settings) -> ChunkedRows:
         """The same rows, for the coded passes that have these settings."""
         assert self.coding is not None
         length, source = self.borders[-1], self.coding.narrow(self.source)
@@ -64,7 +64,7 @@ class ChunkedRows:
         rows.progress = self.progress
         return rows
 
-    def split(self, count: int) -> list["ChunkedRows"]:
+    def split(self, count: int) -> list[ChunkedRows]:
         """Up to so many runs of the chunks, for one thread each."""
         ends, runs = [self.borders[(len(self.borders) - 1) * run // count] for run in range(count + 1)], []
         for first, last in itertools.pairwise(sorted(set(ends))):

@@ -7,6 +7,8 @@ than r times the size squared.
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy.linalg import lapack
+lazy from scipy.sparse import csr_array
 
 from ..core.blas import serial_blas
 from ..engine.fitting.records import to_original
@@ -28,8 +30,6 @@ class _Rows(NamedTuple):
 
 def _split_root(m: Model) -> tuple[_Rows, _Rows, Integers]:
     """The dense rows of the root, the sparse ones, and the parameters of those."""
-    from scipy.sparse import csr_array
-
     k, size, count = int(m.parameters), int(m.size), int(m.predictors)
     scales, widths = np.sqrt(m.precision[:k]), m.width[:count]
     is_sparse = m.spans[0, :k] + k - m.spans[1, :k] > 0 if m.pivoted else np.zeros(k, bool)
@@ -55,8 +55,6 @@ def _split_root(m: Model) -> tuple[_Rows, _Rows, Integers]:
 
 def _dense_root(upper: Floats, diagonal: Floats) -> Floats:
     """B (rank, size) with B'B a semidefinite matrix, of which `diagonal` was the diagonal before any elimination."""
-    from scipy.linalg import lapack
-
     scales = np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
     scaled = upper / scales / scales[:, None]
     if not scaled.diagonal().max(initial=0.0) > _NEGLIGIBLE:

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+lazy from scipy.special import log_expit
 
 from ..linalg.elementary import log, log1p_unit, logistic
 from ..rows.state import Model, Rows, Sums
@@ -98,8 +99,6 @@ def share_deviance(y: Floats, log_success: Floats, log_failure: Floats) -> Float
 
 
 def _unit_deviance(y: Floats, eta: Floats) -> Floats:
-    from scipy.special import log_expit
-
     return share_deviance(y, log_expit(eta), log_expit(-eta))
 
 

@@ -71,7 +71,7 @@ class Family:
     # The log-likelihood, from what the survey left in `saturated`, the deviance, the rows and the totals.
     loglik: Callable[[Floats, Floats, Floats, Floats], Floats] = _known_dispersion
 
-    def given(self, shape: Floats | float) -> "Family":
+    def given(self, shape: Floats | float) -> Family:
         """The family with `variance` and `unit_deviance` at a shape, or at one for each element of eta."""
         if self.shape is None or self.unit_deviance is None:
             return self

@@ -4,6 +4,7 @@ import math
 import sys
 
 import numpy as np
+lazy from scipy.special import gammaln
 
 from .. import status
 from ..linalg.elementary import exp, log
@@ -65,8 +66,6 @@ def _unit_deviance(y: Floats, eta: Floats) -> Floats:
 
 def _loglik(constant: Floats, deviance: Floats, nobs: Floats, totals: Floats) -> Floats:
     """As in R: at the dispersion deviance / sum(w), with weights as frequencies."""
-    from scipy.special import gammaln
-
     weight = totals[:, 0]
     a = weight / deviance
     stirling = np.log(a / (2 * np.pi)) / 2 - 1 / (12 * a)  # For where the plain form cancels.

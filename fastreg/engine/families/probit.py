@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+lazy from scipy.special import log_ndtr, ndtr
 
 from ..linalg.elementary import exp, log, log1p_unit
 from ..linalg.special import normal_hazard_excess
@@ -61,8 +62,6 @@ def terms(rows: Rows, m: Model, tile: Floats, n: int) -> float:
 
 
 def _mean(eta: Floats) -> Floats:
-    from scipy.special import ndtr
-
     return np.asarray(ndtr(eta))
 
 
@@ -71,8 +70,6 @@ def _density(eta: Floats) -> Floats:
 
 
 def _unit_deviance(y: Floats, eta: Floats) -> Floats:
-    from scipy.special import log_ndtr
-
     return binomial.share_deviance(y, log_ndtr(eta), log_ndtr(-eta))
 
 

@@ -35,7 +35,7 @@ class Layout(NamedTuple):
     record_length: int
 
     @classmethod
-    def of(cls, size: int, **widths: int) -> "Layout":
+    def of(cls, size: int, **widths: int) -> Layout:
         """The layout for `size` coefficients, with the named parts."""
         return cls(size, *list(itertools.accumulate((widths.get(part, 0) for part in PARTS), initial=COEF))[1:])
 

@@ -14,7 +14,7 @@ from numba.extending import NativeValue, models, register_model, typeof_impl, un
 from . import plain
 from .sources import declared_structs
 
-_IS_TESTED = (0, 61) <= numba.version_info.short <= (0, 68)
+_IS_TESTED = numba.version_info.short == (0, 68)
 
 _compiler: Any = plain
 if _IS_TESTED and not os.environ.get("FASTREG_PLAIN_JIT"):

@@ -106,7 +106,7 @@ class StructType(types.Type):
         super().__init__(name)
         self.bases = bases
 
-    def seen_as(self, base: type["Struct"]) -> "StructType":
+    def seen_as(self, base: type[Struct]) -> StructType:
         """The twin of `Struct.seen_as`."""
         if base.__name__ not in self.bases:
             raise TypeError(f"a {self.name} is not a {base.__name__}")
@@ -143,7 +143,7 @@ class Struct:
         self.views = {np.int64: words, np.float64: words.view(np.float64)}
         self._bases: dict[type, Struct] = {}
 
-    def seen_as(self, base: type["Struct"]) -> "Struct":
+    def seen_as(self, base: type[Struct]) -> Struct:
         """The same memory, as a struct that this one extends."""
         if base not in self._bases:
             assert isinstance(self, base), (self, base)
@@ -156,7 +156,7 @@ class Struct:
         return cls(np.zeros(cls.layout[-1, 0], np.int64))
 
     @classmethod
-    def new(cls, settings: "Struct") -> Self:
+    def new(cls, settings: Struct) -> Self:
         """A struct of zeros whose inherited fields are those of `settings`."""
         words = aligned_zeros(lay_out(cls.layout, settings.words, settings.words[:0]))
         lay_out(cls.layout, settings.words, words)

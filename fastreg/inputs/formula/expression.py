@@ -185,7 +185,7 @@ class Expression:
     state: dict[Any, Any] = field(default_factory=dict)
 
     @classmethod
-    def resolve(cls, tree: ast.expr, table: Any, scope: Mapping[str, Any]) -> "Expression":
+    def resolve(cls, tree: ast.expr, table: Any, scope: Mapping[str, Any]) -> Expression:
         """The expression that a tree means, given a table and the caller's variables."""
         resolver = _Resolver(tree, table, scope)
         return cls(ast.unparse(resolver.visit(tree)), resolver.context, resolver.modules)

@@ -42,7 +42,7 @@ class Factor(NamedTuple):
             raise ValueError(f"{name} gives {numbers.shape[1]} columns, but the model has {len(self.labels)}")
         return numbers
 
-    def spans(self, other: "Factor") -> bool:
+    def spans(self, other: Factor) -> bool:
         """Whether this factor's columns and a constant are sure to include those of `other`."""
         mine, theirs = self.expression, other.expression
         if self.levels is not None and (self.contrasts is None or self.contrasts.shape[1] + 1 >= len(self.levels)):

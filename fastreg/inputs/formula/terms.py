@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+lazy from scipy.sparse import csr_array
 
 from ..blocks import Block, sparse_block
 from ..columns import Array, as_array, is_table, wrap
@@ -107,8 +108,6 @@ def _elements(factor: Factor, reduced: bool, values: Array) -> tuple[Array, Arra
 
 def _sparse_product(parts: list[tuple[Factor, bool, Array]]) -> Block:
     """A product that has indicators in it, with only the elements at each row's own levels."""
-    from scipy.sparse import csr_array
-
     elements, columns, width = [_elements(*part) for part in parts], np.zeros((1, 1), np.int32), 1
     for (factor, reduced, _), (_, own) in zip(parts, elements, strict=True):
         wider = own[:, None] * np.int32(width) + columns
@@ -119,8 +118,6 @@ def _sparse_product(parts: list[tuple[Factor, bool, Array]]) -> Block:
 
 
 def _sparse_contrasts(contrasts: Array, codes: Array) -> Block:
-    from scipy.sparse import csr_array
-
     null = np.where(np.arange(contrasts.shape[1]), 0.0, np.nan)
     return sparse_block(csr_array(np.vstack([contrasts, null]))[codes])
 
@@ -144,8 +141,6 @@ def _block(parts: list[tuple[Factor, bool, Array]]) -> Block:
 
 def _with_whole_nulls(block: Block) -> Block:
     """A sparse term marks a null in one column, which is enough to drop its row. Means must fill all of them."""
-    from scipy.sparse import csr_array
-
     matrix = block.values
     if isinstance(matrix, np.ndarray) or not (is_null := np.isnan(abs(matrix).sum(axis=1))).any():
         return block
@@ -197,7 +192,7 @@ class Formula(NamedTuple):
         """The columns that hold the keys, if anything was learned by group."""
         return max((expression.key_columns for expression in self.expressions), key=len)
 
-    def of_group(self, key: list[Any]) -> "Formula":
+    def of_group(self, key: list[Any]) -> Formula:
         """The formula of a call on one group's rows. `key` has its label in each column."""
 
         def own(part: Any) -> Any:

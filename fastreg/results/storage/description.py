@@ -12,6 +12,7 @@ from ...inputs.design import Design
 from ..spec import Spec
 from .keys import describe_keys, rebuild_keys
 from .values import expect
+lazy from .formula import describe_formula, rebuild_formula
 
 _CHOICES = {
     "family": tuple(FAMILIES),
@@ -26,8 +27,6 @@ _FRAME_LIBRARIES = ("pandas", "polars", "pyarrow")
 def _describe_design(design: Design) -> dict[str, Any]:
     formula = None
     if design.formula is not None:
-        from .formula import describe_formula
-
         formula = describe_formula(design.formula)
     return {
         "width": design.width,
@@ -42,8 +41,6 @@ def _describe_design(design: Design) -> dict[str, Any]:
 def _rebuild_design(fields: dict[str, Any]) -> Design:
     formula, columns, levels = None, fields["columns"], fields["levels"]
     if fields["formula"] is not None:
-        from .formula import rebuild_formula
-
         formula = rebuild_formula(fields["formula"])
     expect(type(fields["width"]) is int and 0 <= fields["width"] < 2**31, "the design has no valid width")
     expect(all(name in columns and values.ndim == 1 for name, values in levels.items()), "levels lack a column")

@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+lazy import narwhals as nw
+lazy import pandas as pd
 
 from ...inputs.columns import wrap
 from ...inputs.groups import Keys
@@ -34,8 +36,6 @@ def _describe_dtype(series: Any) -> dict[str, Any]:
 
 
 def _pandas_series(keys: Keys, number: int, dtype: dict[str, Any]) -> Any:
-    import pandas as pd
-
     levels, codes = keys.levels[number], keys.codes[number]
     distinct = pd.Series(levels, dtype=object if levels.dtype == object else None)
     if dtype["time_zone"]:
@@ -48,8 +48,6 @@ def _pandas_series(keys: Keys, number: int, dtype: dict[str, Any]) -> Any:
 
 
 def _series(keys: Keys, number: int, dtype: dict[str, Any]) -> Any:
-    import narwhals as nw
-
     if dtype["library"] == "pandas":
         return _pandas_series(keys, number, dtype)
     labels, name = keys.column(number), dtype["name"]

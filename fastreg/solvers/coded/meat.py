@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy.sparse import csr_array, diags_array, hstack, vstack
 
 from ...core.blas import serial_blas
 from ...engine.coded.scores import list_scores
@@ -30,8 +31,6 @@ class _Scores(NamedTuple):
 
 
 def _chunks(family: Likelihood, narrow: Any, m: CodedModel) -> Iterator[_Scores]:
-    from scipy.sparse import csr_array
-
     rows, sums, length = CodedRows.new(narrow.settings), CodedSums.new(narrow.settings), narrow.borders[-1]
     width = int(m.dense_columns + m.depth)
     step = TILE * (1 + _CELLS_AT_ONCE // (TILE * width))
@@ -48,8 +47,6 @@ def _chunks(family: Likelihood, narrow: Any, m: CodedModel) -> Iterator[_Scores]
 
 def _summed(chunk: _Scores, m: Model, rows: Integers, keys: Integers, count: int, factors: Any = 1.0) -> Any:
     """The scores of some `rows` summed by key: each predictor's for every column, then each class's weight."""
-    from scipy.sparse import csr_array, hstack
-
     shape = count, chunk.design.shape[0]
     parts = [csr_array((score[rows] * factors, (keys, rows)), shape) @ chunk.design for score in chunk.scores]
     if m.balanced:
@@ -60,8 +57,6 @@ def _summed(chunk: _Scores, m: Model, rows: Integers, keys: Integers, count: int
 
 def _band(first: int, last: int, periods: int, lags: int) -> Any:
     """Some rows of Newey and West's weights."""
-    from scipy.sparse import diags_array
-
     offsets = np.arange(max(-lags, 1 - last), min(lags, periods - 1 - first) + 1)
     weights = 1.0 - abs(offsets) / (lags + 1.0)
     return diags_array(list(weights), offsets=offsets + first, shape=(last - first, periods), format="csr")
@@ -105,8 +100,6 @@ def form_sparse_meat(family: Likelihood, narrow: Any, own: CodedModel, m: Model,
 
     `narrow` is a `fastreg.solvers.tall.ChunkedRows` for coded passes, and `own` the model that they see.
     """
-    from scipy.sparse import vstack
-
     width = int(m.predictors * m.columns)
     size, columns = width + int(m.classes * m.balanced), (1 << int(m.ways)) - 1
     meat, by_class = np.zeros((size, size)), np.zeros((m.classes, size))

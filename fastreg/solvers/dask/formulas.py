@@ -15,7 +15,7 @@ class Outline(NamedTuple):
     factors: list[Written]
 
     @classmethod
-    def of(cls, text: str, table: Any, reserved: set[Any]) -> "Outline":
+    def of(cls, text: str, table: Any, reserved: set[Any]) -> Outline:
         """Parse a formula, given a pandas table with the right columns."""
         return cls(*outline(text, wrap(table), reserved))
 
@@ -29,7 +29,7 @@ class Outline(NamedTuple):
         """Whether it has more than plain columns, so that only real rows can show what it gives."""
         return any(part.expression.column is None for part in self.responses + self.factors)
 
-    def tried_on(self, table: Any) -> "Outline":
+    def tried_on(self, table: Any) -> Outline:
         """Refuse what needs all rows at once, and mark the factors that have levels."""
         tried = []
         for part in self.responses + self.factors:

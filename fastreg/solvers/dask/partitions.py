@@ -9,6 +9,9 @@ from typing import Any
 
 import dask
 import numpy as np
+lazy from dask.array.core import concatenate_lookup
+lazy from dask.dataframe.dask_expr._expr import are_co_aligned
+lazy from dask.dataframe.methods import concat
 
 from ...inputs.columns import as_array, is_dask, is_sparse, is_table, library_of, wrap
 
@@ -38,16 +41,12 @@ def join(*pieces: Any) -> Any:
     if len(pieces) == 1:
         return pieces[0]
     if not is_frame(pieces[0]):
-        from dask.array.core import concatenate_lookup
-
         return concatenate_lookup.dispatch(type(pieces[0]))(pieces, axis=0)
-    from dask.dataframe.methods import concat
-
     return concat([piece for piece in pieces if len(piece)] or list(pieces[:1]), uniform=True)
 
 
 def _join_slices(slices: list[slice], *pieces: Any) -> Any:
-    return join(*map(take, pieces, slices))
+    return join(*map(take, pieces, slices, strict=True))
 
 
 def _apply(job: Callable[..., Any], number: int, *pieces: Any) -> Any:
@@ -99,8 +98,6 @@ def _are_cut_alike(collections: Collection[Any]) -> bool:
     """Whether collections are known to have the same borders, so that their rows need no counting."""
     if len(collections) == 1 or not all(map(is_frame, collections)):
         return len(collections) == 1
-    from dask.dataframe.dask_expr._expr import are_co_aligned
-
     return bool(are_co_aligned(*(values.expr for values in collections)))
 
 

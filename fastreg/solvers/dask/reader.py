@@ -4,6 +4,7 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from dask.dataframe.utils import make_meta, meta_nonempty
 
 from ...core.families import Family
 from ...core.options import PER_ROW, Options
@@ -19,6 +20,7 @@ from ..constant import Change
 from ..one_vs_rest import against_rest
 from ..own_levels import OwnLevels
 from .partitions import Arguments, Partitions, as_rows, is_frame, join, length_of, take
+lazy from .formulas import Outline
 
 _PER_ROW = ("data", *PER_ROW)
 
@@ -51,7 +53,7 @@ class Reader(NamedTuple):
         problem = problem if self.own is None else self.own.narrow(problem)
         return problem if self.label is None else against_rest(problem, self.label)
 
-    def coded_like(self, problem: Problem) -> "Reader":
+    def coded_like(self, problem: Problem) -> Reader:
         """A reader that gives every partition the design and classes of `problem`."""
         return self._replace(formula=None, coding=Coding(problem.design, problem.classes))
 
@@ -110,8 +112,6 @@ def separate_rows(family: Family, X: Any, y: Any, options: Options) -> tuple[Rea
         used = {name for value in named.values() for name in crossed_names(value) or names_in(value)}
         used = {name for name in used if name not in arguments.keys() - set(data.columns)}
         if isinstance(X, str) and "~" in X:
-            from .formulas import Outline
-
             formula = Outline.of(X, placeholder(data), used | {getattr(v, "name", None) for v in arguments.values()})
             used = used - {X} | formula.columns
         # A wrong name keeps every column, for the error to list.
@@ -207,8 +207,6 @@ def placeholder(values: Any) -> Any:
         return take(values, slice(_TRIAL_ROWS))
     if not is_frame(values):
         return np.ones((1, *values.shape[1:]), values.dtype)
-    from dask.dataframe.utils import make_meta, meta_nonempty
-
     return meta_nonempty(make_meta(values))
 
 

@@ -102,7 +102,7 @@ class PartitionedRows:
         self.partitions, self.sources, self.progress, self.passes = partitions, sources, progress, 0
         self.coding = coding
 
-    def narrowed(self, settings: Settings) -> "PartitionedRows":
+    def narrowed(self, settings: Settings) -> PartitionedRows:
         """The same rows, for coded passes."""
         return PartitionedRows(self.partitions, Sources(self.sources.reader, self.coding), self.progress)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csr_array, hstack, vstack
 
 from ....core.blas import serial_blas
 from ....core.threads import SMALLEST_CHUNK, even_borders, run_chunks
@@ -50,8 +51,6 @@ def _as_sparse(block: Block, model: int, rows: Integers, impute: bool) -> Any:
 
     One NaN is enough to drop a row whose level is missing. To `impute` them, every indicator needs its own.
     """
-    from scipy.sparse import csr_array, vstack
-
     if block.levels is None:
         return csr_array(block.dense(model, rows)) if block.values.ndim == 3 else block.values[rows]
     width, codes = block.width, block._replace(levels=None).dense(model, rows)[:, 0]
@@ -84,7 +83,7 @@ class Matrix:
     @classmethod
     def of(
         cls, blocks: Sequence[Block], model: int, rows: Integers, threads: int | None, impute: bool = False
-    ) -> "Matrix":
+    ) -> Matrix:
         """One model's predictors. An array is copied only if a row's numbers do not lie side by side."""
         values, levels, missing = blocks[0]
         if is_sparse(blocks):
@@ -97,8 +96,6 @@ class Matrix:
         if len(blocks) == 1 and (levels, missing, values.strides[2]) == (None, NO_CODE, values.itemsize):
             return cls(values[model % len(values)], rows, threads)
         if is_mostly_zeros(blocks):
-            from scipy.sparse import hstack
-
             sparse = hstack([_as_sparse(block, model, rows, impute) for block in blocks], "csr")
             return cls(sparse_block(sparse).values, np.arange(len(rows)), threads)
         joined = np.empty((len(rows), sum(block.width for block in blocks)))
@@ -121,8 +118,6 @@ class Matrix:
             self.shift[:] = self.values[self.index[0]]
         sums, squares = self.moments(weights)
         if not self.dense and (far := (sums * (sums / sums[0, 0]) > _FAR * squares)[0, 1:]).any():
-            from scipy.sparse import csr_array
-
             rows = self.values[self.index]
             self.shift[:] = far * rows[[0]].toarray()[0]
             shifted = rows - csr_array(np.ones((len(self.index), 1))) @ csr_array(self.shift[None])
@@ -237,7 +232,7 @@ class Matrix:
             faults[faulty] = np.inf + rows @ np.zeros(self.width)
         return faults
 
-    def imputed(self, counted: Floats) -> tuple["Matrix", Floats]:
+    def imputed(self, counted: Floats) -> tuple[Matrix, Floats]:
         """A copy in which means stand in for missing values, and those means. Each position counts `counted` times."""
         rows, stored, columns = self._stored(slice(None))
         filled, missing = Matrix(rows, np.flatnonzero(counted), self.threads), np.isnan(stored)

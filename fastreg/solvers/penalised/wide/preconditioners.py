@@ -6,6 +6,7 @@
 from collections.abc import Callable
 
 import numpy as np
+lazy from scipy.linalg import lapack
 
 from ....core.blas import serial_blas
 from ....engine.penalised.penalty import CONSTANT
@@ -91,8 +92,6 @@ class RowSpace:
 
     def inverse(self, free: np.ndarray, ridge: Floats) -> Inverse:
         """The inverse, until the next call."""
-        from scipy.linalg import lapack
-
         scale = free / np.maximum(ridge, self.least * self.typical * self.squares + _TINY)
         # Unpenalised terms get a ridge that is slight beside the others', and so costs few digits.
         others = np.einsum("ij,j->i", scale, self.squares * (ridge > 0))[:, None]
