@@ -1,6 +1,7 @@
 """One exact model for each candidate column."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from support import (
 
 import fastreg as fr
 from fastreg import reference
+from fastreg.engine.fitting.genotypes import Genotypes
 
 
 def study(family, n=300, m=21):
@@ -63,6 +65,26 @@ def test_each_candidate_drops_its_own_missing_rows(family, code, rng):
     expected = reference.scan(G, y, C, family, missing_value=code)
     assert_estimates(scan, expected)
     assert_array_equal(scan.nobs, expected.nobs)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "?"])
+@pytest.mark.parametrize("options", [{}, row_options(301, "weights", "offset"), {"intercept": False}])
+@pytest.mark.filterwarnings("ignore::fastreg.FitWarning")
+def test_genotypes_by_table_equal_floats(dtype, options, rng, monkeypatch):
+    monkeypatch.setattr("fastreg.solvers.shared_design.HALF", 4)
+    (G, y, covariates), code = study("ols", n=301, m=403), None if dtype == "?" else 9
+    if code:
+        G[rng.random(G.shape) < 0.01], G[:, 5], G[::7, 402] = code, rng.integers(-128, 128, 301), 3
+    G[:, 1], G[:, 2], y[4], covariates[300, 0] = 0, 1, np.nan, np.nan
+    G = G.astype(dtype)
+    with mock.patch.object(Genotypes, "new", wraps=Genotypes.new) as tables:
+        scan = fr.scan(G, y, covariates=covariates, missing_value=code, **options)
+    assert tables.called
+    expected = fr.scan(np.where(code == G, np.nan, G), y, covariates=covariates, **options)
+    assert_allclose([scan.coef, scan.stderr], [expected.coef, expected.stderr], rtol=1e-9, atol=1e-13)
+    assert_array_equal([scan.status, scan.nobs], [expected.status, expected.nobs])
+    G[:, 5] = 1  # No candidate depends on its neighbours.
+    assert_array_equal(fr.scan(G, y, covariates=covariates, missing_value=code, **options).coef[6:], scan.coef[6:])
 
 
 @pytest.mark.parametrize("family", SCALAR_FAMILIES)

@@ -43,6 +43,7 @@ _PATHS: list[tuple[str, str, Switches]] = [
         {"solvers.batch._MOST_IN_LANES": lambda _: 0, "solvers.batch.plan_for": lambda plans: cache(plans.__wrapped__)},
     ),
     ("windows in lanes", "rolling 50000x2, window 10000", {"solvers.windows._fits_in_lanes": _nothing}),
+    ("genotype tables", "scan ols 4000x25k", {"solvers.shared_design._has_genotypes": _nothing}),
     ("coded columns", "ols 500k, six categoricals", {"solvers.batch.coding_of": _nothing}),
     ("keys in a narrow range", "ols 1Mx5, absorbing worker, shuffled", {"inputs.levels._code_narrow_range": _nothing}),
     ("rows that stay packed", "path logit 20kx200", {"solvers.penalised.narrow._CACHED_WORDS": lambda _: 0}),

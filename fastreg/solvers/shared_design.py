@@ -16,17 +16,18 @@ from ..core.threads import LARGEST_CHUNK, borders_by_work, even_borders, row_wor
 from ..engine import status
 from ..engine.families import gaussian
 from ..engine.fitting.cholesky import TRUSTED, factor
+from ..engine.fitting.genotypes import MOST_SUMS, Genotypes
 from ..engine.fitting.lane_least_squares import LaneModels
 from ..engine.fitting.model import reset
+from ..engine.fitting.panel_gaps import LOST_GRAM
 from ..engine.fitting.panel_state import HEIGHT, Panel
-from ..engine.fitting.panels import LOST_GRAM
 from ..engine.fitting.passes import add_gram
 from ..engine.fitting.records import NOBS, STATUS, Layout
 from ..engine.fitting.settings import slots_for
 from ..engine.fitting.shared_columns import fit_columns, fit_groups
 from ..engine.rows.source import NO_CODE
 from ..engine.rows.state import TILE, Model, Rows, Settings, Sums
-from ..engine.runtime.simd import LANES
+from ..engine.runtime.simd import HALF, LANES
 from ..engine.runtime.views import Floats, Integers, array_address
 from ..inputs.blocks import Block
 from ..inputs.columns import CODES
@@ -78,6 +79,18 @@ def groups_share_designs(problem: Problem) -> bool:
     return has_grouped_responses(problem) and enough and _has_one_design(problem)
 
 
+def _has_genotypes(problem: Problem) -> bool:
+    """Whether a scan has enough candidates for tables, whose adjacent bytes seem to be nearly all 0, 1 or 2."""
+    if problem.layout != "scan" or problem.count < TILE // 2 or problem.columns >= MOST_SUMS:
+        return False
+    if HALF > 4:  # AVX-512 multiplies fast enough.
+        return False
+    values, _, missing = problem.predictors[-1]
+    sample = values[:: 1 + problem.count // 64, :: 1 + problem.length // 64]
+    is_bytes = values.itemsize == values.strides[0] == 1
+    return is_bytes and missing not in (0, 1, 2) and (sample.view(np.uint8) > 2).mean() < 0.05
+
+
 def _zeros(problem: Problem) -> Block:
     return Block(np.broadcast_to(0.0, (1, problem.length, 1)))
 
@@ -127,13 +140,16 @@ def solve_columns(problem: Problem, options: Options) -> Solution:
         return solve(problem, options)
 
     with_roots, bare = (_settings(each, problem.length) for each in (request, request._replace(keep_root=False)))
-    layout = layout_of(bare)
+    layout, has_genotypes = layout_of(bare), _has_genotypes(problem)
     records, parts = np.empty((problem.count, layout.record_length)), []
     own_roots = {-1: (NO_MODELS, np.empty((0, q * q * request.keep_root)))}
 
     def fit(settings: Settings, first: int, chunk: Floats) -> Integers:
         """Fill in records, and return the models that need a root of their own."""
-        fit_columns(*_workspace(settings, source, own, varying), first, chunk, m, shared)
+        panel, *others = _workspace(settings, source, own, varying)
+        tables = Genotypes.new(settings) if has_genotypes else None
+        panel.genotypes = tables.address if tables else 0
+        fit_columns(panel, *others, first, chunk, m, shared)
         return np.flatnonzero(chunk[:, STATUS] + (shared.used - chunk[:, NOBS]))
 
     def fit_chunk(first: int, last: int) -> None:

@@ -13,6 +13,8 @@ from ..runtime.views import Floats, Integers, load, span, store
 
 HEIGHT = 32
 
+SHIFT, SQUARES, LOST_ROWS = range(3)  # Rows of `tallies`.
+
 
 class Panel(Settings):
     """The models' own columns, the rows in hand, and each model's sums so far."""
@@ -24,6 +26,7 @@ class Panel(Settings):
     down: int
     dtype: int
     missing: float  # The code of a missing value, or NaN.
+    genotypes: int  # The address of a `Genotypes`, if the sums come from its tables.
 
     width: int
     height: int

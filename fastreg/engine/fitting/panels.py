@@ -1,31 +1,35 @@
 """The sums of least squares models that differ in one column, `own`, of [X y].
 
 Each model needs only that column's products with the shared ones. They come from one matrix product for a panel
-of 32 rows and up to 256 models, which is worked through in strips of one vector of models. A model that lacks a row
-notes that row's shared sums, to be taken out again.
+of 32 rows and up to 256 models, which is worked through in strips of one vector of models.
 """
 
-import math
-
-from ..linalg.products import add_multiple, clear, copy
+from ..linalg.products import clear
 from ..rows.source import ORDER
 from ..rows.state import TILE, Model, Rows, Sums
 from ..rows.tiles import pack, tile_numbers
 from ..runtime.jit import inline, inner
 from ..runtime.memory import DTYPES, ITEM_SIZES, prefetch, read_index, read_run
-from ..runtime.simd import HALF, LANES, any_lane, fma, splat, where
-from ..runtime.views import Floats, Integers, address_of, load, load_half, span, store
-from .panel_state import HEIGHT, Panel, copy_strip, lines_of, locate_rows, plan_prefetching, take_shared_rows
+from ..runtime.simd import LANES, any_lane, fma, splat, where
+from ..runtime.views import Floats, Integers, address_of, load, span, store
+from . import genotypes
+from .panel_gaps import lose_rows
+from .panel_state import (
+    HEIGHT,
+    SHIFT,
+    SQUARES,
+    Panel,
+    copy_strip,
+    lines_of,
+    locate_rows,
+    plan_prefetching,
+    take_shared_rows,
+)
 
 _FUSED = 4
 """The products that are formed as a strip is read. With the squares, their sums leave AVX2 a few registers."""
 
 _FLOAT64, _INT8 = (list(map(str, DTYPES)).index(name) for name in ("float64", "int8"))
-
-SHIFT, SQUARES, LOST_ROWS = range(3)  # Rows of `tallies`.
-
-LOST_LOG_WEIGHT, LOST_RANKS, LOST_RANKED_OFFSETS, LOST_GRAM = range(4)
-"""The shared sums of some rows as one vector, which ends in the upper triangle of their Gram matrix, row by row."""
 
 
 @inline
@@ -51,35 +55,6 @@ def _read_plain(panel: Panel, c: int, starts: Integers, offset: int, dtype: int)
     store(products, (2, 0), s2)
     store(products, (3, 0), s3)
     return True
-
-
-@inline
-def _sum_row(panel: Panel, tile: Floats, top: int, r: int, sums: Floats) -> None:
-    size, row, w, rank, at = panel.columns + 1, panel.row, panel.weights[r], panel.factors[panel.columns, r], LOST_GRAM
-    sums[LOST_LOG_WEIGHT] = 0.0 if w == 1.0 else math.log(w)
-    sums[LOST_RANKS], sums[LOST_RANKED_OFFSETS] = rank, -rank * panel.added[r]
-    for j in range(size):
-        row[j] = tile[j, top + r]
-    for i in range(size):
-        for j in range(i, size, HALF):
-            store(sums, at + j - i, w * row[i] * load_half(row, j))
-        at += size - i
-
-
-@inner
-def _lose_rows(panel: Panel, tile: Floats, top: int, c: int, count: int, lost: Floats) -> None:
-    """Note the shared sums of the first `count` of `gaps`, each of which is a row times LANES plus a lane."""
-    length, lost_rows = LOST_GRAM + (panel.columns + 1) * (panel.columns + 2) // 2, panel.tallies[LOST_ROWS]
-    for gap in range(count):
-        r, model = panel.gaps[gap] // LANES, c + panel.gaps[gap] % LANES
-        if not panel.summed >> r & 1:
-            panel.summed |= 1 << r
-            _sum_row(panel, tile, top, r, lost[r])
-        if lost_rows[model]:
-            add_multiple(lost[HEIGHT + model], 1.0, lost[r], length)
-        else:
-            copy(lost[HEIGHT + model], lost[r], length)
-        lost_rows[model] += 1.0
 
 
 @inner
@@ -170,7 +145,7 @@ def _add_strip(panel: Panel, tile: Floats, top: int, c: int, lost: Floats, sets_
         done, gaps = 0, _read_any(panel, c, starts, offset, dtype)
         panel.has_gaps = gaps > 0
         if gaps:
-            _lose_rows(panel, tile, top, c, gaps, lost)
+            lose_rows(panel, tile, top, c, gaps, lost)
 
     products, stop = panel.products[c // LANES], panel.columns + (panel.own == panel.columns)
     for first in range(done, stop, 6):
@@ -205,5 +180,10 @@ def sum_panel(panel: Panel, rows: Rows, m: Model, unused: Sums, first: int, widt
             panel.height = min(HEIGHT, rows.stop - rows.start - position)
             locate_rows(panel, rows, rows.start + position, first)
             take_shared_rows(panel, tile, top, position)
+            if panel.genotypes:
+                genotypes.add_rows(panel, tile, top, lost)
+                continue
             for c in range(0, width, LANES):
                 _add_strip(panel, tile, top, c, lost, position == 0 and m.intercept != 0)
+    if panel.genotypes:
+        genotypes.hand_over(panel)

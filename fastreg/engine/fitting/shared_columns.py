@@ -12,8 +12,9 @@ from ..runtime.views import Floats, span
 from . import lane_least_squares
 from .lane_least_squares import LaneModels
 from .model import reset
-from .panel_state import HEIGHT, Panel
-from .panels import LOST_GRAM, LOST_LOG_WEIGHT, LOST_RANKED_OFFSETS, LOST_RANKS, LOST_ROWS, SHIFT, SQUARES, sum_panel
+from .panel_gaps import LOST_GRAM, LOST_LOG_WEIGHT, LOST_RANKED_OFFSETS, LOST_RANKS
+from .panel_state import HEIGHT, LOST_ROWS, SHIFT, SQUARES, Panel
+from .panels import sum_panel
 from .passes import add_gram
 from .records import RANK, STATUS
 

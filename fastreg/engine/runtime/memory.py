@@ -81,6 +81,7 @@ def _element_reader(kind: Any) -> Any:
 
 
 read_index, read_int32, read_float = map(_element_reader, (types.int64, types.int32, types.float64))
+read_byte = _element_reader(types.uint8)
 
 
 @intrinsic
