@@ -68,7 +68,7 @@ def plan_prefetching(panel: Panel) -> None:
         runs, between, length = HEIGHT, panel.down, panel.width * panel.across
     else:
         runs, between, length = panel.width, panel.across, HEIGHT * panel.down
-    panel.lines_each = 2 * HEIGHT if panel.scattered else min(2 * HEIGHT, LANES * ITEM_SIZES[panel.dtype] * 2)
+    panel.lines_each = 2 * HEIGHT if panel.scattered else LANES * min(4, 2 * ITEM_SIZES[panel.dtype])
     slots = panel.lines_each * padded(panel.width) // LANES
     for slot in range(slots):
         place = slot * runs / slots
