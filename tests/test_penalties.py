@@ -452,6 +452,7 @@ def test_other_links_and_variances(family, response, options, shape):
         ("gradient descent", (150, 5), (), {"solver": "gd"}),
         ("shared ridge", (90, 20), (70,), {"alpha": 1, "standardize": True}),
         ("penalised", (90, 20), (70,), {"alpha": 1, "l1_ratio": 1}),
+        ("shared lasso", (900, 70), (9,), {"alpha": 1, "l1_ratio": 1}),
         ("rotated ridge", (40, 600), (), {"alpha": 1}),
         ("wide ridge", (40, 600), (), {"alpha": 1, "standardize": True}),
         ("wide ridge", (40, 600), (), {"alpha": 1, "bounds": (0, 1)}),
@@ -461,6 +462,30 @@ def test_other_links_and_variances(family, response, options, shape):
 def test_the_shapes_of_these_tests_reach_each_route(route, shape, responses, options):
     chosen = parse(OLS, options)
     assert choose(build(OLS, np.zeros(shape), np.zeros((shape[0], *responses)), chosen), chosen).name == route
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"l1_ratio": 0.4, "standardize": True},
+        {"intercept": False},
+        {"penalty_weights": np.arange(70) % 3},
+        {"weights": np.arange(900) % 5},
+    ],
+)
+@pytest.mark.filterwarnings("ignore::fastreg.FitWarning")
+def test_lassos_that_share_a_gram_matrix_equal_a_loop(options, rng):
+    X, options = rng.normal(size=(900, 70)) + rng.normal(size=(900, 1)), {"alpha": 0.05, "l1_ratio": 1} | options
+    Y = X[:, :9] + rng.normal(size=(900, 9)) + 100
+    X[3, 3], Y[7, 1], Y[8, 2], Y[:, 3], Y[:, 4] = np.nan, np.nan, np.inf, 5.0, 1e6 * X[:, 0]
+    fits = fr.ols(X, Y, **options)
+    assert fits.status[2] == fr.Status.BAD_VALUE
+    for k in (0, 1, 3, 4, 5, 8):
+        alone = fr.ols(X, Y[:, k], **options)
+        assert_allclose(fits.coef[k], alone.coef, rtol=1e-7, atol=1e-8)
+        for name in ("deviance", "null_deviance", "nobs", "df_resid"):
+            assert_allclose(getattr(fits, name)[k], getattr(alone, name), rtol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(1000, 300, 120), (200, 3000, 20)])

@@ -236,6 +236,9 @@ def _sweep() -> Iterator[Case]:
     estimator, peers = library.estimator("fastreg.sklearn", "Ridge"), {"scikit-learn": library.sklearn("Ridge")}
     for n, p, k in [(200, 5000, 50), (1000, 500, 200)]:
         yield Case(f"sklearn Ridge {n}x{p}, {k} targets", (make.responses, n, p, k), estimator, peers, 1.2, 2)
+    estimator = library.estimator("fastreg.sklearn", "Lasso", alpha=0.05)
+    peers = {"scikit-learn": library.sklearn("Lasso", alpha=0.05, precompute=True, tol=1e-8, max_iter=100_000)}
+    yield Case("sklearn Lasso 2000x300, 200 targets", (make.responses, 2000, 300, 200), estimator, peers, 1, tol=1e-3)
 
 
 def _beside_reference() -> Iterator[Case]:

@@ -31,6 +31,7 @@ _PATHS: list[tuple[str, str, Switches]] = [
             ("candidates", "scan logit 5000x6000"),
             ("rotated ridge", "sklearn LogisticRegression 100x1000"),
             ("shared ridge", "sklearn Ridge 1000x500, 200 targets"),
+            ("shared lasso", "sklearn Lasso 2000x300, 200 targets"),
             ("wide ridge", "ridge logit 20kx1000"),
             ("wide lasso", "path logit 500x5000"),
         ]

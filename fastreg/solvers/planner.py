@@ -19,8 +19,8 @@ from .one_vs_rest import solve_each_class
 from .own_levels import solve_in_own_levels
 from .penalised.descent import solve_by_descent
 from .penalised.narrow import Narrow, solve_narrow, solve_narrow_rows
-from .penalised.ridges import shares_gram, solve_ridges
 from .penalised.rotation import can_rotate, solve_rotated
+from .penalised.shared_gram import lassos_share_gram, shares_gram, solve_lassos, solve_ridges
 from .penalised.wide import Wide, is_wide_lasso, is_wide_ridge, solve_wide
 from .shared_design import groups_share_designs, shares_design, solve_columns, solve_groups
 from .windows import can_slide, can_slide_penalised, solve_windows
@@ -36,6 +36,7 @@ PER_TERM = frozenset(["penalty_weights", "bounds"])
 
 _IDLE_PENALTY = PENALTY - {"alpha"}  # These say how alpha applies, so without it they ask for nothing.
 _PENALISED = PENALTY | PER_TERM | PACKING | {"frequencies"}
+_SCALING = frozenset(["standardize", "penalty_weights"])
 _RIDGE, _LASSO = frozenset(["alpha"]), frozenset(["alpha", "l1_ratio"])
 
 
@@ -86,9 +87,10 @@ ROUTES = (
         frozenset(["solver"]),
     ),
     Route("rotated ridge", _nested(solve_rotated), frozenset(["class_weight"]), _RIDGE, can_rotate),
-    Route("shared ridge", solve_ridges, frozenset(["standardize", "penalty_weights"]), _RIDGE, shares_gram),
+    Route("shared ridge", solve_ridges, _SCALING, _RIDGE, shares_gram),
     Route("wide ridge", solve_wide, _PENALISED - {"l1_ratio"}, _RIDGE, is_wide_ridge, Wide),
     Route("wide lasso", solve_wide, _PENALISED, _LASSO, is_wide_lasso, Wide),
+    Route("shared lasso", solve_lassos, _SCALING, _LASSO, lassos_share_gram),
     Route("penalised", solve_narrow, _PENALISED, _RIDGE, stepper=Narrow, solve_rows=solve_narrow_rows),
     Route("bounded", solve_narrow, _PENALISED, frozenset(["bounds"]), stepper=Narrow, solve_rows=solve_narrow_rows),
     Route("shared design", solve_columns, _IDLE_PENALTY | {"test"}, suits=shares_design),

@@ -61,7 +61,7 @@ def _read_bytewise(panel: Panel, own: Genotypes, tile: Floats, top: int, first: 
     for r in range(min(first + 4, panel.height) - 1, first - 1, -1):
         patterns, address, weight = 3 * patterns, panel.starts[r] + c, panel.weights[r]
         for lane in range(count):
-            byte, at = int64(read_byte(address, lane)), address + lane
+            byte, at = int(int64(read_byte(address, lane))), address + lane
             if byte <= 2:
                 patterns += byte << 8 * lane
                 continue

@@ -58,7 +58,7 @@ def _worthwhile(m: ActiveSet) -> float:
 
 
 @kernel
-def _first_step(m: ActiveSet, sums: Sums) -> bool:
+def first_step(m: ActiveSet, sums: Sums) -> bool:
     """Step to the minimum of the quadratic model at a new alpha, and return whether that is the answer.
 
     For least squares it is, unless the Gram matrix's rounding errors could show in the result.
@@ -117,7 +117,7 @@ def _advance(m: ActiveSet, sums: Sums) -> bool:
 
 @portable
 def _iterate(family: Likelihood, rows: Rows, m: ActiveSet, sums: Sums, steps: int) -> bool:
-    done = _first_step(m, sums)
+    done = first_step(m, sums)
     for _ in range(4 * min(steps, 1 << 40) + 60):  # Retreats are not steps.
         if done or m.iterations >= steps:
             break

@@ -33,7 +33,7 @@ def _take_hessian(m: ActiveSet, sums: Sums) -> None:
 
 
 @kernel
-def _take_gram(m: ActiveSet, sums: Sums) -> None:
+def take_gram(m: ActiveSet, sums: Sums) -> None:
     """Least squares is its own quadratic model. Take it at zero, from the Gram matrix of [X y]."""
     q, gram, varies = m.columns, sums.hessian, False
     fill(m.gradient, m.order, 0.0)
@@ -108,7 +108,7 @@ def survey_model(family: Likelihood, rows: Rows, m: ActiveSet, sums: Sums) -> No
         add_gram(family, rows, m, sums)
         take_counts(family, m, sums)
         if not m.status:
-            _take_gram(m, sums)
+            take_gram(m, sums)
     else:
         prepare(family, rows, m, sums)
     if not m.status & status.NO_ESTIMATE:

@@ -1,5 +1,7 @@
-"""Ridges of many least squares responses on one design, which is factored once."""
+"""Penalised least squares of many responses on one design, whose Gram matrix is formed once."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +10,13 @@ from ...core.blas import serial_blas
 from ...core.options import Options
 from ...core.progress import Progress
 from ...core.solution import Solution
-from ...core.threads import even_borders, run_chunks
+from ...core.threads import even_borders, row_work, run_chunks
 from ...engine.fitting.cholesky import LARGEST, SMALLEST, TRUSTED, factor
 from ...engine.fitting.records import DEVIANCE, FINGERPRINT, N_ITER, NULL_DEVIANCE, RANK
 from ...engine.penalised.active_set import ROUNDING
 from ...engine.penalised.penalty import set_penalty, write_record
+from ...engine.penalised.proximal import first_step
+from ...engine.penalised.start import take_gram
 from ...engine.penalised.state import ActiveSet
 from ...engine.rows.state import TILE
 from ...engine.runtime.views import Floats
@@ -26,11 +30,20 @@ _REFINABLE = 1e9
 """The amplification up to which one step of refinement leaves only rounding errors."""
 
 
+type _ChunkFitter = Callable[[Block, Floats], None]
+"""Fills in the records of some responses (1, n, k). A NaN deviance leaves one to be fitted alone."""
+
+
 def shares_gram(problem: Problem) -> bool:
     """Whether `solve_ridges` suits a problem."""
     plain = problem.layout == "responses" and problem.family.linear and problem.offset is None
     shared = problem.weights is None or len(problem.weights.values) == 1
     return plain and shared and problem.starts is None and problem.count > 1 and 0 < problem.columns <= 2048
+
+
+def lassos_share_gram(problem: Problem) -> bool:
+    """Whether `solve_lassos` suits a problem: a Gram matrix must cost more than the Python around each response."""
+    return shares_gram(problem) and problem.columns < problem.length > 5e6 / row_work(problem.columns)
 
 
 def _sums(problem: Problem, m: ActiveSet, responses: Block, coef: Floats | None) -> tuple[Floats, ...]:
@@ -74,34 +87,27 @@ def _apply_inverse(m: ActiveSet, vectors: Floats) -> Floats:
     return solved
 
 
-@serial_blas()
-def solve_ridges(problem: Problem, options: Options) -> Solution:
-    """Solve the normal equations, and refine where they lose digits. Responses with gaps are fitted alone."""
-    request, q = penalised_request(problem, options), problem.columns
-    zeros = Block(np.broadcast_to(0.0, (1, problem.length, 1)))
-    shared = Narrow(replace(problem, response=zeros), request, options.threads)
-    m, records = shared.m, np.empty((problem.count, shared.layout.record_length))
-    if m.status:
-        return solve_narrow(problem, options)
+def _ridges(problem: Problem, shared: Narrow) -> _ChunkFitter | None:
+    """Solve the normal equations by one factorisation, and refine where they lose digits."""
+    m, q, template = shared.m, problem.columns, np.empty(shared.layout.record_length)
     set_penalty(m)
-    write_record(m, records[0])
-    records[1:], ridge, norms = records[0], m.ridge[:q], m.norms[:q]
+    write_record(m, template)
+    ridge, norms = m.ridge[:q], m.norms[:q]
     np.fill_diagonal(m.hessian[:q, :q], norms**2 + ridge + (norms == 0))
     factor(m, m.hessian, q, np.inf)
     amplification = m.amplification
     if not amplification <= _REFINABLE:
-        return solve_narrow(problem, options)
+        return None
     # The root of a response's squares, times this, is the error of its gradient as a share of the penalty.
     noise = ROUNDING * np.sqrt(amplification) * np.max(norms * m.scales[:q] / np.where(ridge, ridge, np.inf))
 
-    @np.errstate(all="ignore")
-    def fit_chunk(first: int, last: int) -> None:
-        responses, own = problem.response._replace(values=problem.response.values[first:last].T), records[first:last]
+    def fit(responses: Block, own: Floats) -> None:
+        own[:] = template
         gradient, squares, shift, own[:, FINGERPRINT] = _sums(problem, m, responses, None)
         own[:, NULL_DEVIANCE] = squares - m.intercept * gradient[0] * (gradient[0] / m.weight)
         coef = _apply_inverse(m, gradient)
         deviance, own[:, N_ITER] = squares - ((gradient + ridge[:, None] * coef) * coef).sum(axis=0), 1
-        rough = (deviance * TRUSTED < squares) | (noise * np.sqrt(squares) > 10 * request.tol)
+        rough = (deviance * TRUSTED < squares) | (noise * np.sqrt(squares) > 10 * m.tol)
         if amplification > TRUSTED or rough.any():
             gradient, deviance, *_ = _sums(problem, m, responses, coef)
             step = _apply_inverse(m, gradient - ridge[:, None] * coef)
@@ -111,10 +117,49 @@ def solve_ridges(problem: Problem, options: Options) -> Solution:
         own[:, shared.layout.coef] = coef.T
         own[:, DEVIANCE] = np.where((squares > SMALLEST) & (squares < LARGEST), deviance.clip(0), np.nan)
 
+    return fit
+
+
+def _lassos(problem: Problem, shared: Narrow) -> _ChunkFitter:
+    """Give each response the active-set solver's first step, which for least squares is nearly always the last."""
+    q, gram = problem.columns, shared.sums.hessian
+
+    def fit(responses: Block, own: Floats) -> None:
+        m, sums = shared.m.changed(), shared.sums.changed()
+        gradients, *others = _sums(problem, m, responses, None)
+        hessian, coef, shift = sums.hessian, m.coef, m.shift
+        for record, gradient, squares, origin, fingerprint in zip(own, gradients.T, *others, strict=True):
+            hessian[:], coef[:], shift[q], m.fingerprint, m.status = gram, 0.0, origin, fingerprint, 0
+            hessian[:q, q], hessian[q, q] = gradient, squares
+            take_gram(m, sums)
+            if not m.status and first_step(m, sums):
+                write_record(m, record)
+            else:
+                record[DEVIANCE] = np.nan
+
+    return fit
+
+
+@serial_blas()
+def _solve(prepare: Callable[[Problem, Narrow], _ChunkFitter | None], problem: Problem, options: Options) -> Solution:
+    zeros = Block(np.broadcast_to(0.0, (1, problem.length, 1)))
+    shared = Narrow(replace(problem, response=zeros), penalised_request(problem, options), options.threads)
+    if shared.m.status or not (fit := prepare(problem, shared)):
+        return solve_narrow(problem, options)
+    records = np.empty((problem.count, shared.layout.record_length))
+
+    @np.errstate(all="ignore")
+    def fit_chunk(first: int, last: int) -> None:
+        fit(problem.response._replace(values=problem.response.values[first:last].T), records[first:last])
+
     with Progress(options.progress, problem.count, "models") as progress:
-        borders = even_borders(problem.count, 2.0 * problem.length * (q + 20), 100)
-        run_chunks(fit_chunk, borders, options.threads, progress)
+        q, is_ridge = problem.columns, prepare is _ridges
+        work = 2.0 * problem.length * (q + 20) + (0 if is_ridge else 100 * q * q)
+        run_chunks(fit_chunk, even_borders(problem.count, work, 100 if is_ridge else 16), options.threads, progress)
     if len(left := np.flatnonzero(np.isnan(records[:, DEVIANCE]))):
         response = problem.response._replace(values=problem.response.values[left])
         records[left] = solve_narrow(replace(problem, count=len(left), response=response), options).records
     return Solution(shared.layout, records)
+
+
+solve_ridges, solve_lassos = functools.partial(_solve, _ridges), functools.partial(_solve, _lassos)
