@@ -1,6 +1,6 @@
 """fastreg as a contender: warm, through the public functions, with default options.
 
-Names are looked up late, so that one which a commit lacks fails only its own cases.
+Names are looked up late, so that one which a commit lacks fails only its own cases, and peers run without fastreg.
 """
 
 from collections.abc import Callable
@@ -9,8 +9,6 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
-
-import fastreg as fr
 
 from .checks import path_objective
 from .data import Data, columns, table
@@ -28,13 +26,17 @@ METRICS = {
 }
 
 
+def public(name: str) -> Any:
+    return getattr(import_module("fastreg"), name)
+
+
 def _estimates(call: Callable[[], Any]) -> Job:
     return Job(lambda: ESTIMATES(call()), itemgetter(0))
 
 
 def fit(model: str, /, **options: Any) -> Contender:
     def prepare(data: Data) -> Job:
-        function, arguments = getattr(fr, model), data.options | options
+        function, arguments = public(model), data.options | options
         return _estimates(lambda: function(data.X, data.y, **arguments))
 
     return prepare
@@ -46,7 +48,7 @@ def errors(**options: Any) -> Contender:
 
 def fit_frame(model: str, library: str) -> Contender:
     def prepare(data: Data) -> Job:
-        function, names = getattr(fr, model), columns(data)
+        function, names = public(model), columns(data)
         frame = import_module(library).DataFrame(table(data))
         by = {"by": "key"} if "by" in data.options else {}
         return _estimates(lambda: function(names, "y", data=frame, **by))
@@ -62,7 +64,7 @@ def _formula_and_frame(data: Data, library: str) -> tuple[str, Any]:
 def fit_formula(library: str) -> Contender:
     def prepare(data: Data) -> Job:
         formula, frame = _formula_and_frame(data, library)
-        return _estimates(lambda: fr.ols(formula, data=frame))
+        return _estimates(lambda: public("ols")(formula, data=frame))
 
     return prepare
 
@@ -74,13 +76,13 @@ def formulaic_then_fit(data: Data) -> Job:
 
     def run() -> Any:
         y, X = model_matrix(formula, frame, output="numpy")
-        return fr.ols(np.asarray(X)[:, 1:], np.asarray(y)[:, 0])
+        return public("ols")(np.asarray(X)[:, 1:], np.asarray(y)[:, 0])
 
     return _estimates(run)
 
 
 def path_coef(family: str) -> Contender:
-    return lambda data: Job(lambda: fr.path(data.X, data.y, family=family, **data.options).coef)
+    return lambda data: Job(lambda: public("path")(data.X, data.y, family=family, **data.options).coef)
 
 
 def path(family: str) -> Contender:
@@ -88,14 +90,14 @@ def path(family: str) -> Contender:
 
 
 def bootstrap(family: str) -> Contender:
-    return lambda data: Job(lambda: fr.bootstrap(data.X, data.y, family=family, seed=0).draws.coef)
+    return lambda data: Job(lambda: public("bootstrap")(data.X, data.y, family=family, seed=0).draws.coef)
 
 
 def with_fit(model: str, use: Callable[[Any, Data], Any], answer: Callable = lambda result: result) -> Contender:
     """Times `use(fit, data)` on a fit made beforehand."""
 
     def prepare(data: Data) -> Job:
-        fitted = getattr(fr, model)(data.X, data.y, **data.options)
+        fitted = public(model)(data.X, data.y, **data.options)
         return Job(lambda: use(fitted, data), answer)
 
     return prepare
@@ -116,13 +118,15 @@ margins = with_fit("logit", lambda fit, data: fit.margins(data.X), itemgetter("s
 
 def response_by_response(data: Data) -> Job:
     each = np.ascontiguousarray(data.y.T)
-    return Job(lambda: [fr.ols(data.X, y, **data.options).coef for y in each], lambda fits: np.stack(fits, axis=1))
+    return Job(
+        lambda: [public("ols")(data.X, y, **data.options).coef for y in each], lambda fits: np.stack(fits, axis=1)
+    )
 
 
 def serve(data: Data) -> Job:
     """One record through a batch of formula fits."""
     frame = import_module("pandas").DataFrame(table(data))
-    fits = fr.ols(f"y ~ {' + '.join(columns(data))}", data=frame, by="key")
+    fits = public("ols")(f"y ~ {' + '.join(columns(data))}", data=frame, by="key")
     record = dict.fromkeys(columns(data), 0.5) | {"key": 12_345}
     return Job(lambda: fits.predict(record))
 

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-import fastreg as fr
-
 from . import data as make
 from .case import Case
 from .data import Data
 from .jobs import Contender, Job, on
+from .ours import public
 from .program_peers import run_r
 
 GLUM_FAMILIES = {"ols": "normal", "logit": "binomial", "poisson": "poisson"}
@@ -22,7 +21,7 @@ def _slopes(fit: Any) -> np.ndarray:
 
 
 def categorical(family: str, **options: Any) -> Contender:
-    return lambda data: Job(lambda: getattr(fr, family)(data.X, data.y, **options), _slopes)
+    return lambda data: Job(lambda: public(family)(data.X, data.y, **options), _slopes)
 
 
 def glum(family: str, alpha: float = 0.0) -> Contender:
@@ -44,7 +43,7 @@ def path(family: str, cv: bool) -> Contender:
     def prepare(data: Data) -> Job:
         alphas, fold = _alphas(data), np.arange(len(data.y)) % FOLDS
         splits = [(fold != k, fold == k) for k in range(FOLDS)] if cv else None
-        return Job(lambda: fr.path(data.X, data.y, family=family, alphas=alphas, cv=splits), _slopes)
+        return Job(lambda: public("path")(data.X, data.y, family=family, alphas=alphas, cv=splits), _slopes)
 
     return prepare
 
@@ -63,7 +62,7 @@ def glmnet(family: str, cv: bool) -> Contender:
 
 def absorbed(family: str, cluster: str | None) -> Contender:
     def prepare(data: Data) -> Job:
-        function, formula = getattr(fr, family), data.options["formula"]
+        function, formula = public(family), data.options["formula"]
         return Job(lambda: function(formula, data=data.X, cluster=cluster), lambda fit: [fit.coef, fit.stderr])
 
     return prepare
