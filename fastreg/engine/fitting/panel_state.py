@@ -45,7 +45,7 @@ class Panel(Settings):
     weights: Floats = floats(HEIGHT)
     added: Floats = floats(HEIGHT)  # To a response: minus the offset.
     factors: Floats = floats("tile_rows", HEIGHT)  # The shared columns times the weights.
-    row: Floats = floats("lane_order")
+    row: Floats = floats("order")  # With room to load half a vector from any column.
     summed: int  # A bit for each row whose shared sums have been worked out.
     gap_flags: Floats = floats(HEIGHT, LANES)
     gappy_rows: Integers = integers(HEIGHT)

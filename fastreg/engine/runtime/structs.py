@@ -49,7 +49,7 @@ class _Field:
 def floats(*dimensions: str | int) -> Any:
     """Declare an array field. A dimension is a number or the name of a scalar field.
 
-    The last dimension gains spare room, so that a vector can be loaded from any element.
+    The last dimension is rounded up, so that a vector can be loaded from any multiple of its length.
     """
     return _Field(np.float64, dimensions)
 
