@@ -103,7 +103,7 @@ def chart(rows: dict[str, Row], path: Path) -> None:
     ax.bar_label(drawn, labels, padding=4, fontsize=9)
     ax.axvline(1, color="black", linewidth=0.8)
     ax.set(xscale="log", xlabel="Times as fast as the fastest peer", ylim=(-0.7, len(bars) - 0.3))
-    ax.set_xlim(1 if ratios[0] >= 1 else ratios[0] / 4, max(ratios[-1], 1) * 4)
+    ax.set_xlim(1 if ratios[0] >= 1 else ratios[0] / 8, max(ratios[-1], 1) * 4)
     ax.xaxis.set_major_formatter("{x:g}x")
     ax.xaxis.set_minor_formatter("")
     ax.spines[["top", "right"]].set_visible(False)
