@@ -1,6 +1,5 @@
 """Penalised least squares of many responses on one design, whose Gram matrix is formed once."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -141,7 +140,15 @@ def _lassos(problem: Problem, shared: Narrow) -> _ChunkFitter:
 
 
 @serial_blas()
-def _solve(prepare: Callable[[Problem, Narrow], _ChunkFitter | None], problem: Problem, options: Options) -> Solution:
+def _solve(
+    prepare: Callable[[Problem, Narrow], _ChunkFitter | None],
+    problem: Problem,
+    options: Options,
+    *,
+    own_work: float,
+    least: int,
+) -> Solution:
+    """Fit chunks of at least `least` responses, each of which takes `own_work` besides its sums."""
     zeros = Block(np.broadcast_to(0.0, (1, problem.length, 1)))
     shared = Narrow(replace(problem, response=zeros), penalised_request(problem, options), options.threads)
     if shared.m.status or not (fit := prepare(problem, shared)):
@@ -153,13 +160,19 @@ def _solve(prepare: Callable[[Problem, Narrow], _ChunkFitter | None], problem: P
         fit(problem.response._replace(values=problem.response.values[first:last].T), records[first:last])
 
     with Progress(options.progress, problem.count, "models") as progress:
-        q, is_ridge = problem.columns, prepare is _ridges
-        work = 2.0 * problem.length * (q + 20) + (0 if is_ridge else 100 * q * q)
-        run_chunks(fit_chunk, even_borders(problem.count, work, 100 if is_ridge else 16), options.threads, progress)
+        work = 2.0 * problem.length * (problem.columns + 20) + own_work
+        run_chunks(fit_chunk, even_borders(problem.count, work, least), options.threads, progress)
     if len(left := np.flatnonzero(np.isnan(records[:, DEVIANCE]))):
         response = problem.response._replace(values=problem.response.values[left])
         records[left] = solve_narrow(replace(problem, count=len(left), response=response), options).records
     return Solution(shared.layout, records)
 
 
-solve_ridges, solve_lassos = functools.partial(_solve, _ridges), functools.partial(_solve, _lassos)
+def solve_ridges(problem: Problem, options: Options) -> Solution:
+    """Ridges of many responses. Those with gaps are fitted alone."""
+    return _solve(_ridges, problem, options, own_work=0, least=100)
+
+
+def solve_lassos(problem: Problem, options: Options) -> Solution:
+    """Lassos or elastic nets of many responses. Those with gaps, or that need a second step, are fitted alone."""
+    return _solve(_lassos, problem, options, own_work=100 * problem.columns**2, least=16)
