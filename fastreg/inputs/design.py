@@ -130,7 +130,7 @@ def known_codes(coded: Coded, levels: Array, name: Any, strict: bool) -> Array:
 
 def code_predictor(values: Any, name: Any, intended: bool) -> Coded:
     """Code a categorical column, unless it looks like a mistake. `intended` allows numbers written as text."""
-    coded = code(values, f"column {name!r}")
+    coded = code(values, f"column {name!r}", narrow=True)
     if not intended and coded.levels.dtype.kind in "OU":
         texts = [str(level).strip() for level in coded.levels[:: 1 + len(coded.levels) // 1000]]
         texts = [text for text in texts if text.lower() not in _PLACEHOLDERS]

@@ -229,7 +229,7 @@ def _code_series(series: Any, name: str, threads: int | None) -> Coded:
 
 def _code_categories(native: Any, declared: Array, name: str) -> Coded:
     """A pandas categorical has its codes already. A glance at them usually shows that every level occurs."""
-    codes, count = native.array.codes.astype(np.int32), len(declared)
+    codes, count = native.array.codes, len(declared)
     for step in (1 + len(codes) // (_FEW_ROWS + 32 * count), 1):
         occurs = np.bincount(codes[::step] + 1, minlength=count + 1)[1:] > 0
         if occurs.all():
@@ -240,15 +240,19 @@ def _code_categories(native: Any, declared: Array, name: str) -> Coded:
     return Coded(codes, levels[ranks])
 
 
-def code(wrapped: Any, name: str, declared_order: bool = True, threads: int | None = 1) -> Coded:
-    """Code an array or series. Levels are sorted, unless the series declares their order."""
+def code(wrapped: Any, name: str, declared_order: bool = True, threads: int | None = 1, narrow: bool = False) -> Coded:
+    """Code an array or series. Levels are sorted, unless the series declares their order.
+
+    `narrow` allows the series' own codes, whose dtype may have room for only one level more.
+    """
     if not is_series(wrapped):
         values = as_array(wrapped, name)
         codes, levels = _code_array(values.ravel(), name, threads)
         return Coded(codes.reshape(values.shape), levels)
     declared = declared_levels(wrapped) if declared_order else None
     if declared is not None and wrapped.implementation.is_pandas() and wrapped.to_native().dtype == "category":
-        return _code_categories(wrapped.to_native(), declared, name)
+        codes, levels = _code_categories(wrapped.to_native(), declared, name)
+        return Coded(codes if narrow else codes.astype(np.int32), levels)
     if wrapped.dtype == nw.Categorical and (arrow := _arrow_column(wrapped)) is not None:  # Labels of any type.
         wrapped = wrap(arrow.cast(arrow.type.value_type))
     # Through floats, whole decimals and integers with nulls would lose their type and their last digits.
@@ -258,8 +262,8 @@ def code(wrapped: Any, name: str, declared_order: bool = True, threads: int | No
             labels = [int(n) if not is_null(n) and n == int(n) else n for n in wrapped.to_list()]
             return _code_array(np.array(labels, object), name)
         wrapped = floats if wrapped.dtype.scale else wrapped.cast(nw.Int64)
-    nullable = (wrapped.dtype.is_integer() or wrapped.dtype == nw.Boolean) and wrapped.null_count()
-    if nullable:
+    is_whole = wrapped.dtype.is_integer() or wrapped.dtype == nw.Boolean
+    if is_whole and not isinstance(getattr(wrapped.to_native(), "dtype", None), np.dtype) and wrapped.null_count():
         known = ~np.asarray(wrapped.is_null().to_numpy(), bool)
         inner, codes = (_code_array(as_array(wrapped.drop_nulls(), name), name), np.full(len(known), -1, np.int32))
         codes[known] = inner.codes

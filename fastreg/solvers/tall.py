@@ -60,7 +60,7 @@ class ChunkedRows:
         length, source = self.borders[-1], self.coding.narrow(self.source)
         rows = ChunkedRows(settings, source, self.model, self.start, self.start + length, self.threads)
         numbers = settings.coded_columns * (settings.dense_columns + settings.paired_columns + 32)
-        rows.borders = _borders(length, self.coding.work * settings.pairs, 1 + int(numbers) // 1024)
+        rows.borders = _borders(length, self.coding.work * settings.pairs, 1 + int(numbers) // 512)
         rows.progress = self.progress
         return rows
 

@@ -3,13 +3,8 @@
 from typing import Any
 
 from ..runtime.jit import inline
-from ..runtime.simd import LANES, splat, splat_half
-from ..runtime.views import Floats, load, load_half, span, store
-
-EIGHT = 8
-"""A table's width is a multiple of this, which makes a narrow one's row a cache line."""
-
-load_eight, splat_eight = (load, splat) if LANES == EIGHT else (load_half, splat_half)
+from ..runtime.simd import EIGHT, splat_eight
+from ..runtime.views import Floats, span, store
 
 
 @inline

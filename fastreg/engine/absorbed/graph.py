@@ -1,11 +1,10 @@
-"""How rows link the levels: which rows say nothing, which levels are connected, and the table of distinct cells."""
+"""How rows link the levels: which rows say nothing, and which levels are connected."""
 
 from typing import Any
 
 from ..rows.lookups import FIRST_LEVEL, LEFT_OUT, NEUTRAL
 from ..runtime.jit import inline, kernel
-from ..runtime.memory import prefetch
-from ..runtime.views import Floats, Integers, address_of
+from ..runtime.views import Floats, Integers
 from .common import view
 
 Codes = Any
@@ -195,58 +194,3 @@ def find_nested(codes: Codes, clusters: Codes, origins: Integers, owners: Codes,
             if is_split:
                 break
         nested[model] |= not is_split
-
-
-@kernel
-def list_cells(
-    codes: Codes,
-    origins: Integers,
-    borders: Integers,
-    counts: Codes,
-    scratch: tuple[Codes, Codes],
-    spans: Codes,
-    cells: Codes,
-    cell_of: Codes,
-    first: int,
-    last: int,
-) -> None:
-    """Sort the rows by factor 0, and merge those of the same levels into cells: always, for two factors.
-
-    `spans` (levels, 2) gets the ends of each of factor 0's levels' cells, `cells` (positions, K - 1) their other
-    levels, and `cell_of` (positions,) the cell of each row in use. The scratch is (positions,) and (levels,).
-    """
-    codes_, spans_, cells_, cell_of_ = view(codes), view(spans), view(cells), view(cell_of)
-    merged, latest, others = view(scratch[0]), view(scratch[1]), len(codes) - 1
-    for model in range(first, last):
-        rows = origins[model]
-        for level in range(borders[0, model], borders[0, model + 1]):
-            spans_[level, 0] = spans_[level, 1] = rows
-            rows += counts[level, LOWEST] + counts[level, HIGHEST] + counts[level, BETWEEN]
-        for at in range(origins[model], origins[model + 1]):
-            prefetch(address_of(cells_) + 4 * others * spans_[codes_[0, at + 16], 1])
-            level = codes_[0, at]
-            if level >= FIRST_LEVEL:
-                place = spans_[level, 1]
-                cell_of_[at], spans_[level, 1] = place, place + 1
-                for k in range(others):
-                    cells_[place, k] = codes_[k + 1, at]
-        for level in range(borders[1, model], borders[1, model + 1]):
-            latest[level] = -1
-        count = origins[model]
-        for level in range(borders[0, model], borders[0, model + 1]):
-            begin = count
-            for place in range(spans_[level, 0], spans_[level, 1]):
-                second = cells_[place, 0]
-                cell = latest[second]
-                is_known = cell >= begin
-                for k in range(1, others):
-                    is_known &= cells_[max(cell, begin), k] == cells_[place, k]
-                    cells_[count, k] = cells_[place, k]
-                cells_[count, 0] = second
-                merged[place] = latest[second] = count + is_known * (cell - count)
-                count += not is_known
-            spans_[level, 0], spans_[level, 1] = begin, count
-        if count < rows:
-            for at in range(origins[model], origins[model + 1]):
-                if codes_[0, at] >= FIRST_LEVEL:
-                    cell_of_[at] = merged[cell_of_[at]]

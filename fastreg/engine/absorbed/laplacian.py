@@ -1,15 +1,19 @@
 """An approximate Cholesky factor of a graph's Laplacian, after Kyng and Sachdeva, as a preconditioner.
 
 Eliminating a node joins all its neighbours to one another. Here a random tree with the same expectation stands for
-that clique, so the edges never grow in number, and the factor's size is nearly linear on any graph.
+that clique, so the edges never grow in number, and the factor's size is nearly linear on any graph. An edge is split
+into strands, which are drawn apart and so average out the noise.
 """
 
-import numpy as np
+from typing import Any
 
 from ..linalg.sorting import sort
-from ..runtime.jit import allocating_kernel, inline
+from ..runtime.jit import inline, kernel
 from ..runtime.views import Floats
+from .common import view
 from .graph import Codes
+
+_OTHER, _STRANDS, _NEXT = range(3)
 
 
 @inline
@@ -20,51 +24,93 @@ def _uniform(number: int) -> float:
     return ((word >> 20) & 0xFFFFFFFFFFF) / 2.0**44
 
 
-@allocating_kernel
-def eliminate(
-    lower: Codes, upper: Codes, weights: Floats, skipped: int, ends: Codes, multipliers: Floats, scales: Floats
+@kernel
+def list_edges(
+    structure: tuple[Codes, Codes, Floats], levels: tuple[int, int], pair: tuple[int, int], latest: Codes, out: Any
 ) -> int:
-    """Eliminate the nodes 0, 1, ... of the graph whose edges join `lower` to `upper` nodes, and overwrite the edges.
+    """List the edges between a `pair` of factors, from the cells of a range of factor 0's `levels`, and count them.
 
-    Entry e of the factor has the pivot and the neighbour ``ends[e]``, and the share `multipliers[e]` of the pivot's
-    degree. `scales` (nodes,) gets 1 / degree, or 0 for the last node of a connected set. The first `skipped` nodes get
-    no entries. Return the number of entries, or -1 if there is no room for them.
+    `structure` is the spans, cells and their weights, and `out` gets each edge's two levels and weight. A cell joins
+    the last edge at its second level, if that has its first. `latest` (levels of the other factors,) starts as -1.
     """
-    nodes, count, draws = len(scales), 0, 0
-    head, merged = np.full(nodes, -1, np.int32), np.full(nodes, -1, np.int32)
-    following, edges = np.empty(len(weights), np.int32), np.empty(nodes, np.int32)
-    cumulative = np.empty(nodes)
-    for edge in range(len(weights)):
-        following[edge], head[lower[edge]] = head[lower[edge]], edge
+    spans, cells, weights, latest_ = view(structure[0]), view(structure[1]), view(structure[2]), view(latest)
+    lower, upper, totals, count = view(out[0]), view(out[1]), view(out[2]), 0
+    for level in range(levels[0], levels[1]):
+        for cell in range(spans[level, 0], spans[level, 1]):
+            a, b = cells[cell, pair[0] - 1] if pair[0] else level, cells[cell, pair[1] - 1]
+            if latest_[b] >= 0 and lower[latest_[b]] == a:
+                totals[latest_[b]] += weights[cell]
+            else:
+                lower[count], upper[count], totals[count], latest_[b] = a, b, weights[cell], count
+                count += 1
+    return count
+
+
+@inline
+def _link(edges: Codes, head: Codes, edge: int, a: int, b: int, strands: int) -> None:
+    """Put an edge first in the list of whichever of its nodes is eliminated first."""
+    edges[edge, _OTHER], edges[edge, _STRANDS], edges[edge, _NEXT] = max(a, b), strands, head[min(a, b)]
+    head[min(a, b)] = edge
+
+
+@inline
+def _search(rising: Floats, low: int, high: int, value: float) -> int:
+    """The first place from `low` on whose element exceeds `value`, but at most `high`."""
+    count = high - low + 1
+    while count > 1:
+        low, count = low + (count >> 1) * (rising[low + (count >> 1) - 1] <= value), count - (count >> 1)
+    return low
+
+
+@kernel
+def eliminate(graph: tuple[Codes, Codes, Floats], most: int, skipped: int, scratch: Any, factor: Any) -> int:
+    """Eliminate the nodes 0, 1, ... of a `graph`: each edge's lower node, upper node and weight, in `most` strands.
+
+    Entry e of the `factor` (ends, multipliers, scales) has the pivot and the neighbour ``ends[e]``, and the share
+    ``multipliers[e]`` of the pivot's degree. The scales (nodes,) get 1 / degree, or 0 for the last node of a connected
+    set. The first `skipped` nodes get no entries. Return the number of entries, or -1 if there is no room for them.
+    The scratch is (strands, 3) and (5, nodes) of int32 that starts as -1 in the latter, then (strands,) and (2, nodes).
+    """
+    ends, multipliers, scales, nodes = view(factor[0]), view(factor[1]), view(factor[2]), len(factor[2])
+    edges, lists, shares, sums = view(scratch[0]), view(scratch[1]), view(scratch[2]), view(scratch[3])
+    head, place, neighbours, strands, order = lists[0], lists[1], lists[2], lists[3], lists[4]
+    weights, cumulative = sums[0], sums[1]
+    distinct = len(graph[2])
+    for edge in range(distinct):
+        _link(edges, head, edge, graph[0][edge], graph[1][edge], most)
+        shares[edge] = graph[2][edge]
+    count, draws, free, unused = 0, 0, -1, distinct
     for node in range(nodes):
         degree, edge = 0, head[node]
         while edge >= 0:
-            if merged[upper[edge]] >= 0:
-                weights[merged[upper[edge]]] += weights[edge]
-            elif weights[edge] > 1e-300:
-                merged[upper[edge]], edges[degree] = edge, edge
+            other, following = edges[edge, _OTHER], edges[edge, _NEXT]
+            if place[other] >= 0:
+                weights[place[other]] += shares[edge]
+                strands[place[other]] = min(strands[place[other]] + edges[edge, _STRANDS], most)
+            elif shares[edge] > 1e-300:
+                neighbours[degree], weights[degree], strands[degree] = other, shares[edge], edges[edge, _STRANDS]
+                place[other] = order[degree] = degree
                 degree += 1
-            edge = following[edge]
-        sort(edges, degree, weights)
+            edges[edge, _NEXT], free, edge = free, edge, following
+        sort(order, degree, weights)
         total = 0.0
         for i in range(degree):
-            merged[upper[edges[i]]] = -1
-            total += weights[edges[i]]
+            place[neighbours[i]] = -1
+            total += weights[order[i]]
             cumulative[i] = total
         scales[node] = 1.0 / total if degree else 0.0
         if node >= skipped:
             if count + degree > len(multipliers):
                 return -1
             for i in range(degree):
-                ends[count, 0], ends[count, 1], multipliers[count] = node, upper[edges[i]], weights[edges[i]] / total
+                ends[count, 0], ends[count, 1], multipliers[count] = node, neighbours[i], weights[i] / total
                 count += 1
-        for i in range(degree - 1):  # Join each neighbour to a heavier one, drawn by weight. The edge is reused.
-            rest, edge, low, high = total - cumulative[i], edges[i], i + 1, degree - 1
-            drawn, draws = cumulative[i] + rest * _uniform(draws), draws + 1
-            while low < high:
-                middle = (low + high) // 2
-                low, high = (middle + 1, high) if cumulative[middle] <= drawn else (low, middle)
-            a, b = upper[edge], upper[edges[low]]
-            weights[edge], upper[edge] = weights[edge] * (rest / total), max(a, b)
-            following[edge], head[min(a, b)] = head[min(a, b)], edge
+        for i in range(degree - 1):  # Each strand joins its neighbour to a heavier one, drawn by weight.
+            own, rest = order[i], total - cumulative[i]
+            width, turn, draws, heavier = rest / strands[own], _uniform(draws), draws + 1, i + 1
+            for strand in range(strands[own]):
+                heavier = _search(cumulative, heavier, degree - 1, cumulative[i] + (strand + turn) * width)
+                edge, free, unused = (unused, free, unused + 1) if free < 0 else (free, edges[free, _NEXT], unused)
+                _link(edges, head, edge, neighbours[own], neighbours[order[heavier]], 1)
+                shares[edge] = weights[own] * (width / total)
     return count

@@ -7,12 +7,11 @@ remains for the other factors' levels is S = B - C' A^-1 C, which is applied thr
 import math
 from typing import Any
 
-from ..rows.lookups import FIRST_LEVEL
 from ..runtime.jit import inline, inner, kernel
 from ..runtime.memory import prefetch
-from ..runtime.simd import any_lane, fma, where
-from ..runtime.views import Floats, Integers, address_of, store
-from .common import EIGHT, clear_levels, load_eight, reciprocal, share, splat_eight, view
+from ..runtime.simd import EIGHT, any_lane, fma, splat_eight, where
+from ..runtime.views import Floats, Integers, address_of, load_eight, store
+from .common import clear_levels, reciprocal, share, view
 from .graph import Codes
 
 SOLUTION, BEST, RESIDUAL, DIRECTION, SMOOTHED, SPARE = range(6)
@@ -30,31 +29,8 @@ _NULL = 1e-14
 """A direction p with p'Sp under this share of p'Bp changes no row."""
 
 
-@kernel
-def weigh_cells(
-    codes: Codes,
-    cell_of: Codes,
-    row_weights: Floats,
-    ends: tuple[Integers, Integers],
-    weights: Floats,
-    active: Any,
-    first: int,
-    last: int,
-) -> None:
-    """weights = the sum of each cell's working weights. `codes` are factor 0's; `ends` the origins and last cells."""
-    codes_, cell_of_, weights_, (origins, stops) = view(codes), view(cell_of), view(weights), ends
-    for model in range(first, last):
-        if active[model]:
-            for cell in range(origins[model], stops[model]):
-                weights_[cell] = 0.0
-            for at in range(origins[model], origins[model + 1]):
-                if codes_[at] >= FIRST_LEVEL:
-                    weights_[cell_of_[at]] += row_weights[at]
-
-
 @inline
-def _cell_value(cells: Codes, cell: int, others: int, vector: Floats, j: int) -> Any:
-    value = load_eight(vector, (cells[cell, 0], j))
+def _add_later_factors(value: Any, cells: Codes, cell: int, others: int, vector: Floats, j: int) -> Any:
     for k in range(1, others):
         value += load_eight(vector, (cells[cell, k], j))
     return value
@@ -72,13 +48,24 @@ def _multiply_level(
     out: Floats,
     j: int,
 ) -> Any:
-    for cell in range(ends[0], ends[1]):
-        own = fma(-weights[cell], _cell_value(cells, cell, others, vector, j), own)
-    own *= inverse
-    for cell in range(ends[0], ends[1]):
-        value = (_cell_value(cells, cell, others, vector, j) + own) * weights[cell]
-        for k in range(others):
-            store(out, (cells[cell, k], j), load_eight(out, (cells[cell, k], j)) + value)
+    start, stop, taken = ends[0], ends[1], splat_eight(0.0)
+    for cell in range(start, stop):
+        value = _add_later_factors(load_eight(vector, (cells[cell, 0], j)), cells, cell, others, vector, j)
+        taken = fma(weights[cell], value, taken)
+    own, cell = (own - taken) * inverse, start
+    while cell < stop:  # A run of cells that share factor 1's level is summed in a register, as stores would queue up.
+        level = cells[cell, 0]
+        product, base = load_eight(out, (level, j)), load_eight(vector, (level, j)) + own
+        while True:
+            weight, value = weights[cell], _add_later_factors(base, cells, cell, others, vector, j)
+            product = fma(weight, value, product)
+            for k in range(1, others):
+                other = cells[cell, k]
+                store(out, (other, j), fma(weight, value, load_eight(out, (other, j))))
+            cell += 1
+            if others == 1 or cell == stop or cells[cell, 0] != level:
+                break
+        store(out, (level, j), product)
     return own
 
 
@@ -146,9 +133,13 @@ def _add_laplacian_solve(
     for low, high in ranges:
         for level in range(low, high):
             store(spare, (level, j), load_eight(spare, (level, j)) * scales[level])
-    for entry in range(stop - 1, start - 1, -1):
-        pivot, value = ends[entry, 0], load_eight(spare, (ends[entry, 1], j))
-        store(spare, (pivot, j), fma(multipliers[entry], value, load_eight(spare, (pivot, j))))
+    entry = stop - 1
+    while entry >= start:
+        pivot = ends[entry, 0]
+        value = load_eight(spare, (pivot, j))
+        while entry >= start and ends[entry, 0] == pivot:
+            value, entry = fma(multipliers[entry], load_eight(spare, (ends[entry, 1], j)), value), entry - 1
+        store(spare, (pivot, j), value)
     for low, high in ranges:
         for level in range(low, high):
             store(

@@ -5,15 +5,15 @@ from typing import Any
 from ..fitting.model import arrange, reset
 from ..fitting.passes import row_terms
 from ..linalg.elementary import log
-from ..linalg.products import add_dots, add_products, clear, dot, fill
+from ..linalg.products import add_dots, add_products, clear, dot, fill, transpose
 from ..rows.source import select
 from ..rows.state import TILE, Model, Rows, Sums
 from ..rows.tiles import OFFSET, WEIGHT, pack, tile_numbers
 from ..runtime.jit import Likelihood, inline, inner, kernel
-from ..runtime.memory import prefetch, read_square
-from ..runtime.simd import LANES, fma, larger, largest, splat, total
-from ..runtime.views import Floats, Integers, address_of, load, span, store
-from .common import EIGHT, clear_levels, load_eight, share, view
+from ..runtime.memory import prefetch
+from ..runtime.simd import EIGHT, LANES, fma, larger, largest, splat, total
+from ..runtime.views import Floats, Integers, address_of, load, load_eight, span, store
+from .common import clear_levels, share, view
 from .graph import BETWEEN, HIGHEST, LOWEST, UNUSABLE, Codes
 
 SKIP, START, NEWTON, PROJECT = range(4)
@@ -75,15 +75,8 @@ def _start_terms(family: Likelihood, rows: Rows, m: Model, tile: Floats, n: int,
 @inner
 def _add_to_levels(by_column: Floats, by_row: Floats, codes: Codes, at: int, n: int, out: Floats) -> None:
     """out[level] += a column of `by_column` (width, n), for each row and each of its levels."""
-    width, stride = len(by_column), 8 * len(by_column[0])
-    for j in range(0, width, 4):
-        for i in range(0, n, 4):
-            a = address_of(span(by_column[j], i, 4))
-            four = read_square(0, (a, a + stride, a + 2 * stride, a + 3 * stride))
-            store(by_row, (i, j), four[0])
-            store(by_row, (i + 1, j), four[1])
-            store(by_row, (i + 2, j), four[2])
-            store(by_row, (i + 3, j), four[3])
+    width = len(by_column)
+    transpose(by_row, by_column, None, n)
     for k in range(len(codes)):
         own = codes[k]
         for j in range(0, width, EIGHT):

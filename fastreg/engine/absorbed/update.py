@@ -4,9 +4,9 @@ from typing import Any
 
 from ..rows.lookups import FIRST_LEVEL, LEFT_OUT
 from ..runtime.jit import kernel
-from ..runtime.simd import fma
-from ..runtime.views import Floats, Integers, store
-from .common import EIGHT, load_eight, reciprocal, share, view
+from ..runtime.simd import EIGHT, fma
+from ..runtime.views import Floats, Integers, load_eight, store
+from .common import reciprocal, share, view
 from .graph import BETWEEN, HIGHEST, Codes
 
 _ROUNDING, _CLEAR = 1e-7, 1e-4

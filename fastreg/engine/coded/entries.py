@@ -6,21 +6,23 @@ first column. The places of a sparse block's coded columns are ``-1 - rank`` too
 
 import math
 
+from ..linalg.products import transpose
 from ..rows.source import ADDRESS, BLOCKS, DTYPE, LEVELS, ORDER, SPARSE, TARGET, WIDTH
 from ..runtime.jit import inline, inner
 from ..runtime.memory import read_float, read_index, read_int32
-from ..runtime.simd import HALF, fma
-from ..runtime.views import Floats, load_half, store
+from ..runtime.simd import EIGHT, fma
+from ..runtime.views import Floats, load_eight, span, store
 from .state import CodedRows
 
 
 @inline
-def _append_codes(rows: CodedRows, codes: Floats, first: int, n: int) -> None:
-    """The baseline has an entry of value 0, since lists of one length keep the loops over them predictable."""
-    stops, ranks, values = rows.stops, rows.ranks, rows.values
+def _place_codes(rows: CodedRows, codes: Floats, first: int, at: int, n: int) -> None:
+    """Set entry `at` of each row. The baseline's has the value 0, since lists of one length keep loops predictable."""
+    ranks, values, depth = rows.ranks, rows.values, rows.depth
     for i in range(n):
-        code, at = codes[i], stops[i]
-        ranks[at], values[at], stops[i] = first + int(code if code > 1.0 else 1.0) - 1, min(code, 1.0), at + 1
+        code = codes[i]
+        ranks[at], values[at] = first + int(code if code > 1.0 else 1.0) - 1, 1.0 if code > 1.0 else code
+        at += depth
 
 
 @inline
@@ -32,7 +34,8 @@ def _append_sparse(rows: CodedRows, block: int, start: int, usable: Floats, n: i
     for i in range(n):
         if len(usable) and not usable[i]:
             continue
-        row, at, diagonal = read_index(order, start + i) if order else start + i, stops[i], -1
+        row, at = read_index(order, start + i) if order else start + i, stops[i]
+        diagonal = at - 1 if at > i * rows.depth and ranks[at - 1] >= paired else -1
         for element in range(read_index(pointers, row), read_index(pointers, row + 1)):
             rank = -1 - read_index(places, read_int32(columns, element))
             if rank >= 0:
@@ -51,16 +54,17 @@ def list_entries(rows: CodedRows, tile: Floats, start: int, usable: Floats, n: i
 
     Rows that are 0 in `usable`, unless it is empty, get none that is not 0. Their codes must have been cleared.
     """
-    stops, depth = rows.stops, rows.depth
+    stops, depth, placed = rows.stops, rows.depth, 0
+    blocks = range(rows.source + 8 * WIDTH, rows.source + 8 * WIDTH * (read_index(rows.source, BLOCKS) + 1), 8 * WIDTH)
+    for block in blocks:
+        if read_index(block, LEVELS) < 0 and read_index(block, DTYPE) != SPARSE:
+            _place_codes(rows, tile[read_index(block, TARGET)], -1 - read_index(block, LEVELS), placed, n)
+            placed += 1
     for i in range(rows.tile_length):
-        stops[i] = i * depth
-    for number in range(read_index(rows.source, BLOCKS)):
-        block = rows.source + 8 * WIDTH * (number + 1)
-        first = -1 - read_index(block, LEVELS)
-        if first >= 0 and read_index(block, DTYPE) == SPARSE:
+        stops[i] = i * depth + placed * (i < n)
+    for block in blocks:
+        if read_index(block, LEVELS) < 0 and read_index(block, DTYPE) == SPARSE:
             _append_sparse(rows, block, start, usable, n)
-        elif first >= 0:
-            _append_codes(rows, tile[read_index(block, TARGET)], first, n)
 
 
 @inner
@@ -115,21 +119,26 @@ def add_entry_products(rows: CodedRows, tile: Floats, weights: Floats, pair: int
     stops, ranks, values, depth = rows.stops, rows.ranks, rows.values, rows.depth
     by_row, dense = rows.by_row, rows.dense_columns
     products, squares = rows.recent_products[pair], rows.recent_squares[pair]
-    for j in range(dense):
-        column = tile[j]
+    transpose(by_row, span(tile, 0, dense), weights, n)
+    for j in range(0, dense, EIGHT):
         for i in range(n):
-            by_row[i, j] = column[i] * weights[i]
-    for j in range(0, dense, HALF):
-        for i in range(n):
-            weighted = load_half(by_row, (i, j))
+            weighted = load_eight(by_row, (i, j))
             for at in range(i * depth, stops[i]):
                 rank = ranks[at]
-                store(products, (rank, j), fma(weighted, values[at], load_half(products, (rank, j))))
+                store(products, (rank, j), fma(weighted, values[at], load_eight(products, (rank, j))))
     for i in range(n):
         first, weight = i * depth, weights[i]
-        for at in range(first, stops[i]):
-            rank, factor = ranks[at], weight * values[at]
-            squares[rank] += factor * values[at]
-            own = crossed[rank]
+        at = first + ((stops[i] - first) & 1)
+        if at > first:
+            squares[ranks[first]] += weight * values[first] * values[first]
+        while at < stops[i]:  # Two entries at a time share the reading of those before them.
+            a, b, value_a, value_b = ranks[at], ranks[at + 1], values[at], values[at + 1]
+            with_a, with_b, factor_a, factor_b = crossed[a], crossed[b], weight * value_a, weight * value_b
+            squares[a] += factor_a * value_a
+            squares[b] += factor_b * value_b
+            with_b[a] += factor_b * value_a
             for before in range(first, at):
-                own[ranks[before]] += factor * values[before]
+                rank, value = ranks[before], values[before]
+                with_a[rank] += factor_a * value
+                with_b[rank] += factor_b * value
+            at += 2

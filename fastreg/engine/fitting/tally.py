@@ -9,7 +9,7 @@ of L + 1 periods, so the weighted sum of products is that of the windows' sums, 
 
 import math
 
-from ..linalg.products import PANEL, add_products, fill
+from ..linalg.products import PANEL, add_products, fill, transpose
 from ..linalg.sorting import sort
 from ..rows.state import HAC, Model, Rows, Settings, Sums
 from ..rows.tiles import ALONE, CLUSTER, WEIGHT
@@ -46,8 +46,8 @@ class Tally(Settings):
 
 _as_tally = viewer(Tally)
 
-_CACHED = 1 << 12
-"""The clusters whose totals are likely to stay in the cache."""
+_CACHED, _AHEAD = 1 << 12, 24
+"""The clusters whose totals are likely to stay in the cache; and how many rows early those of more are fetched."""
 
 
 @portable
@@ -138,29 +138,29 @@ def add_to_tally(rows: Rows, m: Model, sums: Sums, tile: Floats, n: int) -> bool
     """
     tally, k, found = _as_tally(integers_at(m.tally, 1)), m.parameters, False
     scores, by_row, weights, totals = rows.scores, tally.by_row, tile[m.columns + WEIGHT], tally.totals
-    for j in range(k):
-        for i in range(0, n, 4):
-            by_row[i, j], by_row[i + 1, j] = scores[j, i], scores[j, i + 1]
-            by_row[i + 2, j], by_row[i + 3, j] = scores[j, i + 2], scores[j, i + 3]
+    transpose(by_row, span(scores, 0, k), None, n)
     if not m.ways:
         for i in range(n):
             if weights[i]:
                 _push(tally, m, sums, by_row[i], 1.0)
     fill(rows.factors, n, 0.0)
-    length = total_length(tally)
+    labels, length, ahead = tally.labels, total_length(tally), _AHEAD * (tally.capacity == tally.clusters > _CACHED)
     for column in range((1 << m.ways) - 1):
         keys = tile[m.columns + CLUSTER + column]
-        if tally.capacity == tally.clusters > _CACHED:
-            for i in range(n):
-                prefetch(address_of(totals) + 8 * length * int(keys[i] if weights[i] else 0.0))
-        for i in range(n):
+        for i in range(-ahead, n):
+            if ahead and i + ahead < n:
+                later = int(keys[i + ahead] if weights[i + ahead] else 0.0)
+                prefetch(address_of(totals) + 8 * length * later)
+                prefetch(address_of(labels) + 8 * later)
+            if i < 0:
+                continue
             if keys[i] == ALONE:
                 rows.factors[i] += sign_of(m, column)
                 found = True
             elif weights[i]:
                 key = int(keys[i])
                 slot = _find(tally, key)
-                tally.labels[slot] = 8 * (key + 1) + column
+                labels[slot] = 8 * (key + 1) + column
                 for j in range(0, k, HALF):
                     store(totals, slot * length + j, load_half(totals, slot * length + j) + load_half(by_row, (i, j)))
     return found

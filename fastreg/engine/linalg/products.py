@@ -1,9 +1,9 @@
 """Matrix products on tiles. A tile's rows are the data's columns, and `n` is a whole number of vectors."""
 
 from ..runtime.jit import inline, inner
-from ..runtime.memory import read_ahead
+from ..runtime.memory import read_ahead, read_square
 from ..runtime.simd import HALF, LANES, Lanes, fma, splat, splat_half, total
-from ..runtime.views import Floats, Integers, add_totals, load, load_half, span, store
+from ..runtime.views import Floats, Integers, add_totals, address_of, load, load_half, span, store
 
 PANEL = 9
 """Rows of the left factor that `add_products` keeps in the first-level cache."""
@@ -48,6 +48,26 @@ def clear(matrix: Floats, rows: int) -> None:
     for i in range(rows):
         for j in range(0, len(matrix[0]), HALF):
             store(matrix, (i, j), splat_half(0.0))
+
+
+@inline
+def _weighted(row: Lanes, weights: Floats | None, i: int) -> Lanes:
+    return row if weights is None else row * weights[i]
+
+
+@inner
+def transpose(out: Floats, tile: Floats, weights: Floats | None, n: int) -> None:
+    """out[r, j] = weights[r] tile[j, r], for r < n. The tile's last row also fills up the last four columns."""
+    last = len(tile) - 1
+    for j in range(0, last + 1, 4):
+        a, b = address_of(tile[j]), address_of(tile[min(j + 1, last)])
+        c, d = address_of(tile[min(j + 2, last)]), address_of(tile[min(j + 3, last)])
+        for r in range(0, n, 4):
+            four = read_square(0, (a + 8 * r, b + 8 * r, c + 8 * r, d + 8 * r))
+            store(out, (r, j), _weighted(four[0], weights, r))
+            store(out, (r + 1, j), _weighted(four[1], weights, r + 1))
+            store(out, (r + 2, j), _weighted(four[2], weights, r + 2))
+            store(out, (r + 3, j), _weighted(four[3], weights, r + 3))
 
 
 @inline

@@ -19,6 +19,9 @@ Lanes = Any
 HALF = 8 if config.CPU_NAME is None and binding.get_host_cpu_features().get("avx512f") else 4
 LANES = 2 * HALF
 
+EIGHT = 8
+"""The float64 in a cache line. A table that is indexed at random has rows of a multiple of this."""
+
 DOUBLE, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 
 
@@ -165,7 +168,7 @@ def _repeater(width: int) -> Any:
     return intrinsic(repeat)
 
 
-splat, splat_half = _repeater(LANES), _repeater(HALF)
+splat, splat_half, splat_eight = map(_repeater, (LANES, HALF, EIGHT))
 
 
 @intrinsic

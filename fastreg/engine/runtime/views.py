@@ -14,7 +14,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global, signatur
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
-from .simd import HALF, INT64, LANES, LanesType, totals_of_four
+from .simd import EIGHT, HALF, INT64, LANES, LanesType, totals_of_four
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -146,7 +146,7 @@ def _loader(width: int) -> Any:
     return intrinsic(load)
 
 
-load, load_half, load_four = _loader(LANES), _loader(HALF), _loader(4)
+load, load_half, load_four, load_eight = map(_loader, (LANES, HALF, 4, EIGHT))
 
 
 @intrinsic

@@ -8,11 +8,11 @@ import numpy as np
 
 from ...core.sparse_rows import borders_of, ranges
 from ...core.threads import borders_by_work, row_work, run_chunks
-from ...engine.absorbed.common import EIGHT
 from ...engine.absorbed.graph import number_levels
 from ...engine.rows.lookups import FIRST_LEVEL, LEFT_OUT, LOOKUP, SPARE_CODES
 from ...engine.rows.source import BLOCKS
 from ...engine.rows.tiles import OFFSET
+from ...engine.runtime.simd import EIGHT
 from ...engine.runtime.views import Floats, Integers, array_address
 from ...inputs.blocks import Block
 from ...inputs.columns import Array
@@ -31,7 +31,7 @@ class Projected(Problem):
     arrays: tuple[Any, ...] = ()
 
     def source(self) -> Integers:
-        source = np.append(Problem.source(self), self.lookups)
+        source = np.append(Problem.source(self), np.array(self.lookups, np.int64))
         source[BLOCKS] += len(self.arrays[0])
         return source
 

@@ -9,10 +9,10 @@ import numpy as np
 from ...core.options import Options
 from ...core.progress import Progress
 from ...engine.absorbed import update
-from ...engine.absorbed.common import EIGHT
 from ...engine.absorbed.sweep import NEWTON, PROJECT, SKIP, START, sweep
 from ...engine.rows.lookups import LEFT_OUT
 from ...engine.rows.state import TILE
+from ...engine.runtime.simd import EIGHT
 from ...engine.runtime.structs import aligned_floats
 from ...engine.runtime.views import Floats
 from ...inputs.columns import Array
@@ -86,8 +86,10 @@ class Iteration:
             self.etas = self.etas[1], self.etas[0] if len(self.etas[0]) else np.empty(graph.positions)
         if self.sweeps:
             projected = graph.project(graph.problem, self.tables(graph.codes))
-        else:
+        elif self.rows.dropped.any() or self.rows.counts[LEFT_OUT].any():
             projected = graph.without_dropped(graph.problem, graph.codes)
+        else:  # A new workspace has the offset 0.
+            projected = graph.project(graph.problem, [])
         totals = np.zeros((self.parts, graph.count, q + 2, q + 1))
         models, by_position = (self.tasks, self.coef, self.shapes, self.rows.typical), (self.row_weights, self.etas[1])
         arguments = (

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...engine.absorbed import laplacian, schur
-from ...engine.absorbed.graph import list_cells
+from ...engine.absorbed.cells import BLOCK, list_cells, weigh_cells
 from ...engine.absorbed.schur import BEST, DIRECTION, GOAL, LATEST, LEAST, RESIDUAL
 from ...engine.runtime.structs import aligned_floats
 from ...engine.runtime.views import Floats, Integers
@@ -18,8 +18,11 @@ MAX_STEPS = 2_000
 _FEW_LEVELS = 32
 """Conjugate gradients need at most a step for each level, so up to here a diagonal preconditioner will do."""
 
-_TRIAL, _SLOW = 4, 32
+_TRIAL, _SLOW = 2, 32
 """After each trial of so many steps, a model that seems to need more than `_SLOW` others gets a new factor."""
+
+_MOST_STRANDS = 4
+"""Strands save steps, each of which passes over all the cells. So an edge gets as many as there are cells an edge."""
 
 _FLOOR = 1e-26
 """A residual under this share of a column's sum of squares may be a rounding error."""
@@ -44,12 +47,16 @@ class Projection:
         factors, positions = len(graph.borders), graph.positions
         self.spans, self.cell_of = np.zeros((graph.levels, 2), np.int32), np.empty(positions, np.int32)
         self.cells, self.weights = np.empty((positions + schur.AHEAD, factors - 1), np.int32), np.empty(positions)
-        scratch = np.empty(positions, np.int32), np.empty(self.others, np.int32)
-        arguments = graph.codes, graph.origins, graph.borders, counts, scratch, self.spans, self.cells, self.cell_of
-        graph.each(list_cells, *arguments)
-        self.cell_stops = np.maximum(self.spans[graph.borders[0, 1:] - 1, 1], graph.origins[:-1])
-        self.cell_stops = np.minimum(self.cell_stops, graph.origins[1:])
-        parts = graph.parts_for(int((self.cell_stops - graph.origins[:-1]).sum()), 4 * self.others)
+        self.structure, parts = (graph.origins, graph.borders, graph.codes), min(graph.parts_for(positions, 1), 2)
+        self.latest, merged = np.empty((parts, self.others), np.int32), np.empty(positions, np.int32)
+
+        def task(*where: int) -> None:
+            scratch = merged, self.latest, np.empty(BLOCK, np.int32)
+            list_cells(self.structure, counts, scratch, (self.spans, self.cells, self.cell_of), *where)
+
+        graph.each_part(task, parts)
+        self.cell_counts = graph.total(np.diff(self.spans[graph.span(0)])[:, 0], 0)
+        parts = graph.parts_for(int(self.cell_counts.sum()), 4 * self.others)
         self.products, self.change = aligned_floats(parts, self.others, width), aligned_floats(graph.levels, width)
         self.is_large = np.diff(graph.borders) > _FEW_LEVELS  # (factors, models)
         self.is_large[0] = True
@@ -58,21 +65,24 @@ class Projection:
 
     def _factor_model(self, pair: tuple[int, int], model: int, scales: Floats) -> tuple[Array, Floats]:
         """The entries of one model's factor for the graph of a pair. The smaller factor's busiest levels go last."""
-        graph, cells = self.graph, slice(self.graph.origins[model], self.cell_stops[model])
+        graph = self.graph
         first, second = (np.arange(*graph.borders[k, model : model + 2], dtype=np.int32) for k in pair)
-        if pair[0]:
-            lower = self.cells[cells, pair[0] - 1] - first[0]
-        else:
-            lower = np.repeat(first - first[0], np.diff(self.spans[first])[:, 0])
-        upper = self.cells[cells, pair[1] - 1] - second[0]
+        cells = int(self.cell_counts[model])
+        out, latest = (*np.empty((2, cells), np.int32), np.empty(cells)), self.latest[0]
+        latest[second], levels = -1, tuple(graph.borders[0, model : model + 2].tolist())
+        edges = laplacian.list_edges((self.spans, self.cells, self.weights), levels, pair, latest, out)
+        lower, upper = out[0][:edges] - first[0], out[1][:edges] - second[0]
         order = np.argsort(np.bincount(upper, minlength=len(second)) + np.random.default_rng(0).random(len(second)))
         nodes, places = np.append(first, second[order]), (len(first) + np.argsort(order)).astype(np.int32)
-        skipped, own, room, count = 0 if pair[0] else len(first), np.empty(len(nodes)), 2 * len(lower) + 1, -1
+        skipped, own, count = 0 if pair[0] else len(first), np.empty(len(nodes)), -1
+        lasting = edges if pair[0] else np.count_nonzero(lower[1:] == lower[:-1])
+        strands = int(np.clip(cells // (lasting + 1), 1, _MOST_STRANDS))
+        room = slots = strands * edges + 1
         while count < 0:
-            ends, multipliers, room = np.empty((room, 2), np.int32), np.empty(room), 4 * room
-            count = laplacian.eliminate(
-                lower, places[upper], self.weights[cells].copy(), skipped, ends, multipliers, own
-            )
+            ends, multipliers, room = np.empty((2 * room, 2), np.int32), np.empty(2 * room), 4 * room
+            lists = np.empty((slots, 3), np.int32), np.full((5, len(nodes)), -1, np.int32)
+            scratch, factor = (*lists, np.empty(slots), np.empty((2, len(nodes)))), (ends, multipliers, own)
+            count = laplacian.eliminate((lower, places[upper], out[2][:edges]), strands, skipped, scratch, factor)
         scales[nodes[skipped:]] = own[skipped:]
         # D'WD is the Laplacian with the sign of one factor turned.
         return nodes[ends[:count]], np.where(ends[:count, 0] < len(first), -1.0, 1.0) * multipliers[:count]
@@ -116,8 +126,7 @@ class Projection:
     def solve(self, sums: Floats, row_weights: Floats, squares: Floats, accuracy: Floats, models: Array) -> Change:
         """Reduce some `models`' residuals by a factor of `accuracy`. `squares` (models, columns) sizes the columns."""
         graph, borders, lanes = self.graph, self.graph.borders, squares.shape[1]
-        ends = graph.origins, self.cell_stops
-        graph.each(schur.weigh_cells, graph.codes[0], self.cell_of, row_weights, ends, self.weights, models)
+        graph.each(weigh_cells, self.structure, self.spans, self.cell_of, row_weights, self.weights, models)
         totals, vectors = np.ascontiguousarray(sums[:, lanes]), aligned_floats(6, self.others, self.width)
         vectors[RESIDUAL] = self._residual(sums, totals, vectors[BEST], models, lanes)
         norms, jacobi = np.zeros((graph.count, 3, self.width)), self._jacobi(totals)
