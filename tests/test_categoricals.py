@@ -336,3 +336,13 @@ def test_threads_change_no_bit(table):
     one, two = (fr.logit(PREDICTORS, "logit", data=long, threads=threads) for threads in (1, 2))
     assert_array_equal(one.coef, two.coef)
     assert_array_equal(one.stderr, two.stderr)
+
+
+def test_theta_where_a_sample_of_the_rows_has_a_level_without_events():
+    rng, n = np.random.default_rng(0), 20_000
+    level = (40 * rng.random(n)).astype(int)
+    table = pd.DataFrame({"x": rng.normal(size=n), "level": pd.Categorical(level)})
+    y = rng.poisson(rng.gamma(2, 0.5, n) * np.exp(0.3 * table.x - 4 * (level == 39)))
+    fit = fr.glm(table, y, family="negative_binomial")
+    expected = reference.glm(indicators(table, ["x", "level"]), y, family="negative_binomial")
+    assert_allclose([fit.theta, *fit.coef], [expected.theta, *expected.coef], rtol=1e-6, atol=1e-8)

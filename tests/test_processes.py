@@ -15,7 +15,7 @@ from support import digits, exact_ols, make_data, with_intercept
 
 import fastreg as fr
 from fastreg import reference
-from fastreg.engine.runtime import units
+from fastreg.engine.runtime import jit, units, views
 
 PACKAGE = Path(fr.__file__).parent
 ROOT = Path(__file__).parent.parent
@@ -184,6 +184,16 @@ def test_a_unit_offers_the_loader_no_function_but_its_own():
     for name, unit in units.loaded.items():
         defined = [each for each in binding.parse_bitcode(unit.bitcode).functions if not each.is_declaration]
         assert [each.name for each in defined if each.linkage != binding.Linkage.private] == [name]
+
+
+def test_portable_control_flow_calls_nothing_that_only_kernels_can():
+    """A large model runs it in Python, and its rare branches would fail only there."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("fastreg.engine.")]
+    functions = {each.function for module in modules for each in vars(module).values() if type(each) is jit.portable}
+    assert len(functions) > 30
+    for function in functions:
+        called = [function.__globals__.get(name) for name in function.__code__.co_names]
+        assert not [each for each in called if type(each) is type(views.span)], function
 
 
 def test_a_users_cached_function_loads_without_the_kernels(tmp_path):

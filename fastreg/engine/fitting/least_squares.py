@@ -5,7 +5,7 @@ import math
 from .. import status
 from ..linalg.products import fill
 from ..rows.state import Model, Rows, Sums
-from ..runtime.jit import Likelihood, kernel, module_type, portable
+from ..runtime.jit import Likelihood, inner, kernel, module_type, portable
 from ..runtime.views import Floats
 from .cholesky import TRUSTED, factor_hessian
 from .model import is_nearly_constant, reset, take_counts
@@ -36,7 +36,7 @@ def estimate(rows: Rows, m: Model, sums: Sums) -> bool:
     return _read_factor(m, sums)
 
 
-@portable
+@inner
 def solve(family: Likelihood, rows: Rows, m: Model, sums: Sums, start: Floats, record: Floats, detail: Floats) -> None:
     """Fit one model and write its record, or leave it to the fallback solver."""
     reset(m)

@@ -10,7 +10,7 @@ import math
 from .. import status
 from ..linalg.products import add_multiple, dot
 from ..rows.state import Rows, Sums
-from ..runtime.jit import Likelihood, inline, kernel, module_type, portable
+from ..runtime.jit import Likelihood, kernel, module_type, portable
 from ..runtime.views import Floats
 from .cholesky import solve as solve_factored
 from .fallback_newton import conclude, estimate, maximise
@@ -49,7 +49,7 @@ _ROUGH = 0.1
 """The tolerance of the coefficients during the search. Its last steps are far smaller in any case."""
 
 
-@inline
+@kernel
 def _go_to(m: Search, nu: float) -> None:
     m.nu, m.shape = nu, m.extent[m.columns] / math.expm1(nu)
 
