@@ -10,6 +10,8 @@ from support import assert_estimates, assert_identical, make_data, peak_memory
 
 import fastreg as fr
 from fastreg import reference
+from fastreg.core.threads import run_chunks
+from fastreg.inputs import interleave
 
 NAMES = ["unit price", "größe", "a:b"]
 
@@ -205,6 +207,22 @@ def test_unknown_columns_and_wrong_widths_are_named():
         fr.ols(["prize"], "y", data=pd.DataFrame({"price": X[:, 0], "y": y}))
     with pytest.raises(ValueError, match="3"):
         fr.ols(X, y).predict(X[:, :2])
+
+
+@pytest.mark.parametrize("family", ["ols", "poisson", "multinomial"])
+def test_scattered_groups_of_a_frame_are_copied_without_changing_a_bit(family, rng, monkeypatch):
+    n, fit = 20_000, getattr(fr, family)
+    X, y = make_data(family, n, p=4)
+    columns = {"a": X[:, 0], "b": X[:, 1].astype("f4"), "c": rng.integers(9, size=n, dtype="i2"), "d": X[:, 2]}
+    table = pd.DataFrame(columns).assign(kind=rng.choice(list("pq"), n), y=y, w=rng.random(n), g=rng.permutation(n) % 9)
+    table.loc[::7, "a"], copies = np.nan, []
+    options = {"data": table, "by": "g", "weights": "w"}
+    in_place = fit([*columns, "kind"], "y", **options)
+    monkeypatch.setattr(interleave, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(interleave, "_CACHED_LINES", 1000)
+    monkeypatch.setattr(interleave, "run_chunks", lambda *arguments: copies.append(run_chunks(*arguments)))
+    assert_identical(fit([*columns, "kind"], "y", **options), in_place)
+    assert len(copies) == 1
 
 
 LONG_KEYS = {

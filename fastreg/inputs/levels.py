@@ -7,12 +7,10 @@ import numpy as np
 lazy import narwhals as nw
 
 from ..core.threads import even_borders, run_chunks, usable_threads
-from ..engine.runtime.jit import inline, kernel
+from ..engine.runtime.jit import kernel
 from ..engine.runtime.views import Integers, span
 from .columns import Array, as_array, is_large, is_null, is_series, read_only, wrap
-
-_FEW_ROWS = 4096
-"""Up to here a sort is as quick as a hash table, and needs no compiling."""
+from .numbering import FEW_ROWS, number, number_text
 
 _PIECE = 1 << 17
 """The rows of text that are worth a thread."""
@@ -23,66 +21,6 @@ class Coded(NamedTuple):
 
     codes: Array
     levels: Array
-
-
-@inline
-def _scramble(word: int) -> int:
-    return ((word ^ (word >> 32)) * -0x61C8864680B583EB) >> 32
-
-
-@kernel
-def _number_words(words: Integers, codes: Array, table: Integers, firsts: Integers) -> int:
-    """Number the distinct words by first appearance, and count them; or return -1 if `firsts` is too short.
-
-    `table` (a power of two, 2) is an empty hash table of (word, number + 1).
-    """
-    count, mask = 0, len(table) - 1
-    for i in range(len(words)):
-        word = words[i]
-        # Consecutive integers, the commonest keys, get consecutive slots and never collide.
-        slot = (word + _scramble(word & ~mask)) & mask
-        while table[slot, 1] and table[slot, 0] != word:
-            slot = (slot + (_scramble(word) | 1)) & mask
-        if not table[slot, 1]:
-            if count == len(firsts):
-                return -1
-            firsts[count] = i
-            count += 1
-            table[slot, 0], table[slot, 1] = word, count
-        codes[i] = table[slot, 1] - 1
-    return count
-
-
-@kernel
-def _are_alike(words: Integers, codes: Array, firsts: Integers) -> bool:
-    """Whether each word equals the first that has its code."""
-    differences = 0
-    for i in range(len(words)):
-        differences |= words[i] ^ words[firsts[codes[i]]]
-    return differences == 0
-
-
-def _number_hashed(words: Integers) -> tuple[Array, Integers]:
-    """Give equal words equal codes, and return the codes and the first row of each."""
-    words = read_only(words)
-    codes, room, count = np.empty(len(words), np.int32), 1 << 12, -1
-    while count < 0:
-        room = min(16 * room, 1 << len(words).bit_length())
-        firsts = np.empty(room, np.int64)
-        count = _number_words(words, codes, np.zeros((2 * room, 2), np.int64), firsts)
-    return codes, firsts[:count]
-
-
-def _number(values: Array) -> tuple[Array, Array]:
-    """Give equal numbers or dates equal codes, and return the codes and the value of each."""
-    if len(values) <= _FEW_ROWS:
-        return np.unique(values, return_inverse=True)[::-1]
-    if values.dtype.kind == "f":
-        words = (values.astype(np.float64) + 0.0).view(np.int64)  # Adding 0 turns -0 into 0.
-    else:
-        words = np.ascontiguousarray(values.view(np.int64) if values.itemsize == 8 else values, np.int64)
-    codes, firsts = _number_hashed(words)
-    return codes, values[firsts]
 
 
 @kernel
@@ -119,30 +57,32 @@ def _sorting_order(labels: Array) -> Any:
 
 
 def _code_array(values: Array, name: str, threads: int | None = 1) -> Coded:
-    if values.dtype.kind == "i" and len(values) > _FEW_ROWS and (coded := _code_narrow_range(values, threads)):
+    if values.dtype.kind == "i" and len(values) > FEW_ROWS and (coded := _code_narrow_range(values, threads)):
         return coded
-    if values.dtype.kind in "OUST":
-        labels = values.tolist()
-        try:
-            numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
-        except TypeError as error:
-            raise TypeError(f"{name} must hold labels such as numbers, text or dates: {error}") from error
-        codes = np.fromiter(map(numbers.__getitem__, labels), np.int32, len(labels))
-        distinct = np.fromiter(numbers, object, len(numbers))
-        known = np.flatnonzero([type(label) is str or not is_null(label) for label in numbers])
-    else:
-        codes, distinct = _number(values)
-        known = np.flatnonzero(distinct == distinct)
+    if values.dtype.kind not in "OUST":
+        return _ranked(*number(values), name)
+    labels = values.tolist()
+    try:
+        numbers = dict(zip(dict.fromkeys(labels), itertools.count(), strict=False))
+    except TypeError as error:
+        raise TypeError(f"{name} must hold labels such as numbers, text or dates: {error}") from error
+    codes = np.fromiter(map(numbers.__getitem__, labels), np.int32, len(labels))
+    codes, levels = _ranked(codes, np.fromiter(numbers, object, len(numbers)), name)
+    return Coded(codes, levels.astype(values.dtype) if values.dtype.kind in "US" else levels)
+
+
+def _ranked(codes: Array, distinct: Array, name: str) -> Coded:
+    """From numbers of `distinct` labels, or -1, to codes in their order."""
+    is_object = distinct.dtype == object
+    known = np.flatnonzero([type(x) is str or not is_null(x) for x in distinct] if is_object else distinct == distinct)
     try:
         known = known[_sorting_order(distinct[known])]
     except TypeError as error:
         raise TypeError(f"{name} mixes labels of types that have no order: {error}") from error
-    rank = np.full(len(distinct), -1, np.int32)
+    rank = np.full(len(distinct) + 1, -1, np.int32)
     rank[known] = np.arange(len(known))
     levels = distinct[known]
-    if values.dtype.kind in "US":
-        levels = levels.astype(values.dtype)
-    elif values.dtype == object and all(isinstance(label, int | float | np.number | np.bool_) for label in levels):
+    if is_object and all(isinstance(label, int | float | np.number | np.bool_) for label in levels):
         numbers_only = np.array(levels.tolist())
         levels = numbers_only if (numbers_only == levels).all() else levels  # A common dtype may round.
     return Coded(rank.take(codes), levels)
@@ -187,35 +127,14 @@ def is_text(wrapped: Any) -> bool:
     return wrapped.dtype in (nw.String, nw.Categorical, nw.Enum)
 
 
-def _number_text(series: Any) -> tuple[Array, Any]:
-    """Like `_number`, for a series of text or categories. A null has the code -1, or is one of the labels."""
-    native = series.to_native()
-    if series.implementation.is_pandas():  # Its own hash tables are several times as quick as a join.
-        codes, distinct = native.factorize()
-        return codes, wrap(distinct)
-    if series.implementation.is_polars() and len(series) > _FEW_ROWS:
-        # So is the numbering of hashes. A second hash shows if two labels shared a first.
-        for seed in itertools.count(0, 2):
-            codes, firsts = _number_hashed(native.hash(seed).to_numpy().view(np.int64))
-            if _are_alike(read_only(native.hash(seed + 1).to_numpy().view(np.int64)), codes, firsts):
-                return codes, series[firsts].cast(nw.String)
-    series = series.cast(nw.String) if series.dtype in (nw.Categorical, nw.Enum) else series
-    distinct = series.drop_nulls().unique()
-    if not len(distinct):  # Arrow cannot tell the type of an empty list of labels.
-        return np.full(len(series), -1, np.int32), distinct
-    codes = series.replace_strict(distinct.to_list(), range(len(distinct)), default=-1, return_dtype=nw.Int32)
-    return codes.to_numpy(), distinct
-
-
 def _code_series(series: Any, name: str, threads: int | None) -> Coded:
     """Threads number a piece each, and then the labels of all the pieces are coded together."""
     if (parts := min(threads or usable_threads(), len(series) // _PIECE)) < 2:
-        codes, distinct = _number_text(series)
+        codes, distinct = number_text(series)
         labels = distinct.to_native() if series.implementation.is_pandas() else distinct
-        inner = _code_array(np.asarray(labels.to_numpy()), name)
-        return Coded(np.append(inner.codes, np.int32(-1)).take(codes), inner.levels)
+        return _ranked(codes, np.asarray(labels.to_numpy()), name)
     borders, numbered = [len(series) * part // parts for part in range(parts + 1)], {}
-    run_chunks(lambda first, last: numbered.update({first: _number_text(series[first:last])}), borders, parts)
+    run_chunks(lambda first, last: numbered.update({first: number_text(series[first:last])}), borders, parts)
     pieces = [numbered[first][1].alias("label").to_frame() for first in borders[:-1]]
     inner, codes = _code_series(nw.concat(pieces).get_column("label"), name, 1), np.empty(len(series), np.int32)
     ranks = dict(zip(borders, np.split(inner.codes, np.cumsum(list(map(len, pieces)))), strict=True))
@@ -230,7 +149,7 @@ def _code_series(series: Any, name: str, threads: int | None) -> Coded:
 def _code_categories(native: Any, declared: Array, name: str) -> Coded:
     """A pandas categorical has its codes already. A glance at them usually shows that every level occurs."""
     codes, count = native.array.codes, len(declared)
-    for step in (1 + len(codes) // (_FEW_ROWS + 32 * count), 1):
+    for step in (1 + len(codes) // (FEW_ROWS + 32 * count), 1):
         occurs = np.bincount(codes[::step] + 1, minlength=count + 1)[1:] > 0
         if occurs.all():
             break

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..core.options import Options
 from ..core.solution import Solution
+from ..inputs.interleave import interleaved
 from ..inputs.problem import Problem
 from .absorbed import solve_absorbed
 from .batch import Solver, solve, solve_rows
@@ -135,6 +136,7 @@ def required(route: Route, ability: Any, where: str) -> Any:
 
 def solve_problem(problem: Problem, options: Options) -> Solution:
     """Fit every model of a problem."""
+    problem = problem if problem.layout == "draws" else interleaved(problem, options.threads)
     solution = _solve_columns(problem, options)
     return with_constant_null(
         problem, options, solution, lambda job: [job(problem)], lambda change, own: _solve_columns(change(problem), own)

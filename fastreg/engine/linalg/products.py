@@ -5,11 +5,9 @@ from ..runtime.memory import read_ahead, read_square
 from ..runtime.simd import HALF, LANES, Lanes, fma, splat, splat_half, total
 from ..runtime.views import Floats, Integers, add_totals, address_of, load, load_half, span, store
 
-PANEL = 9
-"""Rows of the left factor that `add_products` keeps in the first-level cache."""
-
-_SLAB = 252
-"""Rows of the right factor that it keeps in the second-level cache."""
+PANEL, _SLAB = (9, 252) if HALF > 4 else (6, 120)
+"""The rows of the left factor that `add_products` keeps in the first-level cache, and of the right one in the second.
+Processors without AVX-512 have smaller caches."""
 
 
 @inline

@@ -34,11 +34,20 @@ def _element(table: Table, row: int, j: int) -> float:
 
 
 @inline
+def _read_runs(code: int, rows: Four, at: int) -> Four:
+    a, b = read_run(code, (rows[0] + at,)), read_run(code, (rows[1] + at,))
+    return a, b, read_run(code, (rows[2] + at,)), read_run(code, (rows[3] + at,))
+
+
+@inline
 def _vectors(table: Table, rows: Four, j: int) -> Four:
     """A vector of each row's shifted elements, from column j on."""
-    code, at, shift = table[0], j * ITEM_SIZES[table[0]], read_run(0, (table[2] + 8 * j,))
-    a, b = read_run(code, (rows[0] + at,)) - shift, read_run(code, (rows[1] + at,)) - shift
-    return a, b, read_run(code, (rows[2] + at,)) - shift, read_run(code, (rows[3] + at,)) - shift
+    shift = read_run(0, (table[2] + 8 * j,))
+    if table[0] == 0:  # A constant takes the choice among dtypes out of the loop.
+        x = _read_runs(0, rows, 8 * j)
+    else:
+        x = _read_runs(table[0], rows, j * ITEM_SIZES[table[0]])
+    return x[0] - shift, x[1] - shift, x[2] - shift, x[3] - shift
 
 
 @inner
@@ -79,7 +88,9 @@ def _add_dense(table: Table, index: Integers, factors: Floats, first: int, out: 
         for top in range(0, len(index), 4):
             rows, count = _addresses(table, index, top), len(index) - top
             for j in range(left, min(left + slab, whole), LANES):
-                x = _vectors(table, rows, j)
+                x, later = _vectors(table, rows, j), 4 * table[3] + j * ITEM_SIZES[table[0]]
+                for row in rows:  # After `_dense_dots` on the same rows, memory would lie idle.
+                    prefetch(row + later)
                 for k in range(classes):
                     _add_four(x, factors[k], first + top, count, out[k], 1 + j)
                 for k in range(classes, len(out)):
