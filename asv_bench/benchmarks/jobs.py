@@ -1,5 +1,6 @@
 """What a contender is, and how it is timed."""
 
+import os
 import subprocess
 import sys
 import time
@@ -85,9 +86,10 @@ def size_of_x(data: Data) -> Job:
 
 
 def new_process(script: str) -> Contender:
-    """A whole Python process, whose script sets `answer`."""
+    """A whole Python process, whose script sets `answer`. It may cache bytecode, as an installed peer's already is."""
     command = [sys.executable, "-c", f"{script}\nprint(*answer)"]
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     return lambda data: Job(
-        lambda: subprocess.run(command, capture_output=True, check=True).stdout,
+        lambda: subprocess.run(command, capture_output=True, check=True, env=environment).stdout,
         lambda output: [float(word) for word in output.split()],
     )

@@ -46,6 +46,17 @@ def normal_equations(data: Data) -> Job:
     return Job(run)
 
 
+def arithmetic_limit(data: Data) -> Job:
+    """A square product with as many operations as X's Gram matrix needs. It has no answer to compare."""
+    n, p = data.X.shape
+    left, right, out = np.random.default_rng(0).standard_normal((3, *[round((n * p * p / 2) ** (1 / 3))] * 2))
+
+    def run() -> None:
+        np.matmul(left, right, out=out)
+
+    return Job(run)
+
+
 def batched_solve(data: Data) -> Job:
     def run() -> np.ndarray:
         A = design(data.X)

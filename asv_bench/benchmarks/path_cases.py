@@ -6,9 +6,11 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from . import data as make
 from .case import Case
 from .data import Data
-from .jobs import Contender, Job
+from .jobs import Contender, Job, on
+from .ours import fit, fit_frame, path_coef
 
 Switches = dict[str, Callable[[Any], Any]]
 """For some names in fastreg's modules, what makes a new value of the old. asv imports this under any commit."""
@@ -21,6 +23,18 @@ def _without_route(*names: str) -> Switches:
 def _nothing(function: Any) -> Any:
     return lambda *arguments: None
 
+
+_SHUFFLED_FRAME = on(make.shuffled, fit_frame("ols", "polars"))
+
+_OWN_CASES = [
+    Case("ols stack 100kx8x3", (make.dense, "ols", 100_000, 8, 3), fit("ols")),
+    Case("ols by shuffled 500kx5x1", (make.equal_groups, "ols", 500_000, 5, 1), on(make.shuffled, fit("ols"))),
+    Case("ols by shuffled 20kx100x20", (make.equal_groups, "ols", 20_000, 100, 20), _SHUFFLED_FRAME),
+    Case("path logit 2000x200", (make.lasso, "logit", 2000, 200), path_coef("logit")),
+    Case("path ols 200x20k", (make.lasso, "ols", 200, 20_000), path_coef("ols")),
+    Case("sparse ols 50kx3000", (make.words, 50_000, 3000, 10), lambda data: fit("ols")(data._replace(options={}))),
+]
+"""Shapes for the paths that matter little to the cases which have peers."""
 
 _PATHS: list[tuple[str, str, Switches]] = [
     *(
@@ -40,16 +54,17 @@ _PATHS: list[tuple[str, str, Switches]] = [
     ("small calls", "ols 100x5", {"api.models.fit_small": _nothing}),
     (
         "models in lanes",
-        "ols by, 10-row groups",
+        "ols stack 100kx8x3",
         {"solvers.batch._MOST_IN_LANES": lambda _: 0, "solvers.batch.plan_for": lambda plans: cache(plans.__wrapped__)},
     ),
     ("windows in lanes", "rolling 50000x2, window 10000", {"solvers.windows._fits_in_lanes": _nothing}),
     ("genotype tables", "scan ols 4000x25k", {"solvers.shared_design._has_genotypes": _nothing}),
     ("coded columns", "ols 500k, six categoricals", {"solvers.batch.coding_of": _nothing}),
-    ("keys in a narrow range", "ols 1Mx5, absorbing worker, shuffled", {"inputs.levels._code_narrow_range": _nothing}),
-    ("rows that stay packed", "path logit 20kx200", {"solvers.penalised.narrow._CACHED_WORDS": lambda _: 0}),
-    ("alphas fitted ahead", "path ols 500x5000", {"solvers.penalised.wide.working_set._ALPHAS_AT_ONCE": lambda _: 1}),
-    ("factoring on threads", "ols 10000x2000", {"solvers.factor._LEAST_SHARE": lambda _: 10**12}),
+    ("keys in a narrow range", "ols by shuffled 500kx5x1", {"inputs.levels._code_narrow_range": _nothing}),
+    ("interleaved columns", "ols by shuffled 20kx100x20", {"inputs.interleave._MOST_BYTES": lambda _: 0}),
+    ("rows that stay packed", "path logit 2000x200", {"solvers.penalised.narrow._CACHED_WORDS": lambda _: 0}),
+    ("alphas fitted ahead", "path ols 200x20k", {"solvers.penalised.wide.working_set._ALPHAS_AT_ONCE": lambda _: 1}),
+    ("factoring on threads", "sparse ols 50kx3000", {"solvers.factor._LEAST_SHARE": lambda _: 10**12}),
 ]
 
 
@@ -76,6 +91,7 @@ def _switched(contender: Contender, switches: Switches) -> Contender:
 
 
 def path_cases(cases: dict[str, Case]) -> Iterator[Case]:
+    cases = cases | {case.name: case for case in _OWN_CASES}
     for path, name, switches in _PATHS:
         peers = {"fastreg, without it": _switched(cases[name].fastreg, switches)}
         yield replace(cases[name], name=f"{path}: {name}", peers=peers, must=1.5, aim=None)

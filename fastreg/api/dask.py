@@ -68,7 +68,7 @@ def _solve_tall(reader: Reader, partitions: Partitions, sample: Problem, options
     options = options or reader.options
     coding = coding_of(sample, request_for(sample, options), is_sample=True)
     with Progress(options.progress, None, "passes") as progress:
-        rows = PartitionedRows(partitions, Sources(reader), progress, coding)
+        rows = PartitionedRows(partitions, Sources(reader), progress, options.threads, coding)
         if options.method != "ovr":
             return _solve_one(sample, options, rows)
         fits = []

@@ -133,6 +133,8 @@ def has_estimate(records: Floats) -> Any:
 def worth_keeping(records: Floats, models: Integers, details: Floats) -> tuple[Integers, SparseRows]:
     """Those of some models that are aliased or separated, and their details from the solver's dense rows."""
     flagged = np.flatnonzero(has_status(records[models, : STATUS + 1], status.ALIASED | status.SEPARATED))
+    if not len(flagged):
+        return NO_MODELS, NO_DETAILS
     return models[flagged], SparseRows.of(details if len(flagged) == len(models) else details[flagged])
 
 

@@ -118,13 +118,16 @@ class Sweep(NamedTuple):
 
 
 def _rank(score: Floats) -> Integers:
-    """The order of the scores. For many, a radix sort of their float32 values leaves a stable sort little to do."""
+    """The order of the scores. For many, a sort of their leading bits, with each one's place after, does nearly all."""
     if len(score) < _MANY_SCORES:
         return np.argsort(score)
-    keys = score.astype(np.float32).view(np.int32)
-    keys ^= keys >> 31 & 0x7FFFFFFF  # So that negative numbers are in order too.
-    order = sort_codes(keys & 0xFFFF, 1 << 16)[0]
-    order = order.take(sort_codes((keys >> 16).take(order), 1 << 16, -1 << 15)[0])
+    bits, places = score.view(np.int64), (1 << len(score).bit_length()) - 1
+    keys = bits >> 63 & 2**63 - 1
+    keys ^= bits  # So that negative numbers are in order too.
+    keys &= ~places
+    keys |= np.arange(len(score))
+    keys.sort()
+    order = keys & places
     return order.take(np.argsort(score.take(order), kind="stable"))
 
 

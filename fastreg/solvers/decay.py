@@ -56,6 +56,8 @@ def within_horizon(
     used, cut, least = borders_of(usable), np.empty_like(starts), max(problem.min_rows, problem.columns + 1)
     cut_to_horizon(starts, stops, ticks_of(problem), used, horizon * problem.halflife, least, cut)
     solution = solve(replace(problem, starts=cut))
+    if np.array_equal(cut, starts):
+        return solution
     counts = {NOBS: used} | ({N_DROPPED: borders_of(dropped)} if dropped.any() else {})
 
     def recount(first: int, last: int) -> None:

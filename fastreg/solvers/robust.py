@@ -78,20 +78,25 @@ def _clip_eigenvalues(states: Integers, size: int) -> None:
     meats[wrong] = halves @ halves.swapaxes(1, 2)
 
 
-def wrap(states: Integers, records: Floats, places: Integers) -> None:
+def wrap(states: Integers, records: Floats, places: Integers, threads: int | None) -> None:
     """Give ``records[places]`` robust errors, from states that have their meat."""
     m = Model(states[0])
     if m.ways > 1:
         _clip_eigenvalues(states, int(m.size))
     if m.pivoted or m.size >= _LARGE:
         for words, place in zip(states, places, strict=True):
-            wrap_large(Model(words), records[place])
+            wrap_large(Model(words), records[place], threads)
     else:
         wrap_models(states, records, places, np.empty((m.size + SPARE_ROWS, m.size + LANES)))
 
 
 def _revise(
-    tally: Tally | None, states: Integers, records: Floats, places: Integers, form: Callable[[Integers], None]
+    tally: Tally | None,
+    states: Integers,
+    records: Floats,
+    places: Integers,
+    form: Callable[[Integers], None],
+    threads: int | None = 1,
 ) -> None:
     """Replace the errors of ``records[places]``. ``form(states)`` forms the meats."""
     _scalars(states, "tally")[:] = 0 if tally is None else tally.address
@@ -100,16 +105,16 @@ def _revise(
         trial = states.copy()
         _scalars(trial, "with_penalty")[:] = _scalars(trial, "used_firth")
         form(trial)
-        wrap(trial, records, places)
+        wrap(trial, records, places, threads)
     form(states)
-    wrap(states, records, places)
+    wrap(states, records, places, threads)
 
 
 class _RunsOfClusters:
     """Rows in memory whose meat is formed on threads. Chunks must add to a tally in turn, so each run has its own."""
 
     def __init__(self, rows: Any, settings: Settings, tally: Tally) -> None:
-        self.rows, self.settings, self.tally = rows, settings, tally
+        self.rows, self.settings, self.tally, self.threads = rows, settings, tally, rows.threads
 
     def run(self, kernel: row_pass, family: Likelihood, m: Model, sums: Sums) -> None:
         if kernel is not add_meat:
@@ -121,7 +126,7 @@ class _RunsOfClusters:
         def add(run: int, _: int) -> None:
             runs[run].run(kernel, family, m.changed(tally=tallies[run].address), parts[run])
 
-        run_chunks(add, list(range(len(runs) + 1)), self.rows.threads)
+        run_chunks(add, list(range(len(runs) + 1)), self.threads)
         for tally, part in zip(tallies[1:], parts[1:], strict=True):
             merge(sums, part)
             np.add(self.tally.totals, tally.totals, self.tally.totals)
@@ -142,7 +147,7 @@ def revise_tall(family: Likelihood, settings: Settings, rows: Any, m: Model, rec
     def form(states: Integers) -> None:
         form_meat(family, rows, type(m)(states[0]), sums)
 
-    _revise(tally, m.words[None], record[None], np.zeros(1, np.int64), form)
+    _revise(tally, m.words[None], record[None], np.zeros(1, np.int64), form, rows.threads)
 
 
 def fit_with_errors(

@@ -10,10 +10,10 @@ import numpy as np
 lazy from scipy.linalg import lapack
 lazy from scipy.sparse import csr_array
 
-from ..core.blas import serial_blas
+from ..core.blas import in_bands, product, serial_blas
 from ..engine.fitting.records import to_original
 from ..engine.fitting.sandwich import DIAGONAL, SPARE_ROWS, VARIANCES, judge, write_errors
-from ..engine.rows.state import TILE, Model
+from ..engine.rows.state import Model
 from ..engine.runtime.simd import LANES
 from ..engine.runtime.views import Floats, Integers
 
@@ -63,7 +63,9 @@ def _dense_root(upper: Floats, diagonal: Floats) -> Floats:
     return np.triu(factor.T[:rank]).take(np.argsort(pivots), axis=1) * np.where(diagonal > 0, scales, 0.0)
 
 
-def _multiply_root(upper: Floats, block: Integers, dense: _Rows, sparse: _Rows, bread: Floats) -> None:
+def _multiply_root(
+    upper: Floats, block: Integers, dense: _Rows, sparse: _Rows, bread: Floats, threads: int | None
+) -> None:
     """Replace the `bread` H^-1 by B H^-1, where B'B is the meat. Its part in the `block` may be diagonal."""
     diagonal = upper.diagonal()
     first, stop = (int(block[0]), int(block[-1]) + 1) if len(block) else (0, 0)
@@ -77,27 +79,30 @@ def _multiply_root(upper: Floats, block: Integers, dense: _Rows, sparse: _Rows, 
 
     if stop:
         of_rest, of_block = bread[rest], bread[first:stop]
-        for at in range(0, stop - first, TILE):
-            own = slice(at, at + TILE)
-            of_block[own] = roots[own] * of_block[own] + across[own] @ of_rest
-        product = last_rows @ of_rest
+
+        def multiply_block(top: int, bottom: int) -> None:
+            of_block[top:bottom] = roots[top:bottom] * of_block[top:bottom] + across[top:bottom] @ of_rest
+
+        in_bands(multiply_block, stop - first, of_rest.size, threads)
+        last = product(last_rows, of_rest, threads)
     else:
-        product = last_rows @ dense.working.T @ dense.original + last_rows @ (sparse.working.T @ sparse.original)
-    bread[rest[: len(product)]], bread[rest[len(product) :]] = product, 0.0
+        last = product(product(last_rows, dense.working.T, threads), dense.original, threads)
+        last += last_rows @ (sparse.working.T @ sparse.original)
+    bread[rest[: len(last)]], bread[rest[len(last) :]] = last, 0.0
 
 
 @serial_blas()
-def wrap_large(m: Model, record: Floats) -> None:
+def wrap_large(m: Model, record: Floats, threads: int | None) -> None:
     """Like `fastreg.engine.fitting.sandwich.wrap_models`, for one model."""
     k, size = int(m.parameters), int(m.size)
     scratch, (dense, sparse, block) = np.zeros((size + SPARE_ROWS, size + LANES)), _split_root(m)
     diagonal, variances, bread = scratch[DIAGONAL, :size], scratch[VARIANCES, :size], scratch[SPARE_ROWS:][:k, :size]
-    np.matmul(dense.working.T, dense.original, out=bread)
+    product(dense.working.T, dense.original, threads, bread)
     inverse = (sparse.working.T @ sparse.original).tocoo()
     bread[inverse.row, inverse.col] += inverse.data
     diagonal[:] = np.einsum("ij,ij->j", dense.original, dense.original) + (sparse.original**2).sum(axis=0)
     judge(m, record, scratch)
     if np.isfinite(m.meat[:k, :k].diagonal()).all():
-        _multiply_root(m.meat[:k, :k], block, dense, sparse, bread)
+        _multiply_root(m.meat[:k, :k], block, dense, sparse, bread, threads)
         variances[:] = np.einsum("ij,ij->j", bread, bread)
     write_errors(m, record, scratch)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ..linalg.double_double import add_product, two_sum
 from ..linalg.elementary import log
-from ..linalg.products import clear
+from ..linalg.products import clear, transpose
 from ..rows.state import TILE, Packing, Rows, Sums
 from ..rows.tiles import BAD, DROPPED, REASON, WEIGHT, pack
 from ..runtime.jit import inline, inner
@@ -69,10 +69,8 @@ class Slider(Packing):
 @inner
 def _take_tile(s: Slider, rows: Rows, unused: Sums, number: int) -> None:
     tile, n = pack(rows, s, unused, number)
-    lines, s.tile_in_hand = s.lines, number + 1
-    for j in range(s.columns + 1):
-        for at in range(n):
-            lines[at, j] = tile[j, at]
+    s.tile_in_hand = number + 1
+    transpose(s.lines, span(tile, 0, s.columns + 1), None, n)
     if s.weighted:
         for at in range(0, n, LANES):
             w = load(tile, (s.columns + WEIGHT, at))

@@ -1,13 +1,16 @@
 """Matrix products on tiles. A tile's rows are the data's columns, and `n` is a whole number of vectors."""
 
 from ..runtime.jit import inline, inner
-from ..runtime.memory import read_ahead, read_square
+from ..runtime.memory import prefetch, read_ahead, read_square
 from ..runtime.simd import HALF, LANES, Lanes, fma, splat, splat_half, total
 from ..runtime.views import Floats, Integers, add_totals, address_of, load, load_half, span, store
 
 PANEL, _SLAB = (9, 252) if HALF > 4 else (6, 120)
 """The rows of the left factor that `add_products` keeps in the first-level cache, and of the right one in the second.
 Processors without AVX-512 have smaller caches."""
+
+_SHORT_ROW = 512
+"""The length of row up to which a matrix is likely to be in the cache."""
 
 
 @inline
@@ -170,12 +173,16 @@ def add_multiplied(out: Floats, matrix: Floats, tile: Floats, start: int, stop: 
     With `lower`, `matrix` holds zeros above its diagonal, and most of them are skipped.
     """
     last = len(out) - 1
+    ahead = 1 + len(tile) // (last + 1) if len(tile[0]) > _SHORT_ROW else 0  # The next strip's rows to fetch, a row.
     for r in range(start, stop, LANES):
         for i in range(0, last + 1, 6):
             i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
             i4, i5 = min(i + 4, last), min(i + 5, last)
             s0, s1, s2 = load(out, (i, r)), load(out, (i1, r)), load(out, (i2, r))
             s3, s4, s5 = load(out, (i3, r)), load(out, (i4, r)), load(out, (i5, r))
+            for j in range(i * ahead, min((i + 6) * ahead, len(tile))):
+                for line in range(0, LANES, 8):
+                    prefetch(address_of(tile[j]) + 8 * (r + LANES + line))
             for j in range(i5 + 1 if lower else len(tile)):
                 x = load(tile, (j, r))
                 s0, s1, s2 = fma(matrix[i, j], x, s0), fma(matrix[i1, j], x, s1), fma(matrix[i2, j], x, s2)

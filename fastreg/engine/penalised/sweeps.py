@@ -42,11 +42,9 @@ def _read_runs(code: int, rows: Four, at: int) -> Four:
 @inline
 def _vectors(table: Table, rows: Four, j: int) -> Four:
     """A vector of each row's shifted elements, from column j on."""
-    shift = read_run(0, (table[2] + 8 * j,))
-    if table[0] == 0:  # A constant takes the choice among dtypes out of the loop.
-        x = _read_runs(0, rows, 8 * j)
-    else:
-        x = _read_runs(table[0], rows, j * ITEM_SIZES[table[0]])
+    code, shift = table[0], read_run(0, (table[2] + 8 * j,))
+    # A constant takes the choice among dtypes out of the loop.
+    x = _read_runs(code, rows, j * ITEM_SIZES[code]) if code else _read_runs(0, rows, 8 * j)
     return x[0] - shift, x[1] - shift, x[2] - shift, x[3] - shift
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 lazy from scipy.sparse import csr_array, diags_array, hstack, vstack
 
-from ...core.blas import serial_blas
+from ...core.blas import product, serial_blas
 from ...engine.coded.scores import list_scores
 from ...engine.coded.state import CodedModel, CodedRows, CodedSums
 from ...engine.fitting.tally import lags_for, sign_of
@@ -78,7 +78,7 @@ def _add_sparse_products(meat: Floats, left: Any, right: Any, sign: float) -> No
                 own[columns[other]] += factor * values[other]
 
 
-def _add_products(meat: Floats, scores: Any, sign: float, lags: int = 0) -> None:
+def _add_products(meat: Floats, scores: Any, sign: float, threads: int | None, lags: int = 0) -> None:
     """meat += sign S' W S, where W is the identity unless there are `lags`."""
     count, size = scores.shape
     step = 1 + _CELLS_AT_ONCE // max(min(size, (2 * lags + 1) * (1 + scores.nnz // max(count, 1))), 2 * lags)
@@ -91,8 +91,7 @@ def _add_products(meat: Floats, scores: Any, sign: float, lags: int = 0) -> None
             continue
         for at in range(0, left.shape[0], rows := max(_CELLS_AT_ONCE // size, 1)):
             dense = left[at : at + rows].toarray()
-            with serial_blas():
-                meat += sign * (dense.T @ (right[at : at + rows].toarray() if lags else dense))
+            meat += product(sign * dense.T, right[at : at + rows].toarray() if lags else dense, threads)
 
 
 def form_sparse_meat(family: Likelihood, narrow: Any, own: CodedModel, m: Model, places: Integers) -> None:
@@ -116,14 +115,17 @@ def form_sparse_meat(family: Likelihood, narrow: Any, own: CodedModel, m: Model,
         for column in range(columns):
             keys = chunk.others[CLUSTER + column, rows].astype(np.int64)
             alone, shared = rows[keys == ALONE], keys != ALONE
-            _add_products(meat, _summed(chunk, m, alone, np.arange(len(alone)), len(alone)), signs[column])
+            _add_products(
+                meat, _summed(chunk, m, alone, np.arange(len(alone)), len(alone)), signs[column], narrow.threads
+            )
             totals[column] = _summed(chunk, m, rows[shared], keys[shared], int(m.clusters)) + totals[column]
             met[column, keys[shared]] = True
 
     sums = [total[np.flatnonzero(kept)] for total, kept in zip(totals, met, strict=True)] or [vstack(periods, "csr")]
     m.clusters_met = min(scores.shape[0] for scores in sums[: max(m.ways, 1)]) if m.tally else 0
     for scores, sign in zip(sums, signs or [1.0], strict=True):
-        _add_products(meat, scores, sign, lags_for(int(m.lags), scores.shape[0]) if m.robust == HAC else 0)
+        lags = lags_for(int(m.lags), scores.shape[0]) if m.robust == HAC else 0
+        _add_products(meat, scores, sign, narrow.threads, lags)
     k = len(places)
     m.meat[:k, :k] = meat[places][:, places]
     if m.balanced:  # The design fixes each class's weight, so its mean score is no noise.

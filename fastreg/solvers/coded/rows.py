@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.blas import serial_blas
+from ...core.blas import product
 from ...engine import status
 from ...engine.coded import passes, scores
 from ...engine.coded.state import CodedModel, CodedRows, CodedSums
@@ -22,7 +22,7 @@ from ...engine.runtime.jit import Kernel, Likelihood, row_pass
 from ...engine.runtime.structs import Struct
 from ...engine.runtime.views import Floats, Integers
 from .basis import find_basis
-from .elimination import Order, eliminate, symmetric, write_factor
+from .elimination import Order, eliminate, write_factor
 from .meat import form_sparse_meat
 from .plan import Coding
 
@@ -43,6 +43,10 @@ def _scalars(kind: type[Struct]) -> Integers:
 
 
 _MODEL_SCALARS, _SUMS_SCALARS = _scalars(Model), _scalars(Sums)
+
+
+def _symmetric(upper: Floats, size: int) -> Floats:
+    return np.where(np.tri(size, dtype=bool), upper[:size, :size].T, upper[:size, :size])
 
 
 def structs_for(settings: Settings) -> tuple[type[Rows], type[Sums], Kernel]:
@@ -82,11 +86,11 @@ class _Parameters:
         self.dense = np.concatenate([corner + own for corner, own in zip(self.corners, self.columns, strict=True)])
         self.coded = np.add.outer(np.array(self.corners)[self.users], coding.coded)
 
-    def order(self, coding: Coding, size: int) -> Order:
+    def order(self, coding: Coding, size: int, threads: int | None) -> Order:
         """Eliminate the diagonal blocks, then the other coded columns, the dense ones, and any response."""
         blocks = [self.corners[a] + coding.diagonal.start for a in self.users]
         rest = [self.coded[:, : coding.paired].ravel(), self.dense, np.arange(self.count, size)]
-        return Order(blocks, len(coding.coded) - coding.paired, np.concatenate(rest))
+        return Order(blocks, len(coding.coded) - coding.paired, np.concatenate(rest), threads)
 
 
 class CodedModelRows:
@@ -102,7 +106,7 @@ class CodedModelRows:
         self.columns = np.append(coding.dense, settings.columns)
         self.tile_rows = np.append(np.arange(len(coding.dense)), own.columns)
         self.parameters: Any = None
-        self.version, self.factored = -1, 0
+        self.version, self.factored, self.threads = -1, 0, plain.threads
 
     def _arrange(self, m: Model) -> _Parameters:
         if self.parameters is None or self.parameters.count != m.parameters:
@@ -132,8 +136,7 @@ class CodedModelRows:
         own, coding, q = self.m, self.coding, int(m.columns)
         rest = np.concatenate([coding.dense, coding.coded[: coding.paired]])
         root = m.inverse[rest, :q] * np.sqrt(m.precision[rest])[:, None]
-        with serial_blas():
-            inverse = root.T @ root[:, rest]
+        inverse = product(root.T, root[:, rest], self.threads)
         dense, count = len(coding.dense), len(coding.coded)
         own.inverse[:dense, :dense] = inverse[coding.dense, :dense]
         own.inverse_with_dense[:, :dense], own.inverse_with_coded[:, : coding.paired] = np.hsplit(
@@ -170,7 +173,7 @@ class CodedModelRows:
         for pair, (a, b) in enumerate(pairs):
             columns = np.where(coding.dense >= m.first_column[a], coding.dense, -1)
             write_pair(own, pair, columns, coding.coded, at.corners[a], at.corners[b], out)
-        out[at.dense[:, None], at.dense] = symmetric(own.hessian, np.arange(len(at.dense)))
+        out[at.dense[:, None], at.dense] = _symmetric(own.hessian, len(at.dense))
         for b, columns in enumerate(at.columns):
             if at.users and len(columns) and b not in at.users:
                 out[at.coded[0], at.corners[b]] = own.with_constant[b, : own.coded_columns]
@@ -179,7 +182,7 @@ class CodedModelRows:
         own, coding, q = self.sums, self.coding, int(m.columns)
         clear_upper(out, q + 1)
         write_pair(own, 0, coding.dense, coding.coded, 0, 0, out)
-        out[coding.dense[:, None], coding.dense] = symmetric(own.hessian, np.arange(len(coding.dense)))
+        out[coding.dense[:, None], coding.dense] = _symmetric(own.hessian, len(coding.dense))
         out[coding.dense, q], out[q, q] = own.gradient[: len(coding.dense)], own.loss
         out[coding.coded, q] = own.coded_gradient[0, : own.coded_columns]
 
@@ -227,7 +230,7 @@ class CodedModelRows:
 
     def factor_hessian(self, m: Model, sums: Sums, size: int, freeze_above: float) -> None:
         """Factor with the diagonal block first."""
-        order = self._arrange(m).order(self.coding, size)
+        order = self._arrange(m).order(self.coding, size, self.threads)
         self._forget_factor(m, size)
         write_factor(factor := eliminate(sums.hessian, order, m.frozen[:size] != 0, freeze_above), order, m)
         if size > m.parameters:
@@ -249,5 +252,6 @@ class CodedModelRows:
 
         dense = self.columns[first : len(coding.dense) + m.linear]
         rest = np.concatenate([coding.coded[: coding.paired], np.arange(first), dense])
-        find_basis(m, Order([coding.diagonal.start], len(coding.coded) - coding.paired, rest), dense, form_gram)
+        order = Order([coding.diagonal.start], len(coding.coded) - coding.paired, rest, self.threads)
+        find_basis(m, order, dense, form_gram)
         adopt_basis(m)

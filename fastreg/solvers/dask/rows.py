@@ -97,14 +97,19 @@ class PartitionedRows:
     """A model's rows in Dask partitions, in the role of the solvers' `rows`."""
 
     def __init__(
-        self, partitions: Partitions, sources: Sources, progress: Progress, coding: Coding | None = None
+        self,
+        partitions: Partitions,
+        sources: Sources,
+        progress: Progress,
+        threads: int | None,
+        coding: Coding | None = None,
     ) -> None:
         self.partitions, self.sources, self.progress, self.passes = partitions, sources, progress, 0
-        self.coding = coding
+        self.threads, self.coding = threads, coding  # The threads are for the algebra between passes.
 
     def narrowed(self, settings: Settings) -> PartitionedRows:
         """The same rows, for coded passes."""
-        return PartitionedRows(self.partitions, Sources(self.sources.reader, self.coding), self.progress)
+        return PartitionedRows(self.partitions, Sources(self.sources.reader, self.coding), self.progress, self.threads)
 
     def run(self, kernel: row_pass, family: Likelihood, m: Model, sums: Sums) -> None:
         """Make a pass. The tree of additions is fixed, so the scheduler changes no bit of the total."""

@@ -18,7 +18,7 @@ from ....inputs.columns import CODES
 
 _NOTHING = np.empty((0, 0))
 
-_FAR = 0.99
+_FAR = 0.999
 """A column is far from zero if its squared mean is this share of its mean square."""
 
 _MOST_CHUNKS = 16
