@@ -108,6 +108,17 @@ def test_compare_gives_likelihood_ratio_tests(family):
     assert np.isnan(table["pvalue"][::2]).all()
 
 
+@pytest.mark.parametrize("nested", [None, True])
+def test_compare_tests_each_group_although_the_largest_fit_fails_in_most(nested, rng):
+    X, y, by = rng.normal(size=(45, 3)), rng.normal(size=45), np.repeat(range(6), [30, 3, 3, 3, 3, 3])
+    X[30:, 0], y[30:] = np.tile([0, 1, 2], 5), np.tile([0, 2, 1], 5)
+    line, large = (fr.ols(X[:, :p], y, by=by) for p in (1, 3))
+    sse = [reference.ols(X[:30, :p], y[:30]).deviance for p in (1, 3)]
+    assert_allclose(fr.compare(line, large, nested=nested)["statistic"][1], (sse[0] - sse[1]) / 2 / (sse[1] / 26))
+    table = fr.compare(fr.ols(X[:, :0], y, by=by), line, large, nested=nested)
+    assert_allclose(table["pvalue"][4], stats.linregress(X[30:33, 0], y[30:33]).pvalue)
+
+
 def test_only_nested_maximum_likelihood_fits_are_tested(passengers):
     def fit(terms, **options):
         return fr.logit(f"survived ~ {terms}", data=passengers.dropna(), **options)

@@ -1,5 +1,6 @@
 """Setting fits of the same rows side by side."""
 
+import functools
 import itertools
 from typing import Any
 
@@ -55,9 +56,10 @@ def _within(small: Estimates, large: Estimates) -> bool:
     return alike and is_within(inner, large.spec.design, large.constant[large.estimated].all(), ones)
 
 
-def _size(e: Estimates) -> float:
-    """The number of estimated coefficients, which redundant columns do not raise."""
-    return float(e.rank[e.estimated].sum())
+def _by_size(a: Estimates, b: Estimates) -> list[Estimates]:
+    """Two fits in order of rank, which redundant columns do not raise, among the models that both estimate."""
+    both = a.estimated & b.estimated
+    return sorted((a, b), key=lambda e: e.rank[both].sum())
 
 
 def _maximised(e: Estimates) -> Any:
@@ -68,8 +70,8 @@ def _maximised(e: Estimates) -> Any:
 
 def _test(a: Estimates, b: Estimates, largest: Estimates, nested: bool | None) -> tuple[Floats, Floats, Floats]:
     """The degrees of freedom, statistic and p-value of the step from a to b."""
-    small, large = sorted((a, b), key=_size)
-    df, gain = (abs(large.rank - small.rank), (small.misfit - large.misfit) * np.sign(large.rank - small.rank))
+    small, large = _by_size(a, b)
+    df, gain = abs(large.rank - small.rank), (small.misfit - large.misfit) * np.sign(large.rank - small.rank)
     # A larger model that fits worse cannot hold the smaller one.
     valid = _maximised(a) & _maximised(b) & (df > 0) & (gain >= -1e-8 * small.null_deviance)
     df = np.where(valid & (_within(small, large) if nested is None else nested), df, np.nan)
@@ -77,9 +79,9 @@ def _test(a: Estimates, b: Estimates, largest: Estimates, nested: bool | None) -
     if not large.dispersed:
         return df, gain, special.chdtrc(df, gain)
     usable = largest.dispersed and not largest.spec.regularised
-    scale = largest if usable and (nested or _within(large, largest)) else large
-    statistic = gain / df / scale.dispersion
-    return df, statistic, special.fdtrc(df, scale.df_resid, statistic)
+    shared = np.isfinite(largest.dispersion) & bool(usable and (nested or _within(large, largest)))
+    statistic = gain / df / np.where(shared, largest.dispersion, large.dispersion)
+    return df, statistic, special.fdtrc(df, np.where(shared, largest.df_resid, large.df_resid), statistic)
 
 
 def compare(*fits: Fit, nested: bool | None = None) -> Any:
@@ -111,7 +113,7 @@ def compare(*fits: Fit, nested: bool | None = None) -> Any:
     each = [fit._estimates for fit in fits]
     for number, e in enumerate(each[1:], 1):
         _check_alike(each[0], e, number)
-    count, largest = each[0].count, max(each, key=_size)
+    count, largest = each[0].count, functools.reduce(lambda a, b: _by_size(b, a)[1], each)
     names = ("nobs", "df_resid", "loglik", "deviance", "aic", "bic")
     with np.errstate(all="ignore"):
         columns = {name: np.column_stack([getattr(e, name) for e in each]).ravel() for name in names}
