@@ -19,7 +19,7 @@ _LEVEL = 0.01
 _ROBUST = ("HC0", "HC1", "HC2", "HC3", "HAC", "cluster")
 
 _ADVICE = {
-    "linearity": ("The {scale} does not look linear in the predictors. Try squares, logs, splines or interactions."),
+    "linearity": "The {scale} does not look linear in the predictors. Try squares, logs, splines or interactions.",
     "equal variance": (
         "The spread of the residuals changes with the predictors, which biases classical errors. {robust}"
     ),
@@ -27,7 +27,7 @@ _ADVICE = {
         "The residuals are skewed or their tails are not normal, which harms prediction intervals and "
         "small-sample tests. Try a transform of the response, or poisson for counts."
     ),
-    "no overdispersion": ("The counts vary more than the model allows, so classical errors are too small. {robust}"),
+    "no overdispersion": "The counts vary more than the model allows, so classical errors are too small. {robust}",
     "independence": (
         "Neighbouring rows have correlated residuals. {robust} A trend or a lag may also help. "
         "Sorting the rows by the response has the same effect, and is harmless."
@@ -36,8 +36,8 @@ _ADVICE = {
         "A line's probabilities can leave [0, 1], and its residuals can be neither normal nor of equal "
         "variance. Try logit."
     ),
-    "no outliers": ("Some responses are further from the model than chance explains{rows}. Check them for errors."),
-    "no influential rows": ("Single rows move the coefficients a long way{rows}. Refit without them, and compare."),
+    "no outliers": "Some responses are further from the model than chance explains{rows}. Check them for errors.",
+    "no influential rows": "Single rows move the coefficients a long way{rows}. Refit without them, and compare.",
     "no multicollinearity": (
         "Other predictors nearly determine {names}, so those coefficients are imprecise, though predictions"
         " are not. Drop or combine some, centre powers and interactions, or try alpha=."
@@ -45,7 +45,7 @@ _ADVICE = {
     "sample size": (
         "There are under {least} {unit} a predictor, so the fit may not hold for new rows. Use fewer predictors{firth}."
     ),
-    "class balance": ("A class is rare, so accuracy flatters the model. Judge it by recall, AUC or log loss{costs}."),
+    "class balance": "A class is rare, so accuracy flatters the model. Judge it by recall, AUC or log loss{costs}.",
 }
 
 
@@ -142,12 +142,11 @@ def _of_design(e: Estimates, d: dict[str, Any]) -> Iterator[Check]:
         names = [name for name, values in zip(d["gvif"], factors, strict=True) if (values > 10).any()]
         largest = np.fmax.reduce(factors)
         yield _check("no multicollinearity", "largest VIF", largest, largest > 10, names=listed(names))
-    is_logit = e.spec.family.binary
     unit, least = ("rows", 5) if e.spec.classes is None else ("events", 10)
     size, firth = d[f"{unit}_per_predictor"], ", or try firth=True" * ("firth" in e.spec.family.options)
     yield _check("sample size", f"{unit} per predictor", size, size < least, least=least, unit=unit, firth=firth)
     shares = d["class_balance"]
-    rarest, costs = np.fmin.reduce(shares, axis=1), ", and choose a threshold to suit the costs" * is_logit
+    rarest, costs = np.fmin.reduce(shares, axis=1), ", and choose a threshold to suit the costs" * e.spec.family.binary
     yield _check("class balance", "rarest class's share", rarest, rarest < 0.2 / shares.shape[1], costs=costs)
 
 

@@ -110,9 +110,7 @@ def _events(e: Estimates, totals: Floats) -> Floats:
 
 
 @np.errstate(all="ignore")
-def diagnose(
-    e: Estimates, rows: NewRows, y: Any, weights: Any, frequencies: Any = None, cluster: Any = None
-) -> Diagnosis:
+def diagnose(e: Estimates, rows: NewRows, y: Any, weights: Any, frequencies: Any, cluster: Any) -> Diagnosis:
     """Check each model's assumptions."""
     if e.spec.layout in ("rolling", "draws"):
         raise TypeError("diagnose needs each model's own rows: take one model, fits[i], and pass it those")

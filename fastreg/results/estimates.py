@@ -145,14 +145,14 @@ class Estimates:
         """The factor of the variance function: Pearson's statistic over `df_resid`, or 1 where it is known."""
         if self.linear:
             return self.sigma**2
-        return self.records[:, records.DISPERSION] if self.dispersed else np.ones(self.count)
+        return self.head[:, records.DISPERSION] if self.dispersed else np.ones(self.count)
 
     @property
     def shape(self) -> Floats:
         """The parameter of each model's variance function, for `Family.given`."""
         if not self.estimates_shape:
             return np.full(self.count, self.spec.shape)
-        return np.where(self.estimated, self.records[:, records.SHAPE], np.nan)
+        return np.where(self.estimated, self.head[:, records.SHAPE], np.nan)
 
     @property
     def estimates_shape(self) -> bool:
@@ -242,8 +242,7 @@ class Estimates:
     @property
     def means(self) -> Floats | None:
         """(models, columns): what stands in for a missing predictor, with ``missing="mean"``."""
-        layout = self.layout
-        return self.records[:, layout.means] if self.imputes else None
+        return self.records[:, self.layout.means] if self.imputes else None
 
     @property
     def cov(self) -> Floats | None:

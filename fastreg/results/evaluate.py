@@ -199,7 +199,7 @@ def _of_classes(observed: Observed, logs: Floats, y: Floats, w: Floats | None) -
 
 @np.errstate(all="ignore")
 def evaluate(
-    e: Estimates, rows: NewRows, y: Any, weights: Any, threshold: float, pooled: bool, frequencies: Any = None
+    e: Estimates, rows: NewRows, y: Any, weights: Any, threshold: float, pooled: bool, frequencies: Any
 ) -> Evaluation:
     """Score each model on its rows."""
     check_threshold(e, threshold)

@@ -119,7 +119,7 @@ class Fields:
 
     def _by_term(self, values: Floats) -> Floats:
         """From (models, size, ...) to the shape of `coef`."""
-        q = self._spec.design.columns - (self._spec.family.ordered)
+        q = self._spec.design.columns - self._spec.family.ordered
         if self._spec.family.nominal:
             return values.reshape(len(values), values.shape[1] // q, q, *values.shape[2:])
         return values[:, :q]

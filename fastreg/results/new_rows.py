@@ -173,7 +173,7 @@ def in_memory(spec: Spec, X: Any, *arguments: Any) -> Any:
     return wrap(X if type(X) is np.ndarray else collect(X, _named_columns(spec, *arguments)))
 
 
-def read_rows(e: Estimates, X: Any, offset: Any = None, by: Any = None, *others: Any) -> NewRows:
+def read_rows(e: Estimates, X: Any, offset: Any, by: Any, *others: Any) -> NewRows:
     """Check new rows for a fit. `others` are further arguments that may name its columns."""
     spec, count = e.spec, e.count
     if spec.layout == "scan":

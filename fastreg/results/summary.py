@@ -42,8 +42,7 @@ def _setting(e: Estimates) -> list[str]:
     if spec.family.shape and e.estimates_shape:
         lines.append(f"{spec.family.shape.name} is estimated by maximum likelihood. Errors and tests take it as known.")
         if limit := np.isinf(e.shape).sum():
-            where = among(e, limit)
-            lines.append(f"It is infinite{where}: there is no overdispersion, and the fit is Poisson's.")
+            lines.append(f"It is infinite{among(e, limit)}: there is no overdispersion, and the fit is Poisson's.")
     lines += describe_effects(e)
     if spec.reweighted:
         lines.append("Classes are reweighted: probabilities are of the reweighted classes, not the data's own.")

@@ -104,12 +104,17 @@ def inference(e: Estimates, places: Integers | slice, level: float) -> dict[str,
     return numbers | {"pvalue": tails.two_sided(statistic[:, places], df), "lower": coef - width, "upper": coef + width}
 
 
+def check_exponentiate(e: Estimates, exponentiate: bool) -> None:
+    """Raise if ratios are asked of a family whose coefficients give none."""
+    if exponentiate and not e.spec.family.link.ratio:
+        raise ValueError(f"exponentiate=True gives odds or rate ratios, which {e.spec.family} fits do not have")
+
+
 @np.errstate(all="ignore")
 def tidy(e: Estimates, level: float, exponentiate: bool, terms: Any = None, adjust: str | None = None) -> Any:
     """A row for each model and coefficient."""
     check_choice("adjust", adjust, (None, *ADJUSTMENTS))
-    if exponentiate and not e.spec.family.link.ratio:
-        raise ValueError(f"exponentiate=True gives odds or rate ratios, which {e.spec.family} fits do not have")
+    check_exponentiate(e, exponentiate)
     places: Any = slice(None)
     if terms is not None:
         names = terms if np.ndim(terms) else [terms]

@@ -25,23 +25,19 @@ _FRAME_LIBRARIES = ("pandas", "polars", "pyarrow")
 
 
 def _describe_design(design: Design) -> dict[str, Any]:
-    formula = None
-    if design.formula is not None:
-        formula = describe_formula(design.formula)
     return {
         "width": design.width,
         "intercept": design.intercept,
         "columns": design.names,
         "levels": design.levels,
-        "formula": formula,
+        "formula": None if design.formula is None else describe_formula(design.formula),
         "absorbed": [list(factor) for factor in design.absorbed],
     }
 
 
 def _rebuild_design(fields: dict[str, Any]) -> Design:
-    formula, columns, levels = None, fields["columns"], fields["levels"]
-    if fields["formula"] is not None:
-        formula = rebuild_formula(fields["formula"])
+    columns, levels = fields["columns"], fields["levels"]
+    formula = None if fields["formula"] is None else rebuild_formula(fields["formula"])
     expect(type(fields["width"]) is int and 0 <= fields["width"] < 2**31, "the design has no valid width")
     expect(all(name in columns and values.ndim == 1 for name, values in levels.items()), "levels lack a column")
     absorbed = tuple(Factor(*parts) for parts in fields.get("absorbed", ()))
