@@ -265,3 +265,38 @@ def test_calibration_fits_its_axes_and_shows_each_bins_uncertainty(family, rng):
     assert np.mean((ends[:, 0] < predicted) & (predicted < ends[:, 1])) >= 0.8
     wilson = stats.binomtest(round(2000 * observed[-1]), 2000).proportion_ci(method="wilson")
     assert_allclose(ends[-1], wilson, rtol=1e-4 if family == "logit" else 0.05)
+
+
+def test_figures_count_every_copy_of_a_row(rng):
+    X, y = make_data("logit")
+    copies = rng.integers(0, 4, len(y))
+    model, expanded = fr.ols(X, y, frequencies=copies), (X.repeat(copies, axis=0), y.repeat(copies))
+    for draw, line in [(plot.residuals, 2), (plot.influence, 1), (plot.roc, 1)]:
+        found, expected = draw(model, X, y, frequencies=copies), draw(fr.ols(*expanded), *expanded)
+        assert_allclose(found.lines[line].get_xydata(), expected.lines[line].get_xydata(), atol=1e-12)
+    ranks = np.unique(stats.rankdata(model.diagnose(X, y, frequencies=copies).resid_standardized.repeat(copies)))
+    quantiles = plot.qq(model, X, y, frequencies=copies).lines[0].get_xdata()
+    assert_allclose(quantiles, stats.norm.ppf((ranks - 0.5) / copies.sum()))
+    table = pl.DataFrame({"x": X[:, 0], "y": y, "n": copies})
+    model = fr.ols("y ~ x", data=table)
+    found, expected = (plot.calibration(model, rows, frequencies="n") for rows in (table.lazy(), table))
+    assert_array_equal(found.lines[1].get_xydata(), expected.lines[1].get_xydata())
+
+
+def test_figures_take_absorbed_levels_and_clusters_as_arrays():
+    X, y = make_data("logit")
+    levels = np.arange(len(y)) % 4
+    model = fr.ols(X, y, absorb=levels)
+    predicted = model.predict(X, absorb=levels)
+    area = metrics.auc(*plot.roc(model, X, y, absorb=levels).lines[1].get_data())
+    assert_allclose(area, metrics.roc_auc_score(y, predicted))
+    assert_allclose(plot.calibration(model, X, y, absorb=levels, bins=1).lines[1].get_xydata(), y.mean())
+    clusters = np.where(levels, levels, np.nan)
+    ax = plot.qq(fr.ols(X, y, cluster=clusters), X, y, cluster=clusters)
+    assert len(ax.lines[0].get_xdata()) == np.count_nonzero(levels)
+
+
+def test_a_row_whose_level_was_imputed_is_not_drawn_at_another():
+    table = pd.DataFrame({"c": ["a", "b", None, "a", "b", None], "y": [1.0, 2, 3, 4, 5, 6]})
+    ax = plot.fit(fr.ols(table[["c"]], table.y, missing="mean"), table)
+    assert_array_equal(ax.lines[0].get_xydata().round(), [[0, 1], [1, 2], [0, 4], [1, 5]])

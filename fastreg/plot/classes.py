@@ -23,8 +23,10 @@ def roc(
     y: Any = None,
     *,
     weights: Any = None,
+    frequencies: Any = None,
     offset: Any = None,
     by: Any = None,
+    absorb: Any = None,
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -35,7 +37,7 @@ def roc(
     model : Fit
         A model of classes, or an `ols` fit of a 0/1 response. Each of several classes gets a curve against
         the rest. So does each model of a two-class batch, of up to 200.
-    X, y, weights, offset, by
+    X, y, weights, frequencies, offset, by, absorb
         The rows to score, as for `Fit.evaluate`. The forecasts of a rolling fit are scored together.
     label : str, optional
         What to call a single curve in the legend, which also gives the area under it.
@@ -54,7 +56,9 @@ def roc(
     single = e.single or pooled
     if not single and len(model) > _MOST_CURVES:
         raise ValueError(f"{len(model):,} curves are too many to read: choose up to {_MOST_CURVES} of the models")
-    scores = model.evaluate(X, y, weights=weights, offset=offset, by=by, pooled=pooled)
+    scores = model.evaluate(
+        X, y, weights=weights, frequencies=frequencies, offset=offset, by=by, absorb=absorb, pooled=pooled
+    )
     if not hasattr(scores, "roc"):
         raise ValueError("an ROC curve needs a response of classes")
     if single and not several:
@@ -82,6 +86,7 @@ def calibration(
     weights: Any = None,
     frequencies: Any = None,
     offset: Any = None,
+    absorb: Any = None,
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -93,7 +98,7 @@ def calibration(
     ----------
     model : Fit
         One model of classes, counts or amounts, or an `ols` fit of a 0/1 response. Each of several classes gets a line.
-    X, y, weights, frequencies, offset
+    X, y, weights, frequencies, offset, absorb
         The rows to score, as for `Fit.evaluate`.
     bins : int, default 10
         The number of bins, which hold about equal weights of rows.
@@ -109,7 +114,7 @@ def calibration(
     check_single(model, "calibration")
     check_count("bins", bins)
     e = estimates_of(model)
-    rows = read_with_effects(e, X, offset, None, None, y, weights)
+    rows = read_with_effects(e, X, offset, None, absorb, y, weights, frequencies)
     response, given = read_response(rows, y), rows.weights(weights)
     cells = predict_cells(e, rows)
     observed = Observed(rows, 1, cells, response, given, frequencies=read_frequencies(rows, frequencies))

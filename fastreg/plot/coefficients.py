@@ -11,19 +11,8 @@ from ..api.scan import Scan, fits_of
 from ..inputs.columns import Array
 from ..results.fields import estimates_of
 from ..results.fit import Fit
-from .canvas import (
-    GUIDE,
-    MOST_TICKS,
-    PLAIN,
-    check_fit,
-    dodges,
-    dots,
-    entry,
-    key_title,
-    labelled,
-    legend,
-    name_ticks,
-)
+from ..results.tables import check_exponentiate
+from .canvas import GUIDE, MOST_TICKS, PLAIN, check_fit, dodges, dots, entry, key_title, labelled, legend, name_ticks
 from .over_time import band, course_of, draw_course
 
 _MOST_SIDE_BY_SIDE = 6
@@ -149,8 +138,7 @@ def coef(
     model = fits_of(model)
     check_fit(model, "coef")
     e = estimates_of(model)
-    if exponentiate and e.spec.family.link.ratio is None:
-        raise ValueError(f"exponentiate=True gives odds or rate ratios, which {model.family} fits do not have")
+    check_exponentiate(e, exponentiate)
     if on is not None and e.single:
         raise ValueError("on= gives the time of each model in a batch, and this fit is one model")
     kept, labels = _chosen(model, terms)

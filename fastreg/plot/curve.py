@@ -51,12 +51,13 @@ def _typical_row(values: Any, categorical: bool, used: Array) -> int:
 
 
 class _Slice(NamedTuple):
-    """Rows in which only `name` varies. `grid` holds it in those, and `observed` in the data."""
+    """Rows in which only `name` varies. `grid` holds it in those, and `observed` in the data's `placed` rows."""
 
     name: Any
     rows: Any
     grid: Array
     observed: Array
+    placed: Array
     held: dict[Any, Any]
     levels: Array | None = None
 
@@ -77,10 +78,11 @@ def _along_table(design: Design, table: Any, x: Any, at: Mapping[Any, Any], used
     columns = _table_columns(design, table)
     x = min(columns, key=lambda name: (name in at, columns[name] == _LEVELS)) if x is None else x
     _check_names(x, at, list(columns))
-    values, levels = table.get_column(x), None
+    values, levels, placed = table.get_column(x), None, used
     if columns[x] != _SMOOTH:
         codes, labels = code(values, "x")
-        present, firsts = np.unique(np.where(used, codes, -1), return_index=True)
+        placed = used & (codes >= 0)  # An imputed label has no place on the axis.
+        present, firsts = np.unique(np.where(placed, codes, -1), return_index=True)
         known, varied = present[present >= 0], values[firsts[present >= 0]]
         if columns[x] == _LEVELS:
             levels, grid, observed = labels[known], np.arange(len(known)), np.searchsorted(known, codes)
@@ -99,7 +101,9 @@ def _along_table(design: Design, table: Any, x: Any, at: Mapping[Any, Any], used
     }
     rows = {name: value[[0] * len(grid)] for name, value in held.items()} | {x: varied}
     frame = nw.from_dict({name: nw.maybe_reset_index(values) for name, values in rows.items()})
-    return _Slice(x, frame, grid, observed, {name: value.to_list()[0] for name, value in held.items()}, levels)
+    return _Slice(
+        x, frame, grid, observed[placed], placed, {name: own.to_list()[0] for name, own in held.items()}, levels
+    )
 
 
 def _along_array(design: Design, X: Any, x: Any, at: Mapping[Any, Any], used: Array) -> _Slice:
@@ -115,7 +119,7 @@ def _along_array(design: Design, X: Any, x: Any, at: Mapping[Any, Any], used: Ar
     rows = np.tile(np.array(list(held.values()), np.float64), (_POINTS, 1))
     rows[:, varied] = _span(matrix[:, varied], used)
     del held[x]
-    return _Slice(x, rows, rows[:, varied], matrix[:, varied], held)
+    return _Slice(x, rows, rows[:, varied], matrix[used, varied], used, held)
 
 
 def _subtitle(held: dict[Any, Any]) -> str:
@@ -191,13 +195,13 @@ def fit(
     name = e.spec.names.get("y", "y")
     quantity = f"P({name} = {model.classes[-1]})" if e.spec.family.binary else name
     ax = labelled(ax, title(e) + _subtitle(along.held), along.name, "Probability" if e.several else quantity)
-    observed, labels = along.observed[used], model.classes if e.several else [label]
+    observed, labels = along.observed, model.classes if e.several else [label]
     if along.levels is not None:
         name_ticks(ax.xaxis, along.levels)
         ax.set_xlim(-0.5, len(along.levels) - 0.5)
         observed = observed + np.random.default_rng(0).uniform(-0.15, 0.15, len(observed))
     if not e.several:
-        dots(ax, observed, response[used], color="0.35")
+        dots(ax, observed, response[along.placed], color="0.35")
     for k, (text, shift) in enumerate(zip(labels, dodges(len(labels)), strict=True)):
         style: dict[str, Any] = {"linewidth": 2, "label": None if text is None else entry(text)}
         if along.levels is None:

@@ -8,19 +8,41 @@ from scipy import special
 
 from ..inputs.columns import Array
 from ..results.fields import estimates_of
+from ..results.findings import Diagnosis
 from ..results.fit import Fit
+from ..results.new_rows import read_rows
+from ..results.observed import read_frequencies
 from .canvas import GUIDE, bin_means, check_single, dots, labelled, legend
 
 
-def _diagnose(caller: str, model: Fit, X: Any, y: Any, weights: Any, offset: Any) -> Any:
+def _diagnose(caller: str, model: Fit, X: Any, y: Any, **given: Any) -> tuple[Diagnosis, Array]:
+    """The diagnosis of some rows, and the number of copies of each."""
     check_single(model, caller)
-    if estimates_of(model).spec.family.several:
+    e = estimates_of(model)
+    if e.several:
         raise TypeError(f"plot.{caller} needs one fitted value a row, unlike {model.family}: try plot.calibration")
-    return model.diagnose(X, y, weights=weights, offset=offset)
+    found, copies = model.diagnose(X, y, **given), None
+    if e.spec.repeated:
+        copies = read_frequencies(read_rows(e, X, given["offset"], None, given["frequencies"]), given["frequencies"])
+    return found, np.ones(len(found.fitted)) if copies is None else copies[0]
+
+
+def _mean(values: Array, copies: Array) -> float:
+    """The mean over every copy of the rows that have a value."""
+    known = ~np.isnan(values)
+    return float(np.average(values[known], weights=copies[known]))
 
 
 def residuals(
-    model: Fit, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, ax: Axes | None = None
+    model: Fit,
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    frequencies: Any = None,
+    offset: Any = None,
+    cluster: Any = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw Pearson residuals against fitted values. For unweighted `ols` they are the plain residuals.
 
@@ -30,7 +52,7 @@ def residuals(
     ----------
     model : Fit
         One model of any family with one linear predictor.
-    X, y, weights, offset
+    X, y, weights, frequencies, offset, cluster
         The rows that were fitted, as for `Fit.diagnose`.
     ax : matplotlib.axes.Axes, optional
         Where to draw. The default is a new figure.
@@ -39,7 +61,9 @@ def residuals(
     -------
     matplotlib.axes.Axes
     """
-    found = _diagnose("residuals", model, X, y, weights, offset)
+    found, copies = _diagnose(
+        "residuals", model, X, y, weights=weights, frequencies=frequencies, offset=offset, cluster=cluster
+    )
     known = np.isfinite(found.fitted) & np.isfinite(found.resid_pearson)
     fitted, errors = found.fitted[known], found.resid_pearson[known]
     spec = estimates_of(model).spec
@@ -47,33 +71,47 @@ def residuals(
     ax = labelled(ax, "Residuals against fitted values", "Fitted value", kind)
     ax.axhline(0, **GUIDE)
     dots(ax, fitted, errors, color="C0")
-    bins = int(np.clip(np.sqrt(len(fitted)) / 2, 3, 30))
-    ax.plot(*bin_means(fitted, np.ones(len(fitted)), bins, errors)[1:], color="C1", label="mean in bins")
+    bins = int(np.clip(np.sqrt(copies[known].sum()) / 2, 3, 30))
+    ax.plot(*bin_means(fitted, copies[known], bins, errors)[1:], color="C1", label="mean in bins")
     legend(ax, "upper right")
     return ax
 
 
-def qq(model: Fit, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, ax: Axes | None = None) -> Axes:
+def qq(
+    model: Fit,
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    frequencies: Any = None,
+    offset: Any = None,
+    cluster: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw sorted standardized residuals against normal quantiles. Normal residuals follow the diagonal.
 
     Those of a 0/1 response or of small counts are not normal, even under a right model.
 
     Parameters
     ----------
-    model, X, y, weights, offset, ax
+    model, X, y, weights, frequencies, offset, cluster, ax
         As for `residuals`.
 
     Returns
     -------
     matplotlib.axes.Axes
     """
-    found = _diagnose("qq", model, X, y, weights, offset)
+    found, copies = _diagnose(
+        "qq", model, X, y, weights=weights, frequencies=frequencies, offset=offset, cluster=cluster
+    )
     values = found.resid_standardized
     if estimates_of(model).spec.regularised:  # Without leverage, only their overall spread can be removed.
-        values = found.resid_pearson / np.sqrt(np.nanmean(found.resid_pearson**2))
-    values = np.sort(values[np.isfinite(values)])
+        values = found.resid_pearson / np.sqrt(_mean(found.resid_pearson**2, copies))
+    known = np.flatnonzero(np.isfinite(values))
+    order = known[np.argsort(values[known])]
+    values, copies = values[order], copies[order]
     ax = labelled(ax, "Normal Q-Q", "Normal quantile", "Standardized residual")
-    dots(ax, special.ndtri((np.arange(len(values)) + 0.5) / len(values)), values, color="C0", alpha=0.7)
+    dots(ax, special.ndtri((np.cumsum(copies) - copies / 2) / copies.sum()), values, color="C0", alpha=0.7)
     ax.axline((0, 0), slope=1, **GUIDE)
     return ax
 
@@ -92,7 +130,15 @@ def _name_points(ax: Axes, points: Array, chosen: Array, rows: Array) -> None:
 
 
 def influence(
-    model: Fit, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, ax: Axes | None = None
+    model: Fit,
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    frequencies: Any = None,
+    offset: Any = None,
+    cluster: Any = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw studentized residuals against leverage, with Cook's distance as the area of each point.
 
@@ -100,14 +146,16 @@ def influence(
 
     Parameters
     ----------
-    model, X, y, weights, offset, ax
+    model, X, y, weights, frequencies, offset, cluster, ax
         As for `residuals`.
 
     Returns
     -------
     matplotlib.axes.Axes
     """
-    found = _diagnose("influence", model, X, y, weights, offset)
+    found, copies = _diagnose(
+        "influence", model, X, y, weights=weights, frequencies=frequencies, offset=offset, cluster=cluster
+    )
     if estimates_of(model).spec.regularised:
         raise ValueError("a penalised fit has no leverage or Cook's distance")
     rows = np.flatnonzero(np.isfinite(found.cooks_distance) & np.isfinite(found.resid_studentized))
@@ -116,7 +164,7 @@ def influence(
     ax.axhline(0, **GUIDE)
     if len(rows):
         style: Any = GUIDE | {"linestyle": ":", "label": "twice the mean leverage"}
-        ax.axvline(2 * np.nanmean(found.leverage), **style)
+        ax.axvline(2 * _mean(found.leverage, copies), **style)
     areas = 6 + 300 * cook / (cook.max(initial=0) or 1)
     ax.scatter(leverage, errors, areas, "C0", alpha=0.5, linewidths=0, rasterized=len(rows) > 5000)
     if len(rows):
