@@ -257,3 +257,44 @@ def test_a_small_frame_gives_all_that_the_general_route_does(library, function, 
     assert quick.evaluate(frame).mse == general.evaluate(frame).mse
     with pytest.raises(ValueError, match="named twice"):
         function(["a", "a"], "y", data=frame)
+
+
+def test_categories_of_mixed_types_keep_their_declared_order(rng, tmp_path):
+    x, y, codes = rng.normal(size=300), rng.normal(size=300), rng.integers(0, 3, 300)
+    table = pd.DataFrame({"x": x, "y": y, "children": pd.Categorical.from_codes(codes, [1, 2, "3+"], ordered=True)})
+    design = np.column_stack([x, codes == 1, codes == 2])
+    coef = reference.ols(design, y).coef
+    for fit in (fr.ols("y ~ x + children", data=table), fr.ols(["x", "children"], "y", data=table)):
+        fit.save(tmp_path / "fit")
+        assert_allclose(fr.load(tmp_path / "fit").predict(table), coef[0] + design @ coef[1:])
+    groups = fr.ols("y ~ x", data=table, by="children")
+    assert list(groups.keys) == [1, 2, "3+"]
+    assert_allclose(groups.predict(table), fr.ols(x, y, by=codes).predict(x, by=codes))
+    ranked = fr.ordinal("children ~ x", data=table)
+    assert_allclose(ranked.thresholds, reference.ordinal(x, codes).thresholds)
+    assert_allclose(ranked.evaluate(table).log_loss, -reference.ordinal(x, codes).loglik / 300)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x, empty: fr.ols(x, x, by=empty), "have no columns"),
+        (lambda x, empty: fr.ols(x, x, cov="HAC", time=empty.to_numpy()), "have no columns"),
+        (lambda x, empty: fr.ols(x, empty), "y has no columns"),
+        (lambda x, empty: fr.scan(empty, x), "G has no columns"),
+        (lambda x, empty: fr.ols(x, x, absorb=x[:0]), "a factor of absorb= has 0"),
+    ],
+)
+def test_empty_arguments_are_refused_in_words(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(np.arange(9.0), pd.DataFrame(index=range(9)))
+
+
+def test_a_path_takes_a_count_of_a_small_dtype(rng):
+    X, y = rng.normal(size=(40, 2)), rng.normal(size=40)
+    assert_allclose(fr.path(X, y, alphas=np.uint8(200), cv=2).cv_loss, fr.path(X, y, alphas=200, cv=2).cv_loss)
+
+
+def test_the_reference_cuts_times_to_its_windows(rng):
+    x, y, options = rng.normal(size=40), rng.normal(size=40), {"cov": "HAC", "time": np.arange(40) // 2, "lags": 1}
+    assert_allclose(reference.rolling(x, y, 20, **options).stderr, fr.rolling(x, y, window=20, **options).stderr)

@@ -113,7 +113,7 @@ def _fit_stack(reader: Reader, arguments: Arguments, threads: int | None) -> Fit
         X, y = loaded.pop("X"), loaded.pop("y", y)
         return fit_in_memory(reader.family, X, y, reader.options._replace(threads=threads, **loaded))
     if reader.options.by is not None or "by" in arguments:
-        raise ValueError("by= takes one X (n, p) and one y (n,), not a stack or several responses")
+        raise ValueError("by= takes one X (n, p), not a stack")
     partitions = Partitions(arguments, threads)
     labels: Any = survey(reader, {"y": arguments["y"]}, partitions)["y"].ravel() if "y" in arguments else y
     without_rows: Arguments = dict.fromkeys(PER_ROW)

@@ -221,8 +221,9 @@ def path(
     if problem.layout != "single":
         raise ValueError("path() takes one X (n, p) and one y (n,), not a stack or several responses")
     given = None if isinstance(alphas, Integral) else _given_alphas(alphas)
-    count = alphas if given is None else len(given)
-    check_count("alphas", count)
+    if given is None:
+        check_count("alphas", alphas)
+    count = int(alphas) if given is None else len(given)  # NumPy's small integers would overflow.
     if count > MAX_ALPHAS:
         raise ValueError(f"a path has at most {MAX_ALPHAS:,} alphas, not {count:,}")
     splits = [] if cv is None else splits_of(problem, cv, seed)

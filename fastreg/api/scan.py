@@ -162,6 +162,8 @@ def _candidates(G: Any, data: Any) -> Any:
     G = arguments["G"]
     if is_sparse(G):
         return checked_sparse(G).tocsc()
+    if is_table(G) and not G.columns:
+        raise ValueError("G has no columns")
     if is_series(G) or is_table(G):
         return G.to_frame() if is_series(G) else G
     G = as_numbers(G, "G")

@@ -141,7 +141,7 @@ def _code_column(values: Any, length: int, threads: int | None = 1) -> Coded:
     if not is_series(values) and values.ndim != 1:
         raise ValueError(f"each factor of absorb= must hold one label a row, not have the shape {values.shape}")
     if len(values) != length:
-        names = "; if it lists column names, pass data=" * (len(values) < 10 and isinstance(values[:1].item(), str))
+        names = "; if it lists column names, pass data=" * (0 < len(values) < 10 and isinstance(values[:1].item(), str))
         raise ValueError(f"X has {length} rows, but a factor of absorb= has {len(values)}{names}")
     return code(values, "absorb", threads=threads)
 

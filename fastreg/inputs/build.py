@@ -176,8 +176,7 @@ def _describe_predictors(
         if "by" in arguments and not by and "(" in X:  # Only a call can learn from a group's rows.
             table, by = with_keys(table, arguments["by"])
         design, blocks, arguments["y"] = describe_formula(X, table, intercept, reserved + by, by)
-        parts = *design.formula.responses, *design.formula.factors
-        if "frequencies" in arguments and any(part.expression.stateful for part in parts):
+        if "frequencies" in arguments and any(each.stateful for each in design.formula.expressions):
             design = describe_formula(X, repeat_rows(table, arguments["frequencies"]), intercept, reserved + by, by)[0]
             blocks, arguments["y"] = design.encode(table, strict=False), design.formula.response(table)
         return design, blocks

@@ -128,9 +128,10 @@ def known_codes(coded: Coded, levels: Array, name: Any, strict: bool) -> Array:
     return recode(coded, levels)
 
 
-def code_predictor(values: Any, name: Any, intended: bool) -> Coded:
+def code_predictor(values: Any, name: Any, intended: bool = False) -> Coded:
     """Code a categorical column, unless it looks like a mistake. `intended` allows numbers written as text."""
     coded = code(values, f"column {name!r}", narrow=True)
+    intended = intended or values.dtype == nw.Categorical or declared_levels(values) is not None
     if not intended and coded.levels.dtype.kind in "OU":
         texts = [str(level).strip() for level in coded.levels[:: 1 + len(coded.levels) // 1000]]
         texts = [text for text in texts if text.lower() not in _PLACEHOLDERS]
@@ -182,11 +183,7 @@ def describe_columns(table: Any, names: Any, intercept: bool) -> tuple[Design, l
     columns: dict[Any, Any] = {
         name: table.get_column(name) if (plain := plain_numbers(native[name])) is None else plain for name in names
     }
-    coded = {
-        name: code_predictor(values, name, values.dtype == nw.Categorical or declared_levels(values) is not None)
-        for name, values in columns.items()
-        if is_series(values) and is_text(values)
-    }
+    coded = {name: code_predictor(each, name) for name, each in columns.items() if is_series(each) and is_text(each)}
     levels = {name: column.levels for name, column in coded.items()}
     width = len(columns) + sum(len(names) - 2 for names in levels.values()) + bool(levels and not intercept)
     design = Design(width, intercept, tuple(columns), levels)

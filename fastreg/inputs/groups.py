@@ -162,6 +162,8 @@ def key_columns(by: Any) -> tuple[list[Any], tuple[str, ...]]:
         columns = list(by.T)
     else:
         columns = [by]
+    if not columns:
+        raise ValueError("the keys of by=, cluster= or time= have no columns")
     columns = [values if is_series(values) else _as_keys(values) for values in columns]
     defaults = ["key"] if len(columns) == 1 else [f"key{number}" for number in range(len(columns))]
     given = [getattr(values, "name", None) for values in columns]

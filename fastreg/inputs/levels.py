@@ -81,20 +81,26 @@ def _ranked(codes: Array, distinct: Array, name: str) -> Coded:
         raise TypeError(f"{name} mixes labels of types that have no order: {error}") from error
     rank = np.full(len(distinct) + 1, -1, np.int32)
     rank[known] = np.arange(len(known))
-    levels = distinct[known]
-    if is_object and all(isinstance(label, int | float | np.number | np.bool_) for label in levels):
-        numbers_only = np.array(levels.tolist())
-        levels = numbers_only if (numbers_only == levels).all() else levels  # A common dtype may round.
-    return Coded(rank.take(codes), levels)
+    return Coded(rank.take(codes), _unboxed(distinct[known]))
+
+
+def _unboxed(levels: Array) -> Array:
+    """Objects that are all numbers, in a dtype of numbers unless that would round them."""
+    if levels.dtype != object or not all(isinstance(label, int | float | np.number | np.bool_) for label in levels):
+        return levels
+    numbers = np.array(levels.tolist())
+    return numbers if (numbers == levels).all() else levels
+
+
+def _is_pandas_categorical(series: Any) -> bool:
+    return bool(series.implementation.is_pandas() and series.to_native().dtype == "category")
 
 
 def declared_levels(wrapped: Any) -> Array | None:
     """The levels of a pandas categorical, a Polars ``Enum`` or an ordered Arrow dictionary, in their order."""
-    if not is_series(wrapped):
+    if not is_series(wrapped) or wrapped.dtype not in (nw.Categorical, nw.Enum):
         return None
-    if wrapped.dtype not in (nw.Categorical, nw.Enum):
-        return None
-    if wrapped.implementation.is_pandas() and wrapped.to_native().dtype == "category":
+    if _is_pandas_categorical(wrapped):
         return np.asarray(wrapped.to_native().cat.categories)
     if wrapped.dtype == nw.Enum:
         return np.array(wrapped.dtype.categories, object)
@@ -115,9 +121,7 @@ def is_ordered(wrapped: Any) -> bool:
     """Whether a series declares that its levels have an order."""
     if declared_levels(wrapped) is None:
         return False
-    return (
-        bool(wrapped.to_native().cat.ordered) if str(getattr(wrapped.to_native(), "dtype", "")) == "category" else True
-    )
+    return not _is_pandas_categorical(wrapped) or bool(wrapped.to_native().cat.ordered)
 
 
 def is_text(wrapped: Any) -> bool:
@@ -146,7 +150,7 @@ def _code_series(series: Any, name: str, threads: int | None) -> Coded:
     return Coded(codes, inner.levels)
 
 
-def _code_categories(native: Any, declared: Array, name: str) -> Coded:
+def _code_categories(native: Any, declared: Array) -> Coded:
     """A pandas categorical has its codes already. A glance at them usually shows that every level occurs."""
     codes, count = native.array.codes, len(declared)
     for step in (1 + len(codes) // (FEW_ROWS + 32 * count), 1):
@@ -155,8 +159,7 @@ def _code_categories(native: Any, declared: Array, name: str) -> Coded:
             break
     else:
         codes = np.append(np.cumsum(occurs) - 1, -1).astype(np.int32).take(codes)
-    ranks, levels = _code_array(as_array(declared[occurs], name), name)
-    return Coded(codes, levels[ranks])
+    return Coded(codes, _unboxed(declared[occurs]))
 
 
 def code(wrapped: Any, name: str, declared_order: bool = True, threads: int | None = 1, narrow: bool = False) -> Coded:
@@ -169,8 +172,8 @@ def code(wrapped: Any, name: str, declared_order: bool = True, threads: int | No
         codes, levels = _code_array(values.ravel(), name, threads)
         return Coded(codes.reshape(values.shape), levels)
     declared = declared_levels(wrapped) if declared_order else None
-    if declared is not None and wrapped.implementation.is_pandas() and wrapped.to_native().dtype == "category":
-        codes, levels = _code_categories(wrapped.to_native(), declared, name)
+    if declared is not None and _is_pandas_categorical(wrapped):
+        codes, levels = _code_categories(wrapped.to_native(), declared)
         return Coded(codes if narrow else codes.astype(np.int32), levels)
     if wrapped.dtype == nw.Categorical and (arrow := _arrow_column(wrapped)) is not None:  # Labels of any type.
         wrapped = wrap(arrow.cast(arrow.type.value_type))

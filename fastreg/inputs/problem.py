@@ -10,9 +10,7 @@ from ..core.families import Family
 from ..engine.rows.tiles import CLUSTER, FREQUENCY, OFFSET, WEIGHT
 from ..engine.runtime.views import Floats, Integers
 from .blocks import Block, place, source_table
-from .columns import (
-    Array,
-)
+from .columns import Array
 from .design import Design
 from .groups import Keys
 from .own_levels import Categoricals

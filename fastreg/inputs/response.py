@@ -140,6 +140,8 @@ def _ordered_columns(table: Any, name: str, family: Family, options: Options) ->
 
 def encode_response(y: Any, name: str, family: Family, options: Options) -> Response:
     """Encode an array, series or table of responses that has been through `wrap`."""
+    if is_table(y) and not y.columns:
+        raise ValueError("y has no columns")
     if is_table(y) and family.has_classes and any(map(is_ordered, y.iter_columns())):
         return _ordered_columns(y, name, family, options)
     if is_table(y):
@@ -160,6 +162,6 @@ def response_among(y: Any, name: str, family: Family, classes: Array | None) -> 
     if family.binary and classes.dtype.kind in "biuf" and listed in ([0, 1], [1, 0]):
         values = as_numbers(y, name)
         return Response(values if listed[1] else 1.0 - values, classes=classes)
-    codes, levels = code(y, name, declared_order=False)
+    codes, levels = code(y, name)
     positions = locate(levels, classes)
     return Response(np.append(np.where(positions < 0, np.inf, positions), np.nan)[codes], classes=classes)

@@ -9,7 +9,7 @@ from numpy import ndarray as Array
 from .models import fit
 from .rows import usable_rows
 
-PER_ROW_OPTIONS = ("weights", "offset", "cluster", "strata")
+PER_ROW_OPTIONS = ("weights", "offset", "cluster", "time", "strata")
 
 
 class Batch(NamedTuple):

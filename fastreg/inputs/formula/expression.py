@@ -228,7 +228,7 @@ class Expression:
         `by` names the key columns of groups that learn for themselves.
         """
         index = table.to_native().index if table.implementation.is_pandas() else pd.RangeIndex(len(table))
-        inputs = {name: self._input(table, name, learn).set_axis(index) for name in _read_by(self.source)}
+        inputs = {name: self._input(table, name, learn).set_axis(index) for name in self.columns}
         missing = np.zeros(len(table), bool)
         for name in set(_columns_in(parse(self.source), _SEES_MISSING)):
             missing |= inputs[name].isna().to_numpy() if inputs[name].dtype != bool else _nulls(table, name)

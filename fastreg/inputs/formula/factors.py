@@ -4,7 +4,6 @@ import ast
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
@@ -12,7 +11,7 @@ from formulaic.utils.cast import as_columns
 
 from ..columns import Array, as_array, as_numbers, column, is_series, wrap
 from ..design import MAX_LEVELS, code_predictor, known_codes
-from ..levels import Coded, code, declared_levels, is_text, locate, recode
+from ..levels import Coded, code, is_text, locate, recode
 from .expression import Expression, parse
 
 
@@ -202,8 +201,7 @@ def describe_factor(
     if options.get("levels") is not None:
         codes, levels = code_as_listed(value, options["levels"], source)
     else:
-        intended = call is not None or value.dtype == nw.Categorical or declared_levels(value) is not None
-        codes, levels = code_predictor(value, source, intended)
+        codes, levels = code_predictor(value, source, intended=call is not None)
     from_integers = all(column(table, name).dtype.is_integer() for name in expression.columns)
     if from_integers and levels.dtype.kind == "f" and (np.abs(levels) < 2**53).all() and not (levels % 1).any():
         levels = levels.astype(np.int64)

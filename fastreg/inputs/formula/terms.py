@@ -101,9 +101,8 @@ def _elements(factor: Factor, reduced: bool, values: Array) -> tuple[Array, Arra
     if not _is_indicator(factor, reduced):
         return (numbers := _dense(factor, reduced, values)), np.arange(len(numbers), dtype=np.int32)[:, None]
     positions = _positions(factor, reduced)
-    return np.append(positions >= 0, np.nan).take(values)[None], np.append(positions.clip(0), np.int32(0)).take(values)[
-        None
-    ]
+    elements, columns = np.append(positions >= 0, np.nan), np.append(positions.clip(0), np.int32(0))
+    return elements.take(values)[None], columns.take(values)[None]
 
 
 def _sparse_product(parts: list[tuple[Factor, bool, Array]]) -> Block:
