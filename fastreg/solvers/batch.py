@@ -213,7 +213,7 @@ def solve_rows(
 
 def solve(problem: Problem, options: Options, request: Request | None = None, solver: Any = None) -> Solution:
     """Fit every model of a problem, by default without a penalty."""
-    request, start = (request or request_for(problem, options), NO_START if problem.start is None else problem.start)
+    request, start = request or request_for(problem, options), NO_START if problem.start is None else problem.start
     count, starts, stops = problem.count, problem.starts, problem.stops
     sizes = None if starts is None or stops is None else stops - starts
     longest = problem.length if sizes is None else int(sizes.max(initial=0))

@@ -91,7 +91,8 @@ def _has_genotypes(problem: Problem) -> bool:
     return is_bytes and missing not in (0, 1, 2) and (sample.view(np.uint8) > 2).mean() < 0.05
 
 
-def _zeros(problem: Problem) -> Block:
+def zero_column(problem: Problem) -> Block:
+    """What stands in for the column that varies among the models, while the shared ones are summed."""
     return Block(np.broadcast_to(0.0, (1, problem.length, 1)))
 
 
@@ -124,7 +125,7 @@ def _borders(problem: Problem, record_length: int, threads: int) -> list[int]:
 
 def solve_columns(problem: Problem, options: Options) -> Solution:
     """Fit the models of a scan, whose last predictor varies, or those of many responses."""
-    q, zeros = problem.columns, _zeros(problem)
+    q, zeros = problem.columns, zero_column(problem)
     if problem.layout == "scan":
         own, varying = q - 1, problem.predictors[-1]
         common = replace(problem, predictors=[*problem.predictors[:-1], zeros])
@@ -178,7 +179,7 @@ def solve_groups(problem: Problem, options: Options, solve_any: Solver) -> Solut
     """Fit many responses in each group. `solve_any` takes the models that float64 cannot be trusted with."""
     assert problem.starts is not None and problem.stops is not None
     k, q, sizes = len(problem.response.values), problem.columns, problem.stops - problem.starts
-    common = replace(problem, response=_zeros(problem))
+    common = replace(problem, response=zero_column(problem))
     settings, source = _settings(request_for(problem, options), rounded_length(int(sizes.max()))), common.source()
     records = np.empty((problem.count, int(settings.record_length)))
 

@@ -45,7 +45,7 @@ class ChunkedRows:
         coding: Coding | None = None,
     ) -> None:
         self.coding, (self.rows_kind, self.sums_kind, self.merge) = coding, structs_for(settings)
-        self.settings, self.source, self.model, self.start, self.threads = (settings, source, model, start, threads)
+        self.settings, self.source, self.model, self.start, self.threads = settings, source, model, start, threads
         # A chunk has enough rows to outweigh the adding up of its sums.
         least_tiles = min(1 + int(settings.order) // 128, max((stop - start + TILE - 1) // (2 * TILE), 2))
         self.borders = _borders(stop - start, row_work(settings.size), least_tiles)

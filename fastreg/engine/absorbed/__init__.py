@@ -13,5 +13,5 @@ They share these arrays, for K factors in falling order of their numbers of leve
 ``sums`` (levels, width)
     Over each level's rows: the columns times the working weight, the score, and the working weight.
 
-A kernel's last arguments are the models `first` to `last`, and in some the number of a `part` of each, out of `parts`.
+A kernel's last arguments are the models `first` to `last`, and in some the number of a `part` of each.
 """

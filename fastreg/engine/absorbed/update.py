@@ -1,4 +1,4 @@
-"""Moving the effects by a step's solution, taking a step back, and proving that one leads to no maximum."""
+"""Moving the effects by a step's solution, and proving that a step leads to no maximum."""
 
 from typing import Any
 

@@ -15,11 +15,10 @@ class Elimination(NamedTuple):
     """Row j of `basis` (models, q + 1, q + 1) is column j less its regression on the earlier `trusted` ones.
 
     The last column is the working residual. A column that is neither `trusted` nor `aliased` needs a better
-    projection to tell. `errors` bounds what the projection adds to each of the `pivots`, as a share of it.
+    projection to tell. `errors` bounds what the projection adds to each pivot, as a share of it.
     """
 
     basis: Floats
-    pivots: Floats
     trusted: Array
     aliased: Array
     errors: Floats
@@ -48,4 +47,4 @@ def eliminate(before: Floats, removed: Floats, errors: Floats, given: Floats) ->
         gram[:, j + 1 :, j + 1 :] -= multipliers * gram[:, j, None, j + 1 :]
         basis[:, j + 1 :, : j + 1] -= multipliers * basis[:, j, None, : j + 1]
     trusted = left > limits + doubts
-    return Elimination(basis, left, trusted, ~trusted & (doubts <= limits), shares, left / limits, sizes)
+    return Elimination(basis, trusted, ~trusted & (doubts <= limits), shares, left / limits, sizes)

@@ -58,6 +58,7 @@ class Graph:
         is_whole = self.count == 1 and problem.order is None and self.positions == problem.length
         self.rows = None if is_whole else problem.rows_at(ranges(starts, self.sizes))
         self._number([self._own_levels(self.by_position(block)) for block in problem.factors])
+        self.structure = self.origins, self.borders, self.codes
 
     def by_position(self, block: Block, column: int = 0) -> Array:
         """A column's value at each position."""
@@ -150,8 +151,6 @@ class Graph:
             factors = array_address(kept) if kept is not None and k == len(tables) - 1 else 0
             lookups += (array_address(codes), array_address(self.bases), array_address(table), table.strides[0], LOOKUP)
             lookups += (width, problem.columns + OFFSET, factors, k == 0 and problem.offset is None)
-        offset = problem.offset or Block(np.empty((1, problem.length, 0)))
-        given: dict[str, Any] = {field.name: getattr(problem, field.name) for field in fields(Problem)} | {
-            "offset": offset
-        }
+        given: dict[str, Any] = {field.name: getattr(problem, field.name) for field in fields(Problem)}
+        given["offset"] = problem.offset or Block(np.empty((1, problem.length, 0)))
         return Projected(**given, lookups=tuple(lookups), arrays=(tables, kept, self.bases))

@@ -92,14 +92,7 @@ class Iteration:
             projected = graph.project(graph.problem, [])
         totals = np.zeros((self.parts, graph.count, q + 2, q + 1))
         models, by_position = (self.tasks, self.coef, self.shapes, self.rows.typical), (self.row_weights, self.etas[1])
-        arguments = (
-            projected.source(),
-            (graph.origins, graph.borders, graph.codes),
-            models,
-            by_position,
-            self.sums,
-            totals,
-        )
+        arguments = projected.source(), graph.structure, models, by_position, self.sums, totals
 
         def task(first: int, last: int, part: int) -> None:
             scratch = aligned_floats(self.width, TILE), aligned_floats(TILE, self.width)
@@ -166,10 +159,8 @@ class Iteration:
             change = self.projection.solve(sums, self.row_weights, squares, accuracy, models)
         self.failures += change.exhausted
         limits = np.where(self.linear | (self.tasks == START), np.inf, _LEVEL_REACH * (self.tasks == NEWTON))
-        removed, reach = (
-            np.zeros((self.parts, graph.count, q + 1, self.width)),
-            np.zeros((self.parts, *graph.borders[:, 1:].shape)),
-        )
+        removed = np.zeros((self.parts, graph.count, q + 1, self.width))
+        reach = np.zeros((self.parts, len(graph.borders), graph.count))
         arguments = graph.borders, sums, change.effects, change.residual, self.coef, limits, self.table, removed, reach
         graph.each_part(lambda *where: update.move_effects(*arguments, models, *where), self.parts)
         removed, reach = removed.sum(axis=0), reach.max(axis=0).sum(axis=0)
@@ -197,9 +188,8 @@ class Iteration:
         if self.sweeps == 1 and (found.sizes[:, :q] < 1e-7 * self.norms[models, :q]).any():
             self._set_origins_apart()
         # A column's error changes classical variances by its square, and others by itself.
-        errors = np.where(found.aliased, 0.0, np.where(found.trusted, found.errors, np.inf))[:, :lanes].max(
-            axis=1, initial=0
-        )
+        errors = np.where(found.aliased, 0.0, np.where(found.trusted, found.errors, np.inf))
+        errors = errors[:, :lanes].max(axis=1, initial=0)
         stepping = tasks != PROJECT
         step = np.where(stepping[:, None], -found.basis[:, q, :q], 0.0)
         reach += (abs(step) * own[:, q + 1, :q]).sum(axis=1)

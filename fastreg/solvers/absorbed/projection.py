@@ -44,12 +44,12 @@ class Projection:
         factors, positions = len(graph.borders), graph.positions
         self.spans, self.cell_of = np.zeros((graph.levels, 2), np.int32), np.empty(positions, np.int32)
         self.cells, self.weights = np.empty((positions + schur.AHEAD, factors - 1), np.int32), np.empty(positions)
-        self.structure, parts = (graph.origins, graph.borders, graph.codes), min(graph.parts_for(positions, 1), 2)
+        parts = min(graph.parts_for(positions, 1), 2)
         latest, merged = np.empty((parts, self.others), np.int32), np.empty(positions, np.int32)
 
         def task(*where: int) -> None:
             scratch = merged, latest, np.empty(BLOCK, np.int32)
-            list_cells(self.structure, counts, scratch, (self.spans, self.cells, self.cell_of), *where)
+            list_cells(graph.structure, counts, scratch, (self.spans, self.cells, self.cell_of), *where)
 
         graph.each_part(task, parts)
         cell_counts = graph.total(np.diff(self.spans[graph.span(0)])[:, 0], 0)
@@ -72,7 +72,7 @@ class Projection:
     def solve(self, sums: Floats, row_weights: Floats, squares: Floats, accuracy: Floats, models: Array) -> Change:
         """Reduce some `models`' residuals by a factor of `accuracy`. `squares` (models, columns) sizes the columns."""
         graph, borders, lanes = self.graph, self.graph.borders, squares.shape[1]
-        graph.each(weigh_cells, self.structure, self.spans, self.cell_of, row_weights, self.weights, models)
+        graph.each(weigh_cells, graph.structure, self.spans, self.cell_of, row_weights, self.weights, models)
         totals, vectors = np.ascontiguousarray(sums[:, lanes]), aligned_floats(6, self.others, self.width)
         vectors[RESIDUAL] = self._residual(sums, totals, vectors[BEST], models, lanes)
         norms, jacobi = np.zeros((graph.count, 3, self.width)), self.preconditioner.diagonal(totals)

@@ -11,7 +11,7 @@ from dask import dataframe
 from ...core.solution import Solution, concatenate
 from ...inputs.columns import as_array, check_indexes, is_sparse
 from ...inputs.groups import Keys, group, key_columns
-from ...solvers.planner import solve_problem
+from ..planner import solve_problem
 from .partitions import Arguments, Partitions, is_frame, join, length_of, take
 from .reader import Reader, names_in
 

@@ -81,14 +81,8 @@ def _add_up(parts: list[tuple[int, Sums]]) -> tuple[int, Sums]:
     return length, total
 
 
-def _copy(m: Model) -> Model:
-    copy = type(m).new(_settings_of(m))
-    copy.words[:] = m.words
-    return copy
-
-
 def _shift_of(sources: Sources, family: Likelihood, model: Model, number: int, arguments: Arguments) -> Floats | None:
-    m = _copy(model)
+    m = model.changed()
     _run_pass(sources, find_shift, family, m, 1, number, arguments)
     return m.shift.copy() if m.shifted else None
 
@@ -118,9 +112,9 @@ class PartitionedRows:
             if shift is not None:
                 m.shift[:], m.shifted = shift, True
         # A partition costs as much to load for one tile as for all, so a sample leaves out whole partitions.
-        count, sent = self.partitions.count, _copy(m)
+        count = self.partitions.count
         stride = min(int(m.thinning), 1 << max(count.bit_length() - 3, 0))
-        sent.thinning //= stride
+        sent = m.changed(thinning=m.thinning // stride)
         job = functools.partial(_run_pass, self.sources, kernel, family, sent, stride)
         total = self.partitions.reduce(job, _add_up, range(stride // 2, count, stride))
         sums.words[:] = (type(sums).new(_settings_of(m)) if total is None else total[1]).words

@@ -21,6 +21,7 @@ from ...engine.rows.state import TILE
 from ...engine.runtime.views import Floats
 from ...inputs.blocks import Block, place
 from ...inputs.problem import Problem
+from ..shared_design import zero_column
 from .narrow import Narrow, penalised_request, solve_narrow
 
 _CELLS_AT_ONCE, _BAND = 1 << 17, 128
@@ -149,8 +150,8 @@ def _solve(
     least: int,
 ) -> Solution:
     """Fit chunks of at least `least` responses, each of which takes `own_work` besides its sums."""
-    zeros = Block(np.broadcast_to(0.0, (1, problem.length, 1)))
-    shared = Narrow(replace(problem, response=zeros), penalised_request(problem, options), options.threads)
+    common = replace(problem, response=zero_column(problem))
+    shared = Narrow(common, penalised_request(problem, options), options.threads)
     if shared.m.status or not (fit := prepare(problem, shared)):
         return solve_narrow(problem, options)
     records = np.empty((problem.count, shared.layout.record_length))

@@ -127,10 +127,8 @@ class Wide:
     @np.errstate(all="ignore")
     def thresholds(self) -> tuple[Floats, Floats]:
         """As `Narrow.thresholds`."""
-        penalised, gradient = (
-            self.movable & (self.strength > 0),
-            outward(self.gradient, self.point.coef, *self.table[1:]),
-        )
+        penalised = self.movable & (self.strength > 0)
+        gradient = outward(self.gradient, self.point.coef, *self.table[1:])
         curvatures = Diagonal(self.matrix, self.point.terms.curvature, self.request.intercept).diagonal.mean(axis=0)
         return (gradient / self.strength)[penalised], (curvatures / self.strength / self.scale)[penalised.any(axis=0)]
 
@@ -208,7 +206,7 @@ class Wide:
             gradient = penalty.subgradient(self.point.coef, self.gradient) * self.movable
             violation = self._violation(gradient, alpha, ROUNDING if distance < request.tol else 0.01 * ROUNDING)
             distance = np.sqrt(self.newton.distance(self.point, penalty, gradient) / (2.0 * self.m.null_loss))
-            left, objective = (max(violation / VIOLATION, distance) / request.tol, penalty.objective(self.point))
+            left, objective = max(violation / VIOLATION, distance) / request.tol, penalty.objective(self.point)
             if violation <= 0 or left <= 1:
                 return steps, True
             stalls = 0 if left < 0.9 * best[0] or objective < (1 - 1e-12) * best[1] else stalls + 1

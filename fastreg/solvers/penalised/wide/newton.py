@@ -97,7 +97,7 @@ class Newton:
 
         It shortens steps, and so leaves the point that they converge to as it is.
         """
-        ridge, curvature, added = (penalty.ridge, point.terms.curvature, _LEAST_DAMPING * self.diagonal.diagonal)
+        ridge, curvature, added = penalty.ridge, point.terms.curvature, _LEAST_DAMPING * self.diagonal.diagonal
         if penalty.cornered.any():  # Rows that are certain have no curvature, but their columns need damping too.
             added = self.damping * (self.diagonal.diagonal + 0.01 * self.first_diagonal) * penalty.cornered
         elif self.row_space:  # Its rounding errors grow as the ridge shrinks, but fall with the step.
