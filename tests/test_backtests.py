@@ -142,3 +142,10 @@ def test_windows_of_more_starts_than_the_stack_holds(options, rng):
         fresh = fr.ols(X[rows], y[rows], weights=0.5 ** ((i - rows) / halflife), **penalty)
         assert_allclose(fits.coef[i], fresh.coef, rtol=1e-9)
         assert fits.nobs[i] == fresh.nobs
+
+
+def test_reordered_windows_keep_their_own_rows(rng):
+    X, y = rng.normal(size=(40, 2)), rng.normal(size=40)
+    fits = fr.rolling(X, y, window=10)
+    own = fits.coef[:, 0] + (fits.coef[:, 1:] * X).sum(axis=1)
+    assert_allclose(fits[::-1].predict(X), own)

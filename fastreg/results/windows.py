@@ -99,10 +99,10 @@ def route_windows(e: Estimates, X: Any, length: int) -> Integers:
     keys, by, on = spec.keys, _has_columns(X, spec, "by"), _has_columns(X, spec, "on")
     if keys is not None and on and len(by) + 1 == len(keys.names):
         return index_of(keys).find([*by, *on], spec.tied)
-    if length == count:
-        models = np.arange(count)
-    elif spec.row_models is not None and length == len(spec.row_models):
+    if spec.row_models is not None and length == len(spec.row_models):
         models = np.where(spec.row_models < count, spec.row_models, -1).astype(np.int64)  # A file may hold anything.
+    elif length == count:
+        models = np.arange(count)
     elif spec.row_models is None and keys and keys.names == ("model",) and keys.column(0).max(initial=-1) < length:
         models = keys.find([np.arange(length)])  # Files of format 1 hold a selection of windows so.
     else:

@@ -93,9 +93,7 @@ def _annotate(m: Fallback, record: Floats, detail: Floats) -> None:
 
 
 @portable
-def finish(
-    family: Likelihood, rows: Rows, m: Fallback, sums: Sums, variance: float, record: Floats, detail: Floats
-) -> None:
+def finish(m: Fallback, variance: float, record: Floats, detail: Floats) -> None:
     """Write the record and details of a model whose Hessian at the estimate has been factored."""
     if m.status & status.NO_ESTIMATE:
         publish(m, record)

@@ -63,6 +63,6 @@ def conclude(
     if exact and not m.pivoted:  # A pivoted basis comes with its own factor and estimate.
         _read_exact_factor(m, sums)
     spare = m.used - count_rank(m)
-    finish(family, rows, m, sums, 2.0 * m.loss / spare if spare > 0 else math.nan, record, detail)
+    finish(m, 2.0 * m.loss / spare if spare > 0 else math.nan, record, detail)
     if not m.status & status.NO_ESTIMATE:
         _adjust(m, record, detail, exact)

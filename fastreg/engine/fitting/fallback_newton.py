@@ -195,7 +195,7 @@ def conclude(
             variance = take_dispersion(m, count_rank(m))
         else:
             m.status |= status.NOT_CONVERGED
-    finish(family, rows, m, sums, variance, record, detail)
+    finish(m, variance, record, detail)
     tested = m.likelihood_ratios == RATIOS_ALWAYS or (m.likelihood_ratios and m.used_firth)
     if tested and not m.status & status.NO_ESTIMATE:
         _test_terms(family, rows, m, sums, record)
