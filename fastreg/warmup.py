@@ -99,6 +99,8 @@ def _fit_related_models(s: _Sample) -> None:
     bootstrap(s.X, s.y, draws=2, seed=0, **s.named)
     scan(np.tile(s.X > 0, 9), s.y, covariates=s.X[:, :2], **s.named)
     if s.family.linear:
+        chain = np.arange(6000)  # Poorly connected levels, in more rows than are numbered by sorting.
+        glm(np.sin(chain), np.cos(chain), absorb=[chain // 4, (chain + 2) // 4], **s.named)
         rolling(s.X, s.y, window=40, alpha=0.1, l1_ratio=0.5), rolling(s.X, s.y, halflife=20, on=days, lag=1)
         glm(s.X, np.tile(s.y[:, None], 8), alpha=1.0, **s.named)
         glm(s.X, np.tile(s.y[:, None], 8), **s.named), glm(s.X, np.tile(s.y[:, None], 8), by=s.keys, **s.named)
@@ -153,6 +155,11 @@ def warmup(*families: str) -> None:
     names = list(dict.fromkeys(map(str, families or FAMILIES)))
     steps = len(names) * len(_STEPS)
     if (processes := min(usable_threads(), steps // 4)) > 1:
-        borders = [steps * number // processes for number in range(processes + 1)]
+        # Families differ in cost, so the last third of them go singly to whichever core is free.
+        shared = steps - len(names) // 3 * len(_STEPS)
+        borders = [
+            *(shared * number // processes for number in range(processes)),
+            *range(shared, steps + 1, len(_STEPS)),
+        ]
         run_chunks(functools.partial(_compile_apart, names), borders, processes)
     _take_steps(names)
