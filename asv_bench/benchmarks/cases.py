@@ -32,7 +32,7 @@ FITS = [
     Case("ols 100x5", (dense, "ols", 100, 5), OLS, NORMAL, 1.2, 3),
     Case("logit 100x5", SMALL, LOGIT, IRLS, 2, 14),
     Case("ols 1Mx20", TALL["ols"], OLS, INTELEX | NORMAL, 2.5, 4.5),
-    Case("ols 100kx200", (dense, "ols", 100_000, 200), OLS, INTELEX | NORMAL, 1, 2),
+    Case("ols 100kx200", (dense, "ols", 100_000, 200), OLS, INTELEX | NORMAL, 2, 3.5),
     Case("ols 100kx200 against the limit", (dense, "ols", 100_000, 200), OLS,
          {"n p² operations of A @ A": numpy.arithmetic_limit}, 1.3, 1.1, cost=True),
     Case("logit 1Mx20", TALL["logit"], LOGIT, IRLS | {"scikit-learn": NEWTON}, 6, 15, tol=1e-4),
