@@ -35,6 +35,8 @@ def interleaved(problem: Problem, threads: int | None) -> Problem:
     """The same problem, with the columns of numbers side by side if copying them saves time."""
     if problem.order is None or problem.length < _CACHED_LINES:
         return problem
+    if problem.layout == "draws":  # Each chunk of a bootstrap would copy all the rows again.
+        return problem
     blocks = {id(block): block.values[0] for role, block in problem.blocks() if _lies_apart(role, block)}
     borders = np.cumsum([0, *(values.shape[1] for values in blocks.values())])
     dtype, width = np.result_type(np.int8, *blocks.values()), int(borders[-1])

@@ -136,7 +136,7 @@ def required(route: Route, ability: Any, where: str) -> Any:
 
 def solve_problem(problem: Problem, options: Options) -> Solution:
     """Fit every model of a problem."""
-    problem = problem if problem.layout == "draws" else interleaved(problem, options.threads)
+    problem = interleaved(problem, options.threads)
     solution = _solve_columns(problem, options)
     return with_constant_null(
         problem, options, solution, lambda job: [job(problem)], lambda change, own: _solve_columns(change(problem), own)
