@@ -244,6 +244,17 @@ def test_text_keys_that_are_numbered_in_pieces(kind, rng):
     assert_identical(fits, fr.ols(X, y, by=numbers, threads=1))
 
 
+@pytest.mark.parametrize("kind", LONG_KEYS)
+def test_thousands_of_text_keys_are_in_pythons_order(kind, rng):
+    letters = np.array([*"aAbZ 9_é€", "\uff21", "\U0001f600"])  # UTF-16 would put the last two the other way round.
+    labels = [*sorted({"".join(rng.choice(letters, rng.integers(0, 7))) for _ in range(9000)}), None]
+    numbers = rng.permutation(np.arange(len(labels)).repeat(3))
+    x, y = rng.normal(size=(2, len(numbers)))
+    fits = fr.ols(x, y, by=LONG_KEYS[kind]([labels[number] for number in numbers]))
+    assert len(labels) > 4200 and list(fits.keys) == labels
+    assert_identical(fits, fr.ols(x, y, by=numbers))
+
+
 @pytest.mark.parametrize("library", [pd, pl])
 @pytest.mark.parametrize("function", [fr.ols, fr.logit])
 def test_a_small_frame_gives_all_that_the_general_route_does(library, function, rng):

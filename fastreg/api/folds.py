@@ -76,9 +76,7 @@ def held_out_loss(
         blocks = [block.take(part) for block in problem.predictors]
         eta = apply_rule(joint, NewRows(fits.spec, None, blocks, len(part)), IDENTITY, None, threads)[0]
         missing = np.where(np.isnan(eta[:, 0]), np.nan, 0.0)
-        row_terms = RowTerms(responses_of(problem, 0, part, missing), request, whole)
-        for number, linear in enumerate(np.ascontiguousarray(eta.T).reshape(count, predictors, -1)):
-            terms = row_terms.at(linear)
-            losses[number] += terms.loss
+        own, terms = RowTerms(responses_of(problem, 0, part, missing), request, whole).at_each(eta)
+        losses += own
         weight += terms.weights.sum()
     return losses, weight

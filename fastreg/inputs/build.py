@@ -111,9 +111,9 @@ def _class_weights(problem: Problem, mapping: Mapping[Any, float]) -> Block:
     return Block(by_row if problem.weights is None else by_row * problem.weights.values)
 
 
-def _add_clusters(problem: Problem, values: Any, role: str) -> None:
+def _add_clusters(problem: Problem, values: Any, role: str, threads: int | None) -> None:
     per_model = problem.layout in ("stack", "responses")
-    keys, problem.clusters = (code_times if role == "time" else code_clusters)(values, per_model)
+    keys, problem.clusters = (code_times if role == "time" else code_clusters)(values, per_model, threads)
     first = _per_row(problem, keys[..., 0], role, -1)
     shaped = keys[None] if keys.ndim == 2 else keys if problem.layout == "stack" else keys.swapaxes(0, 1)
     problem.cluster, problem.cluster_role = first._replace(values=shaped), role
@@ -153,7 +153,7 @@ def _add_groups(problem: Problem, by: Any, threads: int | None) -> None:
 
 
 def _describe_predictors(
-    X: Any, arguments: dict[str, Any], table: Any, intercept: bool, known: Design | None, by: Any
+    X: Any, arguments: dict[str, Any], table: Any, intercept: bool, known: Design | None, by: Any, threads: int | None
 ) -> tuple[Design, list[Block]]:
     """The design of `X`, which may be a formula. A formula also supplies the response.
 
@@ -175,9 +175,10 @@ def _describe_predictors(
         by = [] if by is None else by if isinstance(by, list) else [by]
         if "by" in arguments and not by and "(" in X:  # Only a call can learn from a group's rows.
             table, by = with_keys(table, arguments["by"])
-        design, blocks, arguments["y"] = describe_formula(X, table, intercept, reserved + by, by)
+        design, blocks, arguments["y"] = describe_formula(X, table, intercept, reserved + by, by, threads)
         if "frequencies" in arguments and any(each.stateful for each in design.formula.expressions):
-            design = describe_formula(X, repeat_rows(table, arguments["frequencies"]), intercept, reserved + by, by)[0]
+            repeated = repeat_rows(table, arguments["frequencies"])
+            design = describe_formula(X, repeated, intercept, reserved + by, by, threads)[0]
             blocks, arguments["y"] = design.encode(table, strict=False), design.formula.response(table)
         return design, blocks
     if arguments["y"] is None:
@@ -188,11 +189,11 @@ def _describe_predictors(
         names = X if isinstance(X, list | tuple) else [X]
         _positions(table, names)
         if known is None:
-            return describe_columns(table, names, intercept)
+            return describe_columns(table, names, intercept, threads)
         X = table
     elif isinstance(X, str) or (isinstance(X, list | tuple) and X and isinstance(X[0], str)):
         raise TypeError("X holds text; if these are column names, pass the table as data=")
-    return describe(X, intercept) if known is None else (known, known.encode(X, strict=True))
+    return describe(X, intercept, threads) if known is None else (known, known.encode(X, strict=True))
 
 
 def _check_levels(design: Design) -> None:
@@ -220,7 +221,13 @@ def build(family: Family, X: Any, y: Any, options: Options, coding: Coding | Non
     # Absorbed effects hold a constant, so categoricals are coded as they are beside an intercept.
     X = with_constant(X) if factors else X
     design, blocks = _describe_predictors(
-        X, arguments, table, bool(options.intercept or factors), coding and coding.design, names.get("by")
+        X,
+        arguments,
+        table,
+        bool(options.intercept or factors),
+        coding and coding.design,
+        names.get("by"),
+        options.threads,
     )
     blocks = design.for_imputing(blocks) if options.missing == "mean" else blocks
     if not options.alpha and "by" not in arguments:
@@ -258,7 +265,8 @@ def build(family: Family, X: Any, y: Any, options: Options, coding: Coding | Non
     if "frequencies" in arguments:
         _add_frequencies(problem, arguments["frequencies"], "by" in arguments)
     for role in arguments.keys() & {"cluster", "time"}:
-        _add_clusters(problem, cross_columns(table, options.cluster) if crossed else arguments[role], role)
+        keys = cross_columns(table, options.cluster) if crossed else arguments[role]
+        _add_clusters(problem, keys, role, options.threads)
     if "by" in arguments:
         _add_groups(problem, arguments["by"], options.threads)
     return problem

@@ -25,19 +25,19 @@ class Clusters(NamedTuple):
     size: int
 
 
-def _code_way(values: Any, role: str, per_model: bool) -> tuple[Array, int]:
+def _code_way(values: Any, role: str, per_model: bool, threads: int | None = 1) -> tuple[Array, int]:
     """The codes of a column, or of the combinations of several, and their number."""
     values = wrap(values)
     if per_model and not isinstance(values, tuple) and not is_table(values):
-        codes, levels = code(values, role)
+        codes, levels = code(values, role, threads=threads)
         return codes, len(levels)
     columns, names = key_columns(values)
     if len({len(own) for own in columns}) > 1:
         raise ValueError(f"the columns of {role} differ in length")
     if len(columns) == 1:
-        codes, levels = code(columns[0], role)
+        codes, levels = code(columns[0], role, threads=threads)
         return codes, len(levels)
-    coded, codes, count = code_rows(columns, names)
+    coded, codes, count = code_rows(columns, names, threads)
     for part in coded:
         codes = np.where(part.codes == len(part.levels), -1, codes)
     return codes, count
@@ -110,14 +110,14 @@ def _ways_of(cluster: Any, per_model: bool) -> list[Any]:
     return list(cluster) if is_sequence(head) and not (per_model and isinstance(head, list)) else [cluster]
 
 
-def code_clusters(cluster: Any, per_model: bool) -> Clusters:
+def code_clusters(cluster: Any, per_model: bool, threads: int | None) -> Clusters:
     """Code ``cluster=``. With `per_model`, each of a batch's models may have its own keys."""
     ways = _ways_of(cluster, per_model)
     if not 1 <= len(ways) <= MOST_WAYS:
         raise ValueError(
             f"cluster= takes 1 to {MOST_WAYS} ways, not {len(ways)}: a tuple inside the list crosses columns"
         )
-    columns = [_code_way(values, "cluster", per_model) for values in ways]
+    columns = [_code_way(values, "cluster", per_model, threads) for values in ways]
     if len(ways) == 1:
         return Clusters(columns[0][0][..., None], max(columns[0][1], 1))
     if len({codes.shape for codes, _ in columns}) > 1:
@@ -130,7 +130,7 @@ def is_unclustered(cluster: Any, per_model: bool) -> Array:
     return np.asarray(np.any([_code_way(way, "cluster", per_model)[0] < 0 for way in _ways_of(cluster, per_model)], 0))
 
 
-def code_times(time: Any, per_model: bool) -> Clusters:
+def code_times(time: Any, per_model: bool, threads: int | None) -> Clusters:
     """Code ``time=`` in rising order. Several columns, such as a year and a quarter, are one time."""
-    codes, count = _code_way(time, "time", per_model)
+    codes, count = _code_way(time, "time", per_model, threads)
     return Clusters(codes[..., None], max(count, 1))

@@ -128,9 +128,9 @@ def known_codes(coded: Coded, levels: Array, name: Any, strict: bool) -> Array:
     return recode(coded, levels)
 
 
-def code_predictor(values: Any, name: Any, intended: bool = False) -> Coded:
+def code_predictor(values: Any, name: Any, threads: int | None, intended: bool = False) -> Coded:
     """Code a categorical column, unless it looks like a mistake. `intended` allows numbers written as text."""
-    coded = code(values, f"column {name!r}", narrow=True)
+    coded = code(values, f"column {name!r}", threads=threads, narrow=True)
     intended = intended or values.dtype == nw.Categorical or declared_levels(values) is not None
     if not intended and coded.levels.dtype.kind in "OU":
         texts = [str(level).strip() for level in coded.levels[:: 1 + len(coded.levels) // 1000]]
@@ -167,23 +167,25 @@ def _array_block(X: Any) -> Block:
 _array_design = functools.lru_cache(Design)
 
 
-def describe(X: Any, intercept: bool) -> tuple[Design, list[Block]]:
+def describe(X: Any, intercept: bool, threads: int | None) -> tuple[Design, list[Block]]:
     """The design of an array, series or table that has been through `wrap`, and its columns as blocks."""
     if is_series(X) and (X.name or is_text(X)):
         X = X.alias(X.name or "x0").to_frame()
     if not is_table(X):
         block = _array_block(X)
         return _array_design(block.width, intercept), [block]
-    return describe_columns(X, X.columns, intercept)
+    return describe_columns(X, X.columns, intercept, threads)
 
 
-def describe_columns(table: Any, names: Any, intercept: bool) -> tuple[Design, list[Block]]:
+def describe_columns(table: Any, names: Any, intercept: bool, threads: int | None) -> tuple[Design, list[Block]]:
     """Like `describe`, for some columns of a table."""
     native = table.to_native()
     columns: dict[Any, Any] = {
         name: table.get_column(name) if (plain := plain_numbers(native[name])) is None else plain for name in names
     }
-    coded = {name: code_predictor(each, name) for name, each in columns.items() if is_series(each) and is_text(each)}
+    coded = {
+        name: code_predictor(each, name, threads) for name, each in columns.items() if is_series(each) and is_text(each)
+    }
     levels = {name: column.levels for name, column in coded.items()}
     width = len(columns) + sum(len(names) - 2 for names in levels.values()) + bool(levels and not intercept)
     design = Design(width, intercept, tuple(columns), levels)

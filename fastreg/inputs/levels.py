@@ -8,7 +8,7 @@ lazy import narwhals as nw
 
 from ..core.threads import even_borders, run_chunks, usable_threads
 from ..engine.runtime.jit import kernel
-from ..engine.runtime.views import Integers, span
+from ..engine.runtime.views import Integers, view
 from .columns import Array, as_array, is_large, is_null, is_series, read_only, wrap
 from .numbering import FEW_ROWS, number, number_text
 
@@ -25,7 +25,7 @@ class Coded(NamedTuple):
 
 @kernel
 def _mark_values(values: Integers, low: int, codes: Array, met: Array) -> None:
-    codes_, met_ = span(codes, 0, len(codes)), span(met, 0, len(met))
+    codes_, met_ = view(codes), view(met)
     for i in range(len(values)):
         codes_[i] = values[i] - low
         if not met_[values[i] - low]:  # Threads would fight over memory that all of them keep writing.
@@ -71,17 +71,33 @@ def _code_array(values: Array, name: str, threads: int | None = 1) -> Coded:
     return Coded(codes, levels.astype(values.dtype) if values.dtype.kind in "US" else levels)
 
 
-def _ranked(codes: Array, distinct: Array, name: str) -> Coded:
-    """From numbers of `distinct` labels, or -1, to codes in their order."""
+def _sorted_places(distinct: Array, name: str) -> Integers:
+    """The places of the labels that are not null, in their order."""
     is_object = distinct.dtype == object
     known = np.flatnonzero([type(x) is str or not is_null(x) for x in distinct] if is_object else distinct == distinct)
     try:
-        known = known[_sorting_order(distinct[known])]
+        return known[_sorting_order(distinct[known])]
     except TypeError as error:
         raise TypeError(f"{name} mixes labels of types that have no order: {error}") from error
+
+
+def _ranked(codes: Array, distinct: Array, name: str, places: Integers | None = None) -> Coded:
+    """From numbers of `distinct` labels, or -1, to codes in their order. `places` are their `_sorted_places`."""
+    places = _sorted_places(distinct, name) if places is None else places
     rank = np.full(len(distinct) + 1, -1, np.int32)
-    rank[known] = np.arange(len(known))
-    return Coded(rank.take(codes), _unboxed(distinct[known]))
+    rank[places] = np.arange(len(places))
+    return Coded(rank.take(codes), _unboxed(distinct[places]))
+
+
+def _sorted_text(distinct: Any) -> Integers | None:
+    """`_sorted_places` of many strings, which a frame library sorts about twice as fast as Python does."""
+    holds_objects = isinstance(getattr(distinct.to_native(), "dtype", None), np.dtype)
+    if len(distinct) <= FEW_ROWS or distinct.dtype != nw.String or holds_objects:
+        return None
+    ranks, known = distinct.drop_nulls().rank("ordinal").to_numpy(), ~np.asarray(distinct.is_null().to_numpy(), bool)
+    places = np.empty(len(ranks), np.int64)
+    places[ranks.astype(np.int64) - 1] = np.flatnonzero(known)
+    return places
 
 
 def _unboxed(levels: Array) -> Array:
@@ -136,7 +152,7 @@ def _code_series(series: Any, name: str, threads: int | None) -> Coded:
     if (parts := min(threads or usable_threads(), len(series) // _PIECE)) < 2:
         codes, distinct = number_text(series)
         labels = distinct.to_native() if series.implementation.is_pandas() else distinct
-        return _ranked(codes, np.asarray(labels.to_numpy()), name)
+        return _ranked(codes, np.asarray(labels.to_numpy()), name, _sorted_text(distinct))
     borders, numbered = [len(series) * part // parts for part in range(parts + 1)], {}
     run_chunks(lambda first, last: numbered.update({first: number_text(series[first:last])}), borders, parts)
     pieces = [numbered[first][1].alias("label").to_frame() for first in borders[:-1]]
@@ -222,7 +238,7 @@ def locate(labels: Array, levels: Array) -> Integers:
             except TypeError, ValueError:
                 return np.full(len(labels), -1)
         positions = dict(zip(levels.tolist(), range(len(levels)), strict=True))
-        return np.array([positions.get(label, -1) for label in labels.tolist()], np.int64)
+        return np.fromiter(map(positions.get, labels.tolist(), itertools.repeat(-1)), np.int64, len(labels))
     order = np.argsort(levels)
     nearest = order[np.minimum(np.searchsorted(levels[order], labels), len(levels) - 1)]
     return np.where(levels[nearest] == labels, nearest, -1)

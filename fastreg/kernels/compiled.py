@@ -24,7 +24,7 @@ from ..engine.rows.tiles import OFFSET, WEIGHT
 from ..engine.runtime.jit import Likelihood, allocating_inner
 from ..engine.runtime.memory import keep_alive
 from ..engine.runtime.simd import largest, splat
-from ..engine.runtime.views import Floats, Integers, span
+from ..engine.runtime.views import Floats, Integers, view
 from ..inputs.columns import CODES
 from . import interpreted
 from .interpreted import read_estimate, write_sigmoid
@@ -67,7 +67,7 @@ def _run(
     """
     n, q = arrays[0][4], arrays[0][5]
     words, source = np.zeros(_SETTINGS_WORDS, np.int64), np.zeros(5 * WIDTH, np.int64)
-    s = as_settings(span(words, 0, len(words)))
+    s = as_settings(view(words))
     s.columns, s.classes, s.max_iter, s.tol = q, 2, max_iter, tol
     s.weighted, s.has_offset = arrays[2][0] != 0, arrays[3][0] != 0
     derive(family, s, max(n, 0), True)

@@ -15,7 +15,7 @@ from ..engine.rows.state import TILE, Rows, Settings
 from ..engine.runtime.jit import inline, inner, kernel
 from ..engine.runtime.memory import ITEM_SIZES, prefetch, read_float, read_four, read_index, read_int32, read_square
 from ..engine.runtime.simd import LANES, fma, larger, splat, sqrt
-from ..engine.runtime.views import Floats, Integers, load, span, store
+from ..engine.runtime.views import Floats, Integers, load, span, store, view
 from ..inputs.blocks import Block, place, source_table
 from ..inputs.columns import CODES
 from ..solvers.coded.plan import Coding, plan_coding
@@ -33,6 +33,9 @@ _AHEAD = 6144
 
 _WORTH_CODING = 300_000
 """The products with dense indicators that cost as much as planning to do without them."""
+
+_WORTH_SPLITTING = 20_000
+"""The products of a row with a root's that cost as much as the Python around splitting that root."""
 
 _NONE, _NO_ROWS = np.empty(0, np.int64), np.empty((0, 0))
 
@@ -191,7 +194,7 @@ def _apply(
 
     `coded` is `rows` again if some columns stay codes, and then the rule has been `rearranged`.
     """
-    coef, means = span(rule.coef, 0, len(rule.coef)), span(rule.means, 0, len(rule.means))
+    coef, means = view(rule.coef), view(rule.means)
     eta, outputs, done = rows.eta, 1 if link == NORM else len(rows.eta), 0
     cells = len(out) // outputs
     while done < cells:
@@ -216,7 +219,7 @@ def _apply(
             else:
                 _dense_run(rows, coef[model], means[model], i, stop)
                 if coded is not None:
-                    _coded_run(coded, coef[model], span(rule.forms, 0, len(rule.forms)), model, i, stop)
+                    _coded_run(coded, coef[model], view(rule.forms), model, i, stop)
                 slot = rule.slots[model] if len(rule.slots) else -1
                 if slot >= 0:
                     own = span(rule.dependencies, rule.borders[slot], rule.borders[slot + 1] - rule.borders[slot])
@@ -264,7 +267,8 @@ def _coded_rule(rule: Rule, coding: Coding, link: int, cells: int) -> Rule:
     dependencies, borders = mixed(rule.dependencies, rule.borders)
     coef, directions = rearranged(rule.coef, coding), rearranged(rule.directions, coding)
     rule = Rule(coef, rearranged(rule.means, coding), rule.slots, directions, borders, rearranged(dependencies, coding))
-    if link == NORM and 16 * cells > len(coef) * len(coding.coded) and coef.shape[1] > 2 * coding.tile_columns:
+    is_repaid = 16 * cells > len(coef) * len(coding.coded) and cells * coef.shape[1] > _WORTH_SPLITTING * len(coef)
+    if link == NORM and is_repaid and coef.shape[1] > 2 * coding.tile_columns:
         coef, forms = split_roots(coef, len(coding.dense), coding.tile_columns)
         return rule._replace(coef=coef, forms=forms)
     return rule

@@ -94,7 +94,8 @@ class Population:
         mean = mean_of(self.e, replace(self.rows, blocks=list(columns.values())))
         columns[0] = constant(self.rows)
         each = [(self._mean(mean.values[..., c]), self._gradient(columns, mean.slopes(c))) for c in range(self.classes)]
-        known = self._mean(1.0 * ~mean.missing) if mean.missing.any() else self.totals[:, 0]
+        loses_rows = (mean.missing & ~self.mean.missing).any()
+        known = self._mean(1.0 * ~mean.missing) if loses_rows else self.totals[:, 0]
         return self._collect(each, [changed]), known > 0
 
     def slope(self, derivatives: list[Columns]) -> Average:

@@ -9,7 +9,7 @@ import numpy as np
 from ..core.threads import borders_by_work, run_chunks
 from ..engine.runtime.jit import inline, kernel
 from ..engine.runtime.simd import LANES, splat, total
-from ..engine.runtime.views import Floats, Integers, load, span
+from ..engine.runtime.views import Floats, Integers, load, span, view
 from ..inputs.columns import read_only
 from ..inputs.groups import sort_codes
 from .observed import Observed
@@ -42,7 +42,7 @@ def _with_errors(sums: Any, fitted: Any, y: Any, w: Any, origin: float) -> Any:
 @kernel
 def _add_errors(borders: Integers, fitted: Floats, y: Floats, weights: Floats, out: Floats) -> None:
     """out (5, models) = the sums of w, w e^2, w |e|, w (y - mean)^2 and |y (1 - y)|."""
-    means, values, ws = span(fitted, 0, len(y)), span(y, 0, len(y)), span(weights, 0, len(weights))
+    means, values, ws = span(fitted, 0, len(y)), view(y), view(weights)
     for model in range(len(borders) - 1):
         start, stop, zero = borders[model], borders[model + 1], splat(0.0)
         origin, rest = values[start] if start < stop else 0.0, stop - (stop - start) % LANES

@@ -9,8 +9,8 @@ from typing import Any
 from ..rows.lookups import FIRST_LEVEL
 from ..runtime.jit import inline, kernel
 from ..runtime.memory import prefetch
-from ..runtime.views import Floats, Integers, address_of
-from .common import share, view
+from ..runtime.views import Floats, Integers, address_of, view
+from .common import share
 from .graph import BETWEEN, HIGHEST, LOWEST, Codes
 
 BLOCK = 256

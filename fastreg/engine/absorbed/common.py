@@ -1,15 +1,8 @@
 """Tables have a level in each row and a column of the data in each lane, so one instruction serves them all."""
 
-from typing import Any
-
 from ..runtime.jit import inline
 from ..runtime.simd import EIGHT, splat_eight
-from ..runtime.views import Floats, span, store
-
-
-@inline
-def view(array: Any) -> Any:
-    return span(array, 0, len(array))
+from ..runtime.views import Floats, store
 
 
 @inline

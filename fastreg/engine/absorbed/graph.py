@@ -4,8 +4,7 @@ from typing import Any
 
 from ..rows.lookups import FIRST_LEVEL, LEFT_OUT, NEUTRAL
 from ..runtime.jit import inline, kernel
-from ..runtime.views import Floats, Integers
-from .common import view
+from ..runtime.views import Floats, Integers, view
 
 Codes = Any
 """An array of int32, or for kinds of int8."""

@@ -9,8 +9,7 @@ from typing import Any
 
 from ..linalg.sorting import sort
 from ..runtime.jit import inline, kernel
-from ..runtime.views import Floats
-from .common import view
+from ..runtime.views import Floats, view
 from .graph import Codes
 
 _OTHER, _STRANDS, _NEXT = range(3)

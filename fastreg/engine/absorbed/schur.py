@@ -10,8 +10,8 @@ from typing import Any
 from ..runtime.jit import inline, inner, kernel
 from ..runtime.memory import prefetch
 from ..runtime.simd import EIGHT, any_lane, fma, splat_eight, where
-from ..runtime.views import Floats, Integers, address_of, load_eight, store
-from .common import clear_levels, reciprocal, share, view
+from ..runtime.views import Floats, Integers, address_of, load_eight, store, view
+from .common import clear_levels, reciprocal, share
 from .graph import Codes
 
 SOLUTION, BEST, RESIDUAL, DIRECTION, SMOOTHED, SPARE = range(6)

@@ -12,8 +12,8 @@ from ..rows.tiles import OFFSET, WEIGHT, pack, tile_numbers
 from ..runtime.jit import Likelihood, inline, inner, kernel
 from ..runtime.memory import prefetch
 from ..runtime.simd import EIGHT, LANES, fma, larger, largest, splat, total
-from ..runtime.views import Floats, Integers, address_of, load, load_eight, span, store
-from .common import clear_levels, share, view
+from ..runtime.views import Floats, Integers, address_of, load, load_eight, span, store, view
+from .common import clear_levels, share
 from .graph import BETWEEN, HIGHEST, LOWEST, UNUSABLE, Codes
 
 SKIP, START, NEWTON, PROJECT = range(4)

@@ -5,8 +5,8 @@ from typing import Any
 from ..rows.lookups import FIRST_LEVEL, LEFT_OUT
 from ..runtime.jit import kernel
 from ..runtime.simd import EIGHT, fma
-from ..runtime.views import Floats, Integers, load_eight, store
-from .common import reciprocal, share, view
+from ..runtime.views import Floats, Integers, load_eight, store, view
+from .common import reciprocal, share
 from .graph import BETWEEN, HIGHEST, Codes
 
 _ROUNDING, _CLEAR = 1e-7, 1e-4

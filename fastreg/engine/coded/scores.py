@@ -79,10 +79,10 @@ def add_meat(family: Likelihood, rows: CodedRows, m: CodedModel, sums: CodedSums
 
 
 @kernel
-def list_scores(family: Likelihood, rows: CodedRows, m: CodedModel, sums: CodedSums, out: Any) -> int:
-    """Copy the rows out, and return the number of elements in the design's CSR matrix.
+def list_scores(family: Likelihood, rows: CodedRows, m: CodedModel, sums: CodedSums, out: Any) -> None:
+    """Copy the rows out.
 
-    `out` is that matrix's values, columns and row lengths, with the dense columns before the ranks; then the scores
+    `out` is the CSR design's values, columns and row lengths, with the dense columns before the ranks; then the scores
     (predictors, rows), and the tile's rows from the response on (any, rows).
     """
     values, columns, lengths, scores, others = out
@@ -104,4 +104,3 @@ def list_scores(family: Likelihood, rows: CodedRows, m: CodedModel, sums: CodedS
                 scores[predictor, first + i] = rows.score[predictor, i]
             for j in range(len(others)):
                 others[j, first + i] = tile[m.columns + j, i]
-    return at

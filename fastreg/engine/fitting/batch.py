@@ -9,7 +9,7 @@ from ..runtime.jit import Likelihood, allocating_kernel
 from ..runtime.memory import keep_alive
 from ..runtime.simd import LANES
 from ..runtime.structs import copy_struct
-from ..runtime.views import Floats, Integers, address_of, span
+from ..runtime.views import Floats, Integers, address_of, span, view
 from . import lane_least_squares
 from .model import reset
 from .passes import add_gram
@@ -32,10 +32,10 @@ def fit_models(
     If `details` has rows, only the models that need the fallback are fitted, and each gets the next of those rows.
     `start` holds starting coefficients, or nothing.
     """
-    memory, rows, m, sums = workspace(solver, span(settings, 0, len(settings)))
-    results, extras = span(records, 0, len(records)), span(details, 0, len(details))
+    memory, rows, m, sums = workspace(solver, view(settings))
+    results, extras = view(records), view(details)
     fitted = pending = 0
-    begin = span(start, 0, len(start))
+    begin = view(start)
     for number in range(len(records)):
         record = results[number]
         if len(details) and record[STATUS] != status.NEEDS_FALLBACK:
@@ -56,8 +56,8 @@ def fit_models(
 @allocating_kernel
 def fit_in_lanes(family: Likelihood, settings: Integers, source: Integers, first: int, records: Floats) -> int:
     """Like `fit_models` with the quick least squares solver, for models of few columns."""
-    memory, rows, m, sums = workspace(lane_least_squares, span(settings, 0, len(settings)))
-    results, pending = span(records, 0, len(records)), 0
+    memory, rows, m, sums = workspace(lane_least_squares, view(settings))
+    results, pending = view(records), 0
     for number in range(len(records)):
         select(rows, address_of(source), first + number)
         reset(m)

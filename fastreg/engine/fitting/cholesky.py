@@ -6,7 +6,7 @@ from ..linalg.products import add_multiple, add_multiplied, dot, fill
 from ..rows.state import Model, Rows, Sums
 from ..runtime.jit import inline, kernel, replaceable
 from ..runtime.simd import LANES, fma, lane_numbers, splat, total, where
-from ..runtime.views import Floats, load, span, store
+from ..runtime.views import Floats, load, span, store, view
 
 TRUSTED = 1e5
 """The most that cancellation may amplify rounding errors in a result, which leaves 11 digits."""
@@ -54,7 +54,7 @@ def factor_remainder(m: Model, matrix: Floats, size: int, freeze_above: float) -
 @kernel
 def eliminate_earlier(m: Model, matrix: Floats, room: Floats, size: int, top: int, start: int, stop: int) -> None:
     """Begin the block of rows from `top`, and let all earlier rows act on it, in the columns from `start` to `stop`."""
-    inverse, upper, precision, multipliers = m.inverse, m.upper, m.precision, span(room, 0, len(room))
+    inverse, upper, precision, multipliers = m.inverse, m.upper, m.precision, view(room)
     bottom, right = min(top + len(multipliers), size), max(top, start)
     for i in range(top, bottom):
         for k in range(right, stop, LANES):

@@ -7,7 +7,7 @@ from ..rows.state import Rows, Sums
 from ..runtime.jit import inline, inner, kernel
 from ..runtime.simd import LANES, fma, splat, sqrt
 from ..runtime.structs import floats
-from ..runtime.views import Floats, load, span, store
+from ..runtime.views import Floats, load, store, view
 from . import lane_least_squares
 from .cholesky import TRUSTED
 from .lane_least_squares import LEAD, PRECISION, LaneModels
@@ -116,7 +116,7 @@ def fit_in_lanes(
     s: Slider, rows: Rows, sums: Sums, windows: Windows, m: LaneWindows, records: Floats, decays: Floats
 ) -> None:
     """Write a record for each window, or mark it as doubtful. If `s.squares`, also fill `decays` (windows, 3)."""
-    results, totals = span(records, 0, len(records)), span(decays, 0, len(decays))
+    results, totals = view(records), view(decays)
     for window in range(len(records)):
         advance(s, rows, sums, windows, window, None)
         lane = m.lanes_taken

@@ -12,7 +12,7 @@ from ..rows.tiles import FREQUENCY, WEIGHT, begin_pass, pack, tile_numbers
 from ..runtime.jit import Likelihood, inline, inner, kernel, replaceable, row_pass
 from ..runtime.simd import LANES, any_lane, splat, sqrt, where
 from ..runtime.structs import viewer
-from ..runtime.views import Floats, Integers, address_of, load, span, store
+from ..runtime.views import Floats, Integers, address_of, load, span, store, view
 from .firth import find_leverage
 from .passes import row_terms
 from .tally import add_to_tally, close_tally, open_tally
@@ -151,7 +151,7 @@ def form_meats(
     family: Likelihood, rows: Rows, sums: Sums, source: Integers, models: Integers, states: Integers
 ) -> None:
     """`form_meat` for some models of a source table, whose states are the rows of `states`."""
-    words = span(states, 0, len(states))
+    words = view(states)
     for number in range(len(models)):
         select(rows, address_of(source), models[number])
         rows.stamps[0] = 0

@@ -5,7 +5,7 @@ import math
 from ..linalg.products import add_multiple, dot, fill
 from ..rows.state import HC1, HC2, Model
 from ..runtime.jit import inline, kernel
-from ..runtime.views import Floats, Integers, span
+from ..runtime.views import Floats, Integers, span, view
 from .cholesky import factor, support
 from .meat import as_model
 from .records import CLUSTERS, RANK, root_in, stderr_in, to_original
@@ -80,7 +80,7 @@ def _small_sample_factor(m: Model, rank: float) -> float:
 @kernel
 def judge(m: Model, record: Floats, room: Floats) -> None:
     """From the bread and its diagonal in `room`: find the floors, and the errors that rest on rows of leverage 1."""
-    scratch = span(room, 0, len(room))
+    scratch = view(room)
     bread = span(scratch, SPARE_ROWS, m.parameters)
     _find_floors(m, bread, scratch[DIAGONAL], scratch[_FLOORS])
     if m.robust >= HC2:
@@ -90,7 +90,7 @@ def judge(m: Model, record: Floats, room: Floats) -> None:
 @kernel
 def write_errors(m: Model, record: Floats, room: Floats) -> None:
     """Write the root and the variances in `room`. A variance that is zero but for rounding gives NaN."""
-    scratch, stderr = span(room, 0, len(room)), stderr_in(m, record)
+    scratch, stderr = view(room), stderr_in(m, record)
     diagonal, floors, variances, scales = scratch[DIAGONAL], scratch[_FLOORS], scratch[VARIANCES], scratch[_ROW]
     scale = m.score_unit * math.sqrt(_small_sample_factor(m, record[RANK]))
     record[CLUSTERS] = m.clusters_met
@@ -130,6 +130,6 @@ def wrap_models(states: Integers, records: Floats, places: Integers, scratch: Fl
 
     `scratch` is (size + SPARE_ROWS, size rounded up to whole vectors).
     """
-    words, results = span(states, 0, len(states)), span(records, 0, len(records))
+    words, results = view(states), view(records)
     for number in range(len(places)):
-        _wrap(as_model(words[number]), results[places[number]], span(scratch, 0, len(scratch)))
+        _wrap(as_model(words[number]), results[places[number]], view(scratch))

@@ -20,6 +20,12 @@ def slots_for(length: int, tile_rows: int) -> int:
 
 
 @portable
+def make_room_to_factor(s: Settings, order: int) -> None:
+    """Set the extents that a `Model` needs for a matrix of up to this order."""
+    s.order, s.block_rows = order, min(order + 1, 48)
+
+
+@portable
 def derive(family: Likelihood, s: Settings, longest: int, fallback: bool) -> None:
     """Complete settings that have their options, `columns` and `classes`.
 
@@ -36,7 +42,7 @@ def derive(family: Likelihood, s: Settings, longest: int, fallback: bool) -> Non
     s.tile_length = min(TILE, (longest + LANES) & -LANES)
     s.tile_rows = s.columns + CLUSTER + max((1 << s.ways) - 1, 1)
     s.slots = 1 if family.LINEAR else slots_for(longest, s.tile_rows)
-    s.order = max(s.size, s.columns) + 4
+    make_room_to_factor(s, max(s.size, s.columns) + 4)
     s.fallback_order = s.order if fallback else 0
     s.lane_order = s.columns + 1
     s.score_rows = s.size if s.robust or (fallback and s.firth) else 0

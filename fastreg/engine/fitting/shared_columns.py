@@ -8,7 +8,7 @@ from ..rows.source import select
 from ..rows.state import Model, Rows, Sums
 from ..runtime.jit import Likelihood, inline, inner, kernel
 from ..runtime.simd import LANES
-from ..runtime.views import Floats, span
+from ..runtime.views import Floats, span, view
 from . import lane_least_squares
 from .lane_least_squares import LaneModels
 from .model import reset
@@ -100,7 +100,7 @@ def fit_columns(
         m.frozen[j] = common.frozen[j]
         m.parameters -= m.frozen[j]
     select(rows, rows.source, 0)
-    scratch = span(lost, 0, len(lost))
+    scratch = view(lost)
     for left in range(0, len(records), len(lost) - HEIGHT):
         width = min(len(lost) - HEIGHT, len(records) - left)
         sum_panel(panel, rows, m, sums, first + left, width, scratch)
@@ -121,7 +121,7 @@ def fit_groups(
     responses: int,
 ) -> None:
     """Like `fit_columns`, where each run of so many `responses` has its own rows. `shared` is scratch."""
-    scratch, done = span(lost, 0, len(lost)), 0
+    scratch, done = view(lost), 0
     while done < len(records):
         response = (first + done) % responses
         if not done or not response:

@@ -21,7 +21,7 @@ from ..rows.tiles import BAD, DROPPED, REASON, WEIGHT, pack
 from ..runtime.jit import inline, inner
 from ..runtime.simd import HALF, LANES, exact_fma, fma, splat_half, where
 from ..runtime.structs import floats
-from ..runtime.views import Floats, Integers, load, load_half, span, store
+from ..runtime.views import Floats, Integers, load, load_half, span, store, view
 
 TOTALS = 8
 _USED, _DROPPED, _BAD, _LOG_WEIGHT, _FINGERPRINT, _DRIFT, _WEIGHT, _DECAY = range(TOTALS)
@@ -148,7 +148,7 @@ def _add_squares(
 
 @inner
 def _move_border(s: Slider, windows: Windows, position: int) -> None:
-    stack = span(windows.stack, 0, len(windows.stack))
+    stack = view(windows.stack)
     s.border = s.end = windows.firsts[1] = position
     s.depth, s.has_origin, s.latest_early, s.latest_late = 1, not s.intercept, _NO_ROW, _NO_ROW
     clear(stack[0], len(stack[0]))
@@ -158,7 +158,7 @@ def _move_border(s: Slider, windows: Windows, position: int) -> None:
 def _extend_stack(s: Slider, rows: Rows, unused: Sums, windows: Windows, window: int, exact: Any) -> None:
     """Add the rows from the top of the stack back to a window's start, and stack the coming starts on the way."""
     starts, position = windows.starts, windows.firsts[s.depth]
-    stack, clock = span(windows.stack, 0, len(windows.stack)), span(windows.clock, 0, len(windows.clock))
+    stack, clock = view(windows.stack), view(windows.clock)
     ahead, decay, previous = 0, 1.0, s.latest_early
     while window + ahead + 1 < len(starts) and starts[window + ahead + 1] < position:
         ahead += 1
@@ -228,7 +228,7 @@ def advance(s: Slider, rows: Rows, sums: Sums, windows: Windows, window: int, ex
         s.depth -= 1
     if windows.firsts[s.depth] > start:
         _extend_stack(s, rows, sums, windows, window, exact)
-    stack, clock = span(windows.stack, 0, len(windows.stack)), span(windows.clock, 0, len(windows.clock))
+    stack, clock = view(windows.stack), view(windows.clock)
     early, late = stack[s.depth], stack[0]
     for position in range(s.end, windows.stops[window]):
         kept = 1.0

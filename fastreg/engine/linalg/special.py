@@ -6,7 +6,7 @@ import numpy as np
 
 from ..runtime.jit import inline
 from ..runtime.simd import Lanes, any_lane, fma, splat, where
-from ..runtime.views import Floats, span
+from ..runtime.views import Floats, view
 from .elementary import log
 
 SERIES_RADIUS = 0.35
@@ -42,7 +42,7 @@ def _polynomial(coefficients: Floats, x: Lanes) -> Lanes:
 @inline
 def exp_remainder(x: Lanes) -> Lanes:
     """(e^x - 1 - x) / x^2, for |x| <= SERIES_RADIUS."""
-    return _polynomial(span(_EXP_REMAINDER, 0, len(_EXP_REMAINDER)), x)
+    return _polynomial(view(_EXP_REMAINDER), x)
 
 
 @inline
@@ -55,8 +55,8 @@ def log_ratio(ratio: Lanes, excess: Lanes) -> Lanes:
 def normal_hazard_excess(x: Lanes) -> Lanes:
     """density(x) / P(Z > x) - x for a standard normal Z and x >= 0. It falls like 1 / x."""
     x = where(x > 1e20, 1e20, x)
-    above = _polynomial(span(_EXCESS_ABOVE, 0, len(_EXCESS_ABOVE)), x)
-    return above / _polynomial(span(_EXCESS_BELOW, 0, len(_EXCESS_BELOW)), x)
+    above = _polynomial(view(_EXCESS_ABOVE), x)
+    return above / _polynomial(view(_EXCESS_BELOW), x)
 
 
 @inline
@@ -66,9 +66,9 @@ def stirling_error(z: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     far = where(small, z + 8.0, z)
     inverse = 1.0 / far
     square = inverse * inverse
-    value = inverse * _polynomial(span(_STIRLING, 0, len(_STIRLING)), square)
-    slope = square * _polynomial(span(_STIRLING_SLOPE, 0, len(_STIRLING_SLOPE)), square)
-    second = inverse * square * _polynomial(span(_BERNOULLI, 0, len(_BERNOULLI)), square)
+    value = inverse * _polynomial(view(_STIRLING), square)
+    slope = square * _polynomial(view(_STIRLING_SLOPE), square)
+    second = inverse * square * _polynomial(view(_BERNOULLI), square)
     if any_lane(small):  # Gamma(z + 8) is Gamma(z) times the product z (z + 1) ... (z + 7).
         product, product_slope, half_second = z, splat(1.0), splat(0.0)
         for k in range(1, 8):

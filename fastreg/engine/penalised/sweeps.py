@@ -6,7 +6,7 @@ from ..rows.source import SPARSE
 from ..runtime.jit import inline, inner, kernel
 from ..runtime.memory import ITEM_SIZES, prefetch, read_float, read_four, read_index, read_int32, read_run
 from ..runtime.simd import LANES, fma, largest, splat, total
-from ..runtime.views import Floats, Integers, load, span, store
+from ..runtime.views import Floats, Integers, load, span, store, view
 
 Table = tuple[int, int, int, int]
 """A dtype code, and the address of the values. Then for `SPARSE` the addresses of a CSR matrix's columns and
@@ -175,8 +175,8 @@ def sweep(
     `factors` (K, n) = C eta as in `_apply_curvature`. `out` (K, 1 + p) asks for out[k] += factors[k, i] x, and a
     further K rows of it get the same for the squares of x.
     """
-    coefs, etas = span(coef, 0, len(coef)), span(eta, 0, len(eta))
-    weights, sums = span(factors, 0, len(factors)), span(out, 0, len(out))
+    coefs, etas = view(coef), view(eta)
+    weights, sums = view(factors), view(out)
     sparse, width = table[0] == SPARSE, max(coef.shape[1], out.shape[1]) - 1
     for top in range(bounds[0], bounds[1], bounds[2]):
         count = min(bounds[2], bounds[1] - top)
@@ -191,7 +191,7 @@ def sweep(
                 _dense_dots(table, rows, slopes, linear)
         if len(curvature):
             for i in range(top, top + count):
-                _apply_curvature(span(curvature, 0, len(curvature)), etas, i, weights)
+                _apply_curvature(view(curvature), etas, i, weights)
         for k in range(len(sums)):
             squared = k >= len(weights)
             multiples, totals = span(weights[k - squared * len(weights)], top, count), span(sums[k], 1, width)
@@ -206,7 +206,7 @@ def sweep(
 @kernel
 def has_repeats(table: Table, index: Integers, last_seen: Integers) -> bool:
     """Whether a row of a CSR matrix stores a column twice. `last_seen` (p,) starts as -1."""
-    seen, found = span(last_seen, 0, len(last_seen)), False
+    seen, found = view(last_seen), False
     for i in range(len(index)):
         for at in range(read_index(table[3], index[i]), read_index(table[3], index[i] + 1)):
             column = read_int32(table[2], at)
@@ -218,7 +218,7 @@ def has_repeats(table: Table, index: Integers, last_seen: Integers) -> bool:
 @kernel
 def copy_columns(table: Table, index: Integers, chosen: Integers, out: Floats) -> None:
     """out[i, j] = the shifted element (index[i], chosen[j]) of a dense matrix."""
-    columns, count = span(chosen, 0, len(chosen)), len(chosen)
+    columns, count = view(chosen), len(chosen)
     for i in range(len(index)):
         row, target, j = table[1] + index[i] * table[3], span(out, i, 1)[0], 0
         following = table[1] + index[min(i + 1, len(index) - 1)] * table[3]

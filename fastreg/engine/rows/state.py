@@ -7,7 +7,7 @@ import numpy as np
 from ..linalg.products import PANEL
 from ..runtime.jit import allocating_inner
 from ..runtime.structs import Struct, as_state, floats, integers, lay_out, state_layout, viewer
-from ..runtime.views import Floats, Integers, address_of, span
+from ..runtime.views import Floats, Integers, address_of, span, view
 
 TILE = 256
 """Rows packed at a time."""
@@ -60,6 +60,7 @@ class Settings(Struct):
     slots: int
     tile_rows: int
     order: int  # Of the largest matrix that is factored.
+    block_rows: int  # That are factored at a time.
     fallback_order: int
     score_rows: int
     cluster_slots: int
@@ -193,7 +194,7 @@ class Model(Packing):
     spans: Integers = integers(2, "order")  # If `pivoted`, the start and stop of what is not 0 in each of its rows.
     precision: Floats = floats("order")
     upper: Floats = floats("order", "order")
-    multipliers: Floats = floats(48, "order")
+    multipliers: Floats = floats("block_rows", "order")
     amplification: float
     scratch: Floats = floats(4, "order")
 
@@ -249,7 +250,7 @@ _ROWS, _SUMS = Rows.layout, Sums.layout
 def workspace(solver: Any, settings: Integers) -> tuple[Integers, Rows, Any, Sums]:
     """Allocate rows, a solver's state and sums. They last as long as the array that is returned first."""
     nothing, state = span(settings, 0, 0), state_layout(solver)
-    layouts = span(_ROWS, 0, len(_ROWS)), span(state, 0, len(state)), span(_SUMS, 0, len(_SUMS))
+    layouts = view(_ROWS), view(state), view(_SUMS)
     sizes = (
         lay_out(layouts[0], settings, nothing),
         lay_out(layouts[1], settings, nothing),

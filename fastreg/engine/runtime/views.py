@@ -113,6 +113,12 @@ def span(typing: Any, array: Any, first: Any, count: Any) -> Any:
 
 
 @intrinsic
+def view(typing: Any, array: Any) -> Any:
+    """The view of a whole array."""
+    return ViewType(array.dtype, array.ndim)(array), lambda c, b, _, v: make_view(b, *_parts(c, b, array, v[0]))
+
+
+@intrinsic
 def address_of(typing: Any, array: Any) -> Any:
     """The address of the first element."""
     return types.int64(array), lambda c, b, _, values: b.ptrtoint(_parts(c, b, array, values[0])[0], INT64)

@@ -144,7 +144,7 @@ def outline(text: str, table: Any, reserved: Collection[Any]) -> tuple[list[Writ
 
 
 def describe_formula(
-    text: str, table: Any, intercept: bool, reserved: Collection[Any] = (), by: Sequence[Any] = ()
+    text: str, table: Any, intercept: bool, reserved: Collection[Any], by: Sequence[Any], threads: int | None
 ) -> tuple[Design, list[Block], Any]:
     """The design of a formula on a narwhals table, its columns as blocks, and the response.
 
@@ -158,7 +158,7 @@ def describe_formula(
 
     distinct = list(dict.fromkeys(factor for term in written for factor in term.factors))
     labels = _labels(table)
-    described = [describe_factor(factor.expr, _tree(factor, labels), table, scope, by) for factor in distinct]
+    described = [describe_factor(factor.expr, _tree(factor, labels), table, scope, by, threads) for factor in distinct]
     factors = [factor for factor, _ in described]
     numbers = {factor: number for number, factor in enumerate(distinct)}
     products = _full_rank(

@@ -182,7 +182,7 @@ def _categorical(name: str, expression: Expression, levels: Array, contrasts: An
 
 
 def describe_factor(
-    name: str, tree: ast.expr, table: Any, scope: Mapping[str, Any], by: Sequence[Any]
+    name: str, tree: ast.expr, table: Any, scope: Mapping[str, Any], by: Sequence[Any], threads: int | None
 ) -> tuple[Factor, Array]:
     """A factor, and its values in the training rows."""
     tree, call = split_categorical(tree)
@@ -201,7 +201,7 @@ def describe_factor(
     if options.get("levels") is not None:
         codes, levels = code_as_listed(value, options["levels"], source)
     else:
-        codes, levels = code_predictor(value, source, intended=call is not None)
+        codes, levels = code_predictor(value, source, threads, intended=call is not None)
     from_integers = all(column(table, name).dtype.is_integer() for name in expression.columns)
     if from_integers and levels.dtype.kind == "f" and (np.abs(levels) < 2**53).all() and not (levels % 1).any():
         levels = levels.astype(np.int64)

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...core.blas import in_bands
 from ...engine.fitting.cholesky import LARGEST, SMALLEST
+from ...engine.fitting.settings import make_room_to_factor
 from ...engine.rows.state import Model, Settings
 from ...engine.runtime.views import Floats, Integers
 from ..factor import factor_on_threads
@@ -75,7 +76,7 @@ def _factor_rest(
     matrix: Floats, diagonal: Floats, frozen: np.ndarray, freeze_above: float, threads: int | None
 ) -> Model:
     size, settings = len(matrix), Settings.blank()
-    settings.order = size
+    make_room_to_factor(settings, size)
     rest = Model.new(settings)
     rest.upper[:, :size], rest.scratch[0, :size], rest.frozen[:size] = matrix, diagonal, frozen
     factor_on_threads(rest, rest.upper, size, freeze_above, threads)

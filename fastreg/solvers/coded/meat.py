@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-lazy from scipy.sparse import csr_array, diags_array, hstack, vstack
+lazy from scipy.sparse import csr_array, diags_array, vstack
 
 from ...core.blas import product, serial_blas
 from ...engine.coded.scores import list_scores
@@ -15,17 +15,21 @@ from ...engine.coded.state import CodedModel, CodedRows, CodedSums
 from ...engine.fitting.tally import lags_for, sign_of
 from ...engine.rows.state import HAC, TILE, Model
 from ...engine.rows.tiles import ALONE, CLUSTER, FREQUENCY, RESPONSE, WEIGHT
-from ...engine.runtime.jit import Likelihood, kernel
-from ...engine.runtime.views import Floats, Integers, span
+from ...engine.runtime.jit import Likelihood, inline, kernel
+from ...engine.runtime.memory import prefetch
+from ...engine.runtime.views import Floats, Integers, address_of, view
+from ...inputs.groups import sort_codes
 
 _CELLS_AT_ONCE = 1 << 22
+
+_ONES = np.empty(0)
 
 _SPARSE_COST = 40
 """A product of two elements costs this many times as much in a sparse matrix as in a dense one."""
 
 
 class _Scores(NamedTuple):
-    design: Any  # CSR (rows, columns)
+    design: tuple[Any, ...]  # The values, columns and row pointers of a CSR matrix.
     scores: Floats  # (predictors, rows)
     others: Floats  # The rest of the tile's rows (any, rows).
 
@@ -40,19 +44,60 @@ def _chunks(family: Likelihood, narrow: Any, m: CodedModel) -> Iterator[_Scores]
         rows.start, rows.stop, rows.first_tile = narrow.start + first, narrow.start + first + n, first // TILE
         values, columns, pointers = np.empty(n * width), np.empty(n * width, np.int32), np.zeros(n + 1, np.int32)
         scores, others = np.empty((m.predictors, n)), np.empty((m.tile_rows - m.columns, n))
-        stored = list_scores(family, rows, m, sums, (values, columns, pointers[1:], scores, others))
-        parts = values[:stored], columns[:stored], pointers.cumsum(dtype=np.int32)
-        yield _Scores(csr_array(parts, (n, m.dense_columns + m.coded_columns)), scores, others)
+        list_scores(family, rows, m, sums, (values, columns, pointers[1:], scores, others))
+        yield _Scores((values, columns, pointers.cumsum(dtype=np.int32)), scores, others)
 
 
-def _summed(chunk: _Scores, m: Model, rows: Integers, keys: Integers, count: int, factors: Any = 1.0) -> Any:
-    """The scores of some `rows` summed by key: each predictor's for every column, then each class's weight."""
-    shape = count, chunk.design.shape[0]
-    parts = [csr_array((score[rows] * factors, (keys, rows)), shape) @ chunk.design for score in chunk.scores]
-    if m.balanced:
-        labels, weights = chunk.others[RESPONSE, rows].astype(np.int64), chunk.others[WEIGHT, rows]
-        parts.append(csr_array((weights * factors, (keys, labels)), (count, m.classes)))
-    return parts[0] if len(parts) == 1 else hstack(parts, "csr")
+@inline
+def _add_to_run(out: Any, places: Integers, start: int, stop: int, column: int, value: float) -> int:
+    """Add to the element of a column in the run of `out` from `start` to `stop`, and return the run's new stop."""
+    is_new, (values, columns) = places[column] < start, out
+    place = places[column] = stop if is_new else places[column]
+    values[stop], columns[stop] = 0.0, column
+    values[place] += value
+    return stop + is_new
+
+
+@kernel
+def _sum_runs(chunk: _Scores, factors: Floats, runs: Any, width: int, places: Integers, out: Any) -> None:
+    """Row r of the CSR matrix `out` = the sum of the rows ``order[starts[r]:stops[r]]`` of `runs`, times `factors`.
+
+    A row has each predictor's score times its `width` columns. If `places` (columns,), which starts as -1, has more
+    columns, it also has its weight in that of its class. `out` has a spare element.
+    """
+    values, columns, pointers = view(chunk.design[0]), view(chunk.design[1]), view(chunk.design[2])
+    order, scores, own, sums = view(runs[0]), view(chunk.scores), view(places), (view(out[0]), view(out[1]))
+    classes, stop = len(scores) * width, 0
+    for run in range(len(runs[1])):
+        start = stop
+        for at in range(runs[1][run], runs[2][run]):
+            row, soon, later = order[at], order[min(at + 6, len(order) - 1)], order[min(at + 12, len(order) - 1)]
+            prefetch(address_of(pointers) + 4 * later)
+            prefetch(address_of(scores) + 8 * later)
+            prefetch(address_of(columns) + 4 * pointers[soon])
+            prefetch(address_of(values) + 8 * pointers[soon])
+            prefetch(address_of(values) + 8 * pointers[soon + 1] - 8)
+            factor = factors[row] if len(factors) else 1.0
+            for k in range(len(scores)):
+                score = scores[k, row] * factor
+                for element in range(pointers[row], pointers[row + 1]):
+                    stop = _add_to_run(sums, own, start, stop, k * width + columns[element], score * values[element])
+            if len(places) > classes:
+                label, weight = int(chunk.others[RESPONSE, row]), chunk.others[WEIGHT, row]
+                stop = _add_to_run(sums, own, start, stop, classes + label, weight * factor)
+        out[2][run + 1] = stop
+
+
+def _summed(
+    chunk: _Scores, m: Model, rows: Integers, keys: Integers | None = None, count: int = 0, factors: Floats = _ONES
+) -> Any:
+    """The scores of some `rows`, summed by key if any: each predictor's for every column, then each class's weight."""
+    size, borders = int(m.predictors * m.columns + m.classes * m.balanced), np.arange(len(rows) + 1)
+    order, starts, stops = (borders[:-1], borders[:-1], borders[1:]) if keys is None else sort_codes(keys, count)
+    room = 1 + min(int(m.predictors) * int(chunk.design[2][-1]) + len(rows), len(starts) * size)
+    out = np.empty(room), np.empty(room, np.int32), np.zeros(len(starts) + 1, np.int32 if room < 2**31 else np.int64)
+    _sum_runs(chunk, factors, (rows.take(order), starts, stops), int(m.columns), np.full(size, -1), out)
+    return csr_array((out[0][: out[2][-1]], out[1][: out[2][-1]], out[2]), (len(starts), size))
 
 
 def _band(first: int, last: int, periods: int, lags: int) -> Any:
@@ -69,7 +114,7 @@ def _arrays(matrix: Any) -> tuple[Any, ...]:
 @kernel
 def _add_sparse_products(meat: Floats, left: Any, right: Any, sign: float) -> None:
     """meat += sign left' right, for two CSR matrices given as their values, columns and row pointers."""
-    out, values, columns = span(meat, 0, len(meat)), span(right[0], 0, len(right[0])), span(right[1], 0, len(right[1]))
+    out, values, columns = view(meat), view(right[0]), view(right[1])
     for row in range(len(left[2]) - 1):
         first, stop = right[2][row], right[2][row + 1]
         for at in range(left[2][row], left[2][row + 1]):
@@ -102,7 +147,7 @@ def form_sparse_meat(family: Likelihood, narrow: Any, own: CodedModel, m: Model,
     width = int(m.predictors * m.columns)
     size, columns = width + int(m.classes * m.balanced), (1 << int(m.ways)) - 1
     meat, by_class = np.zeros((size, size)), np.zeros((m.classes, size))
-    totals: list[Any] = [0] * columns
+    totals: list[Any] = [None] * columns
     met, periods = np.zeros((columns, m.clusters), bool), []
     signs = [sign_of(m, column) for column in range(columns)]
     for chunk in _chunks(family, narrow, own):
@@ -110,15 +155,14 @@ def form_sparse_meat(family: Likelihood, narrow: Any, own: CodedModel, m: Model,
         if m.balanced:
             by_class += _summed(chunk, m, rows, chunk.others[RESPONSE, rows].astype(np.int64), int(m.classes))
         if not columns:
-            factors = chunk.others[FREQUENCY, rows] ** -0.5 if m.repeated else 1.0
-            periods.append(_summed(chunk, m, rows, np.arange(len(rows)), len(rows), factors))
+            factors = chunk.others[FREQUENCY] ** -0.5 if m.repeated else _ONES
+            periods.append(_summed(chunk, m, rows, factors=factors))
         for column in range(columns):
             keys = chunk.others[CLUSTER + column, rows].astype(np.int64)
             alone, shared = rows[keys == ALONE], keys != ALONE
-            _add_products(
-                meat, _summed(chunk, m, alone, np.arange(len(alone)), len(alone)), signs[column], narrow.threads
-            )
-            totals[column] = _summed(chunk, m, rows[shared], keys[shared], int(m.clusters)) + totals[column]
+            _add_products(meat, _summed(chunk, m, alone), signs[column], narrow.threads)
+            own = _summed(chunk, m, rows[shared], keys[shared], int(m.clusters))
+            totals[column] = own if totals[column] is None else own + totals[column]
             met[column, keys[shared]] = True
 
     sums = [total[np.flatnonzero(kept)] for total, kept in zip(totals, met, strict=True)] or [vstack(periods, "csr")]

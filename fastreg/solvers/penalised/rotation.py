@@ -15,6 +15,7 @@ from ...core.solution import Solution, has_status
 from ...engine import status
 from ...engine.fitting.cholesky import factor
 from ...engine.fitting.records import RANK, join
+from ...engine.fitting.settings import make_room_to_factor
 from ...engine.rows.state import Model, Settings, Sums
 from ...inputs.blocks import Block
 from ...inputs.design import Design
@@ -47,7 +48,7 @@ def solve_rotated(problem: Problem, options: Options, solve: Solver) -> Solution
     matrix = Matrix.of(problem.predictors, 0, np.arange(problem.length), options.threads)
     matrix.shift[:], matrix.index = first * matrix.values[0], matrix.index[first:]  # The first row becomes zeros.
     size, settings = len(matrix.index), Settings.blank()
-    settings.order = size + 4
+    make_room_to_factor(settings, size + 4)
     m, products = Model.new(settings), Sums.new(settings).hessian
     products[:size, :size] = matrix.row_products(np.ones(matrix.width))
     factor(m, products, size, np.inf)

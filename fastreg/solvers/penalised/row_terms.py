@@ -10,7 +10,8 @@ from ...engine.rows.source import select
 from ...engine.rows.state import TILE, Model, Rows, Sums
 from ...engine.rows.tiles import OFFSET, WEIGHT, pack, tile_numbers
 from ...engine.runtime.jit import Likelihood, kernel
-from ...engine.runtime.views import Floats, Integers
+from ...engine.runtime.simd import LANES, splat, where
+from ...engine.runtime.views import Floats, Integers, load, span, store, view
 from ...inputs.blocks import Block
 from ...inputs.design import Design
 from ...inputs.problem import Problem
@@ -30,23 +31,30 @@ class Terms(NamedTuple):
 
 
 @kernel
-def _evaluate(family: Likelihood, rows: Rows, m: Model, sums: Sums, source: int, eta: Floats, out: Terms) -> float:
+def _evaluate(
+    family: Likelihood, rows: Rows, m: Model, sums: Sums, source: int, eta: Floats, losses: Floats, out: Terms
+) -> None:
+    """losses (fits,) += the loss at each fit's K columns of `eta` (n, fits K). `out` gets the last one's terms."""
     select(rows, source, 0)
-    loss, weights, score, curvature = 0.0, out.weights, out.score, out.curvature
+    linear, weights = view(eta), span(out.weights, 0, len(eta))
+    score, curvature = span(out.score, 0, m.predictors), span(out.curvature, 0, m.predictors)
     for number in tile_numbers(rows, m):
         tile, n = pack(rows, m, sums, number)
-        first = number * TILE
+        first, count = number * TILE, min(n, rows.stop - number * TILE)
+        for fit in range(len(losses)):
+            for k in range(m.predictors):
+                own, column = rows.eta[k], fit * m.predictors + k
+                for i in range(count):
+                    own[i] = linear[first + i, column]
+                for i in range(0, n, LANES):
+                    offset = splat(0.0) if m.linear else load(tile, (OFFSET, i))
+                    store(own, i, where(load(tile, (WEIGHT, i)) != 0.0, load(own, i) + offset, 0.0))
+            losses[fit] += family.terms(rows, m, tile, n)
         for k in range(m.predictors):
-            for i in range(n):
-                offset = 0.0 if m.linear else tile[OFFSET, i]
-                rows.eta[k, i] = eta[k, first + i] + offset if tile[WEIGHT, i] else 0.0
-        loss += family.terms(rows, m, tile, n)
-        for k in range(m.predictors):
-            for i in range(min(n, rows.stop - first)):
+            for i in range(count):
                 weight = weights[first + i] = tile[WEIGHT, i]
                 score[k, first + i] = rows.score[k, i]
                 curvature[k, first + i] = weight * rows.fitted[k, i] if m.predictors > 1 else rows.curvature[i]
-    return loss
 
 
 def responses_of(problem: Problem, model: int, rows: Integers, faults: Floats) -> Problem:
@@ -70,8 +78,13 @@ class RowTerms:
         self.m.totals[:], self.m.class_weights[:] = like.totals, like.class_weights
         self.m.reweighted = like.reweighted
 
+    def at_each(self, eta: Floats) -> tuple[Floats, Terms]:
+        """The loss of several fits, from their linear predictors side by side (n, fits K); and the last one's terms."""
+        n, predictors = len(eta), int(self.m.predictors)
+        losses, out = np.zeros(eta.shape[1] // predictors), Terms(0.0, np.empty(n), *np.empty((2, predictors, n)))
+        _evaluate(self.family, self.rows, self.m, self.sums, self.source.ctypes.data, eta, losses, out)
+        return losses, out._replace(loss=float(losses[-1]))
+
     def at(self, eta: Floats) -> Terms:
         """The terms at the linear predictors (K, n), to which the offset is added."""
-        out = Terms(0.0, np.empty(eta.shape[1]), np.empty(eta.shape), np.empty(eta.shape))
-        loss = _evaluate(self.family, self.rows, self.m, self.sums, self.source.ctypes.data, eta, out)
-        return out._replace(loss=loss)
+        return self.at_each(np.ascontiguousarray(eta.T))[1]
