@@ -65,7 +65,7 @@ class SoftmaxMean(Mean):
         """The class's indicator less p. Summing the other classes loses nothing when p is near 1."""
         others = -self.values
         others[..., label] = 0.0
-        others[..., label] = -others.sum(axis=-1)
+        others[..., label] = -np.einsum("...k->...", others)  # `sum` is slow along a short axis.
         return others
 
     def slopes(self, label: int) -> Floats:
