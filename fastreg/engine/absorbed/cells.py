@@ -28,9 +28,9 @@ def _pick(codes: Codes, start: int, stop: int, low: int, high: int, picked: Code
 
 
 @inline
-def _merge_level(cells: Codes, others: int, ends: Codes, count: int, latest: Codes, merged: Codes) -> int:
+def _merge_level(cells: Codes, sizes: Floats, ends: Codes, count: int, latest: Codes, merged: Codes) -> int:
     """Move a level's cells to the places from `count` on, merging each with the last of its level of factor 1."""
-    begin = count
+    begin, others = count, len(cells[0])
     for place in range(ends[0], ends[1]):
         second = cells[place, 0]
         cell = latest[second]
@@ -39,7 +39,9 @@ def _merge_level(cells: Codes, others: int, ends: Codes, count: int, latest: Cod
             is_known &= cells[max(cell, begin), k] == cells[place, k]
             cells[count, k] = cells[place, k]
         cells[count, 0] = second
-        merged[place] = latest[second] = count + is_known * (cell - count)
+        cell = merged[place] = latest[second] = count + is_known * (cell - count)
+        sizes[count] = 0.0
+        sizes[cell] += 1.0
         count += not is_known
     ends[0], ends[1] = begin, count
     return count
@@ -50,19 +52,21 @@ def list_cells(
     structure: tuple[Integers, Integers, Codes],
     counts: Codes,
     scratch: tuple[Codes, Codes, Codes],
-    out: tuple[Codes, Codes, Codes],
+    out: tuple[Codes, Codes, Floats, Codes],
     first: int,
     last: int,
     part: int,
 ) -> None:
     """Sort the rows by factor 0, and merge those of the same levels into cells: always, for two factors.
 
-    `structure` is the origins, borders and codes, and `out` the spans, cells and cell of each row. A part takes some
-    of factor 0's levels. The scratch is (positions,), (parts, levels of the other factors) and (BLOCK,).
+    `structure` is the origins, borders and codes, and `out` the spans, the cells, their numbers of rows, and the cell
+    of each row. A part takes some of factor 0's levels. The scratch is (positions,), (parts, levels of the other
+    factors) and (BLOCK,).
     """
     origins, borders, codes = structure[0], structure[1], view(structure[2])
     merged, latest, picked = view(scratch[0]), view(scratch[1])[part], view(scratch[2])
-    spans, cells, cell_of, own, others = view(out[0]), view(out[1]), view(out[2]), codes[0], len(codes) - 1
+    spans, cells, sizes, cell_of = view(out[0]), view(out[1]), view(out[2]), view(out[3])
+    own, others = codes[0], len(codes) - 1
     for model in range(first, last):
         low, high = share(borders[0, model], borders[0, model + 1], part, len(scratch[1]))
         rows = count = origins[model]
@@ -84,7 +88,7 @@ def list_cells(
         for level in range(borders[1, model], borders[1, model + 1]):
             latest[level] = -1
         for level in range(low, high):
-            count = _merge_level(cells, others, spans[level], count, latest, merged)
+            count = _merge_level(cells, sizes, spans[level], count, latest, merged)
         if count < rows:
             for start in range(origins[model], origins[model + 1], BLOCK):
                 for i in range(_pick(own, start, origins[model + 1], low, high, picked)):

@@ -48,7 +48,8 @@ class Iteration:
         self.origins: list[Floats] = []
         self.settings = plain_settings(graph.project(problem, []))
         self.projection = Projection(graph, self.rows.counts, self.width) if len(graph.borders) > 1 else None
-        self.row_weights = np.empty(graph.positions if self.projection else 0)
+        is_weighted = not self.linear or problem.weights is not None
+        self.row_weights = np.empty(graph.positions if self.projection and is_weighted else 0)
         self.etas = _NOTHING, _NOTHING  # Of the last sweep but one, and of the last.
 
         self.tasks = np.where(self.rows.weights > 0, PROJECT if self.linear else START, SKIP).astype(np.int8)

@@ -49,7 +49,7 @@ class Projection:
 
         def task(*where: int) -> None:
             scratch = merged, latest, np.empty(BLOCK, np.int32)
-            list_cells(graph.structure, counts, scratch, (self.spans, self.cells, self.cell_of), *where)
+            list_cells(graph.structure, counts, scratch, (self.spans, self.cells, self.weights, self.cell_of), *where)
 
         graph.each_part(task, parts)
         cell_counts = graph.total(np.diff(self.spans[graph.span(0)])[:, 0], 0)
@@ -70,9 +70,13 @@ class Projection:
         return residual
 
     def solve(self, sums: Floats, row_weights: Floats, squares: Floats, accuracy: Floats, models: Array) -> Change:
-        """Reduce some `models`' residuals by a factor of `accuracy`. `squares` (models, columns) sizes the columns."""
+        """Reduce some `models`' residuals by a factor of `accuracy`. `squares` (models, columns) sizes the columns.
+
+        Empty `row_weights` stand for ones.
+        """
         graph, borders, lanes = self.graph, self.graph.borders, squares.shape[1]
-        graph.each(weigh_cells, graph.structure, self.spans, self.cell_of, row_weights, self.weights, models)
+        if len(row_weights):
+            graph.each(weigh_cells, graph.structure, self.spans, self.cell_of, row_weights, self.weights, models)
         totals, vectors = np.ascontiguousarray(sums[:, lanes]), aligned_floats(6, self.others, self.width)
         vectors[RESIDUAL] = self._residual(sums, totals, vectors[BEST], models, lanes)
         norms, jacobi = np.zeros((graph.count, 3, self.width)), self.preconditioner.diagonal(totals)
