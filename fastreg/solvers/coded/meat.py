@@ -22,7 +22,8 @@ from ...inputs.groups import sort_codes
 
 _CELLS_AT_ONCE = 1 << 22
 
-_ONES = np.empty(0)
+_UNSCALED = np.empty(0)
+"""No factors for the rows, which stands for ones."""
 
 _SPARSE_COST = 40
 """A product of two elements costs this many times as much in a sparse matrix as in a dense one."""
@@ -89,7 +90,7 @@ def _sum_runs(chunk: _Scores, factors: Floats, runs: Any, width: int, places: In
 
 
 def _summed(
-    chunk: _Scores, m: Model, rows: Integers, keys: Integers | None = None, count: int = 0, factors: Floats = _ONES
+    chunk: _Scores, m: Model, rows: Integers, keys: Integers | None = None, count: int = 0, factors: Floats = _UNSCALED
 ) -> Any:
     """The scores of some `rows`, summed by key if any: each predictor's for every column, then each class's weight."""
     size, borders = int(m.predictors * m.columns + m.classes * m.balanced), np.arange(len(rows) + 1)
@@ -155,14 +156,14 @@ def form_sparse_meat(family: Likelihood, narrow: Any, own: CodedModel, m: Model,
         if m.balanced:
             by_class += _summed(chunk, m, rows, chunk.others[RESPONSE, rows].astype(np.int64), int(m.classes))
         if not columns:
-            factors = chunk.others[FREQUENCY] ** -0.5 if m.repeated else _ONES
+            factors = chunk.others[FREQUENCY] ** -0.5 if m.repeated else _UNSCALED
             periods.append(_summed(chunk, m, rows, factors=factors))
         for column in range(columns):
             keys = chunk.others[CLUSTER + column, rows].astype(np.int64)
             alone, shared = rows[keys == ALONE], keys != ALONE
             _add_products(meat, _summed(chunk, m, alone), signs[column], narrow.threads)
-            own = _summed(chunk, m, rows[shared], keys[shared], int(m.clusters))
-            totals[column] = own if totals[column] is None else own + totals[column]
+            by_key = _summed(chunk, m, rows[shared], keys[shared], int(m.clusters))
+            totals[column] = by_key if totals[column] is None else by_key + totals[column]
             met[column, keys[shared]] = True
 
     sums = [total[np.flatnonzero(kept)] for total, kept in zip(totals, met, strict=True)] or [vstack(periods, "csr")]
